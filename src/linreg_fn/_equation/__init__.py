@@ -1,0 +1,1 @@
+"""The normal equation and its companions: arrays in, arrays out."""

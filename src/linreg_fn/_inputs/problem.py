@@ -1,0 +1,144 @@
+"""The arguments of a regression, read together and checked against each other."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from linreg_fn._inputs.precision import FLOAT32, as_float, float_dtype, is_float
+from linreg_fn._inputs.reading import check_indexes, read_table
+from linreg_fn._inputs.table import Names, Numbers, Table
+
+
+class Problem(NamedTuple):
+    """What the solver takes, all in one float dtype, and the names for messages.
+
+    Attributes:
+        x: `(n, p)`.
+        y: `(n,)` or `(n, k)`.
+        weights: `(n,)`, or None.
+        ridge: `()` or `(p,)`, or None for a plain zero.
+        feature_names: The columns of x, if it had names.
+        output_names: The columns of y, if it had names.
+        x_argument: What the caller's signature calls x.
+    """
+
+    x: Numbers
+    y: Numbers
+    weights: Numbers | None
+    ridge: Numbers | None
+    feature_names: Names
+    output_names: Names
+    x_argument: str
+
+
+def read_problem(
+    x: object,
+    y: object,
+    weights: object = None,
+    ridge: object = 0.0,
+    *,
+    columns: Names = None,
+    outputs: Names = None,
+    like: Numbers | None = None,
+    design: bool = False,
+) -> Problem:
+    """Read the data of a fit. Wrong types and shapes raise here; NaN is left to the status.
+
+    Args:
+        x: `(n,)` or `(n, p)`.
+        y: `(n,)` or `(n, k)`.
+        weights: `(n,)` numbers or a mask, or None.
+        ridge: A scalar, or one value a feature.
+        columns: The columns to take from x if it is a frame, such as a model's `feature_names`.
+        outputs: The same for y.
+        like: An array that the dtype must hold too, such as a model's `coef`.
+        design: Whether x is a design matrix, which is called X and must have two axes.
+    """
+    features, target = read_table(x, "X" if design else "x", columns), read_table(y, "y", outputs)
+    name, shape = features.argument, features.values.shape
+    if design and len(shape) != 2:
+        raise ValueError(f"X must have shape (n, p), not {shape}. design_matrix(x) builds one.")
+    if len(shape) not in (1, 2):
+        raise ValueError(f"x must have shape (n,) or (n, p), not {shape}.")
+    if target.values.ndim not in (1, 2) or target.values.shape[0] != shape[0]:
+        raise ValueError(
+            f"y must have shape ({shape[0]},) or ({shape[0]}, k) to match {name} of shape {shape}, "
+            f"not {target.values.shape}."
+        )
+    if type(x) is not np.ndarray or weights is not None:
+        check_indexes(**{name: x}, y=y, weights=weights)
+    data = [features.values, target.values] + ([] if like is None else [like])
+    row_weights, dtype = read_weights(weights, shape[0], *data)
+    matrix = as_float(features, dtype, keep="spread", weights=row_weights)
+    if matrix.ndim == 1:
+        matrix = matrix[:, None]
+    return Problem(
+        matrix,
+        as_float(target, dtype, keep="spread", weights=row_weights),
+        row_weights,
+        read_ridge(ridge, matrix.shape[1], dtype, features.names),
+        features.names,
+        target.names,
+        name,
+    )
+
+
+def read_weights(weights: object, n: int, *data: Numbers) -> tuple[Numbers | None, np.dtype[Any]]:
+    """Weights of shape `(n,)` or None, and the dtype that they share with `data`.
+
+    Only a float64 array of weights widens float32 data: a mask, counts or a list follow the data.
+    """
+    dtype = float_dtype(*data)
+    if weights is None:
+        return None, dtype
+    table = read_table(weights, "weights")
+    values = table.values
+    if values.shape != (n,):
+        raise ValueError(f"weights must have shape ({n},), one for each row, not {values.shape}.")
+    if dtype == FLOAT32 and is_float(values) and not isinstance(weights, list | tuple):
+        dtype = float_dtype(*data, values)
+    return _as_penalty(table, dtype), dtype
+
+
+def read_ridge(ridge: object, p: int, dtype: np.dtype[Any], names: Names = None) -> Numbers | None:
+    """A ridge of shape `()` or `(p,)` in the data's dtype, or None for a Python or NumPy zero.
+
+    A pandas series that is indexed by the features' names is matched by name.
+    """
+    if isinstance(ridge, int | float | np.floating | np.integer) and ridge == 0:
+        return None
+    table = read_table(ridge, "ridge", names if p > 1 else None)
+    if table.values.shape not in ((), (p,)):
+        raise ValueError(
+            f"ridge must be a scalar or have shape ({p},), one for each feature, "
+            f"not {table.values.shape}."
+        )
+    return _as_penalty(table, dtype)
+
+
+def read_features(x: object, coef: Numbers, names: Names, argument: str = "x") -> Numbers:
+    """New rows for `coef`, of shape `(p,)` or `(p, k)`, in a dtype that holds both.
+
+    The result is `(n, p)`, or `(p,)` where there are several features and `x` is 1-D: one row. A
+    frame is matched to `names` if there are any. NaN passes.
+    """
+    table = read_table(x, argument, names)
+    p, shape = coef.shape[0], table.values.shape
+    values = as_float(table, float_dtype(table.values, coef))
+    if p == 1 and len(shape) < 2:
+        return values[..., None]
+    if len(shape) not in (1, 2) or shape[-1] != p:
+        raise ValueError(
+            f"{argument} must have shape (n, {p}), or ({p},) for one row, to match coefficients of "
+            f"shape {coef.shape}, not {shape}."
+        )
+    return values
+
+
+def _as_penalty(table: Table, dtype: np.dtype[Any]) -> Numbers:
+    """Cast weights or a ridge. A negative entry stays negative, however small it is."""
+    values = table.values
+    cast = as_float(table, dtype, keep="range")
+    if isinstance(values, np.ndarray) and values.dtype.itemsize > dtype.itemsize:
+        return np.where(values < 0, np.minimum(cast, -np.finfo(dtype).tiny), cast)
+    return cast

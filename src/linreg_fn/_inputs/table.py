@@ -1,0 +1,57 @@
+"""The types of an argument, before and after it is read."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from jax import Array
+from numpy.typing import NDArray
+
+# Enough to recognise a set of columns, and few enough for one line of a message.
+_MAX_LISTED = 10
+
+
+class SupportsArray(Protocol):
+    """A NumPy or JAX array, a data frame or a series."""
+
+    def __array__(self) -> object: ...
+
+
+_Entry: TypeAlias = float | SupportsArray
+ArrayLike: TypeAlias = _Entry | Sequence[_Entry] | Sequence[Sequence[_Entry]]
+"""What public functions take: an array, a data frame, a series, a list of rows or a number."""
+
+Numbers: TypeAlias = Array | NDArray[Any]
+"""An array on the host or a device, or a tracer."""
+
+Names: TypeAlias = tuple[str, ...] | None
+
+
+class Table(NamedTuple):
+    """An argument's numbers, with what a message needs to point into them.
+
+    Attributes:
+        argument: The parameter's name.
+        values: Real numbers of any shape. A missing value is NaN.
+        names: The column names of a data frame, or the name of a series.
+    """
+
+    argument: str
+    values: Numbers
+    names: Names = None
+
+    def place(self, column: int) -> str:
+        """How a message refers to one column."""
+        if self.names is None and self.values.ndim < 2:
+            return self.argument
+        return f"column {label(self.names, column)} of {self.argument}"
+
+
+def label(names: Names, column: int) -> str:
+    """A column's quoted name, or else its position."""
+    return str(column) if names is None else repr(names[column])
+
+
+def listing(labels: Sequence[str]) -> str:
+    """The first few labels, and how many more there are."""
+    hidden = len(labels) - _MAX_LISTED
+    return ", ".join(labels[:_MAX_LISTED]) + (f" and {hidden} more" if hidden > 0 else "")

@@ -1,0 +1,1 @@
+"""A fitted model: `Fit`, and the functions that make one or use one."""
