@@ -21,6 +21,7 @@ class Geometry:
         y_mean: Weighted means of the outputs.
         x_norm: Column norms of X̃.
         y_norm: √(total sum of squares) of each output.
+        explained_norm: ‖X̃·coef‖ of each output, which keeps its digits when it is small.
         residual_norm: √rss of each output.
         weight_sum: Σ weight.
         log_weight_sum: Σ log(weight) over the live rows.
@@ -37,6 +38,7 @@ class Geometry:
     y_mean: Float[Array, "..."]
     x_norm: Float[Array, "*batch p"]
     y_norm: Float[Array, "..."]
+    explained_norm: Float[Array, "..."]
     residual_norm: Float[Array, "..."]
     weight_sum: Float[Array, "*batch"]
     log_weight_sum: Float[Array, "*batch"]

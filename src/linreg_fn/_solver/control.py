@@ -1,0 +1,68 @@
+"""Loops and branches that cost only what they run, under every transformation."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+T = TypeVar("T")
+
+
+def is_traced(tree: object) -> bool:
+    """Whether any leaf of `tree` belongs to a JAX transformation."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def when(needed: Array, step: Callable[..., T], state: T, *operands: object) -> T:
+    """`step(state, *operands)` if `needed`, else `state`.
+
+    A concrete call never compiles a step that it skips. Under `vmap` a `cond` would always run
+    the step, whereas a loop runs it only if some member of the batch needs it.
+    """
+    if not isinstance(needed, jax.core.Tracer):
+        return step(state, *operands) if needed else state
+
+    def once(carry: tuple[Array, T]) -> tuple[Array, T]:
+        # Tied to the carry, the step cannot be hoisted out of the loop as an invariant.
+        (again, state), held = lax.optimization_barrier((carry, operands))
+        return jnp.zeros_like(again), step(state, *held)
+
+    return iterate(lambda carry: carry[0], once, (needed, state), reads=operands)[1]
+
+
+def iterate(
+    unfinished: Callable[[T], Array], step: Callable[[T], T], state: T, *, reads: object
+) -> T:
+    """`lax.while_loop`, for a step that also reads the arrays in `reads`."""
+
+    def typed_step(state: T) -> T:
+        return _varying(step(state), state)
+
+    return lax.while_loop(unfinished, typed_step, _varying(state, reads))
+
+
+def repeat(times: int, step: Callable[[Array, T], T], state: T, *, reads: object) -> T:
+    """`lax.fori_loop` from 0, for a step that also reads the arrays in `reads`."""
+
+    def counted(carry: tuple[Array, T], _: None) -> tuple[tuple[Array, T], None]:
+        i, state = carry
+        return (i + 1, _varying(step(i, state), state)), None
+
+    start = jnp.zeros((), int), _varying(state, reads)
+    return lax.scan(counted, start, length=times)[0][1]
+
+
+def _varying(state: T, reads: object) -> T:
+    """`state`, typed as varying over each mesh axis that it or `reads` varies over.
+
+    Inside `shard_map`, a loop's carry must have that type before the first step as well as after.
+    """
+    if not jax.sharding.get_abstract_mesh().manual_axes:
+        return state
+    corners = [a[(0,) * a.ndim] == 0 for a in jax.tree.leaves((state, reads)) if a.size]
+    either = reduce(jnp.logical_or, corners, jnp.array(False))
+    tied: T = jax.tree.map(lambda a: jnp.where(either, a, a), state)
+    return tied

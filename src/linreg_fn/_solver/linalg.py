@@ -1,0 +1,85 @@
+"""Small dense pieces of linear algebra that the steps of the solver share."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike, DTypeLike
+from jaxtyping import Float
+
+from linreg_fn._solver.control import repeat
+
+# After k steps from a vector with a component c along the top eigenvector, the estimate is within
+# c^(1/k) of the eigenvalue: with four steps and c = 1e-3, within 2.4 of the singular value.
+POWER_STEPS = 4
+
+
+def epsilon(like: Array) -> float:
+    """The spacing of floats at 1 in the dtype of `like`."""
+    return float(jnp.finfo(like.dtype).eps)
+
+
+def matmul(a: ArrayLike, b: ArrayLike) -> Array:
+    """`a @ b` with every bit of its factors: a GPU's default keeps only ten."""
+    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+
+
+def power_of_two(a: Array) -> Array:
+    """The power of two at or below |a|, and 1 where `a` is zero or not finite.
+
+    Its reciprocal is a normal number too, so scaling by either is exact. It has no derivative.
+    """
+    info, size = jnp.finfo(a.dtype), jnp.abs(lax.stop_gradient(a))
+    bits = lax.bitcast_convert_type(size, np.dtype(f"uint{info.bits}"))
+    power = lax.bitcast_convert_type(bits >> info.nmant << info.nmant, a.dtype)
+    usable = (power > 0) & jnp.isfinite(power)
+    return jnp.where(usable, jnp.minimum(power, 2.0**-info.minexp), 1)
+
+
+def root(a: Array) -> Array:
+    """√a, with value and derivative 0 where a ≤ 0."""
+    return jnp.where(a <= 0, 0, jnp.sqrt(jnp.where(a <= 0, 1, a)))
+
+
+def reciprocal(a: Array) -> Array:
+    """1/a, with value and derivative 0 where a = 0."""
+    return jnp.where(a == 0, 0, 1 / jnp.where(a == 0, 1, a))
+
+
+def norm(a: Array, axis: int = 0) -> Array:
+    """The Euclidean norm along `axis`, safe from overflow and underflow, with derivative 0 at 0."""
+    unit = power_of_two(jnp.max(jnp.abs(lax.stop_gradient(a)), axis, keepdims=True, initial=0))
+    return jnp.squeeze(unit, axis) * root(jnp.sum(jnp.square(a * (1 / unit)), axis))
+
+
+def cholesky(gram: Float[Array, "p p"]) -> Float[Array, "p p"]:
+    """Upper triangular R with RᵀR = gram, or NaN when that is not positive definite."""
+    return lax.linalg.cholesky(gram.T, symmetrize_input=False).T
+
+
+def solve_transposed(upper: Float[Array, "p p"], b: Float[Array, "p k"]) -> Float[Array, "p k"]:
+    """R⁻ᵀb, by substitution."""
+    return lax.linalg.triangular_solve(upper.T, b, left_side=True, lower=True)
+
+
+def inverse_transposed(upper: Float[Array, "p p"]) -> Float[Array, "p p"]:
+    """F = R⁻ᵀ, computed so that RFᵀ, and with it XFᵀ, is orthonormal to within κ·eps."""
+    identity = jnp.eye(len(upper), dtype=upper.dtype)
+    return lax.linalg.triangular_solve(upper, identity, left_side=True, lower=False).T
+
+
+def generic(size: int, dtype: DTypeLike) -> Float[Array, " size"]:
+    """A fixed vector with no structure that data could share, and no small entry."""
+    draws = np.random.default_rng(0).uniform(-1, 1, size)
+    return jnp.asarray((draws + np.sign(draws)).astype(dtype))
+
+
+def largest_eigenvalues(apply: Callable[[Array], Array], like: Float[Array, "p m"]) -> Array:
+    """Estimate the norms of m positive semidefinite maps; `apply` gives each its own column."""
+
+    def step(_: Array, v: Array) -> Array:
+        return apply(v * reciprocal(jnp.sqrt(jnp.sum(v * v, 0)))[None])
+
+    start = jnp.broadcast_to(generic(len(like), like.dtype)[:, None], like.shape)
+    return jnp.sqrt(jnp.sum(jnp.square(repeat(POWER_STEPS, step, start, reads=like)), 0))

@@ -1,0 +1,176 @@
+"""The solver cut in two at the factor: rows to `Moments`, and `Moments` to a solution."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Float
+
+from linreg_fn._solver.control import when
+from linreg_fn._solver.derivative import Problem, differentiable, scaled_ridge
+from linreg_fn._solver.factor import stable_factor
+from linreg_fn._solver.frame import Frame, Weighing, log_weight_sum, rescale, survey, weigh
+from linreg_fn._solver.gram import gram
+from linreg_fn._solver.inverse import Columns, Inverse, conditioning, describe, full_rank
+from linreg_fn._solver.linalg import matmul, power_of_two
+from linreg_fn._solver.rank import reveal
+from linreg_fn._solver.report import Solved, report, stable_error
+from linreg_fn._solver.results import Moments, Solution
+from linreg_fn._solver.rows import HostOrDevice, Rows
+
+# With QᵀQ this well conditioned, the factor's backward error is at most twice that of one sum.
+ORTHONORMAL_ENOUGH = 0.25
+
+
+def moments(x: HostOrDevice, y: HostOrDevice, weights: HostOrDevice | None) -> Moments:
+    """Reduce the rows of x (n, p) and y (n, k) to their means and a centred triangular factor."""
+    if len(x) == 0:
+        x, y, weights = (np.zeros((1, *s), x.dtype) for s in (x.shape[1:], y.shape[1:], ()))
+    reduced: Moments = _moments(x, y, weights)
+    return reduced
+
+
+def solve_moments(
+    reduced: Moments, ridge: HostOrDevice | None, *, intercept: bool, outputs: tuple[int, ...]
+) -> Solution:
+    """Solve the problem that `reduced` stands for; `outputs` is the trailing shape of its y."""
+    solution: Solution = _solve_moments(reduced, ridge, intercept=intercept, outputs=outputs)
+    return solution
+
+
+@jax.jit
+def _moments(x: Array, y: Array, weights: Array | None) -> Moments:
+    z = jnp.concatenate([x, y], axis=1)
+    rows = Rows(*lax.stop_gradient((z, z[:, :0], weights)))
+    weighing = weigh(rows)
+    frame = survey(rows, jnp.zeros(z.shape[1], z.dtype), weighing, centre=True, sample=False)
+    sums = gram(rows, frame)
+    valid = weighing.valid & jnp.all(jnp.isfinite(sums.squares))
+    factor = stable_factor(rows, frame, sums, centre=True, least=ORTHONORMAL_ENOUGH)
+
+    def kept(a: Array) -> Array:
+        return jnp.where(valid & (weighing.n_obs > 0), a, 0)
+
+    origin, scale = kept(frame.shift * frame.scale), power_of_two(kept(frame.scale))
+    return Moments(
+        n_obs=weighing.n_obs,
+        weight_sum=kept(weighing.total * weighing.unit**2),
+        log_weight_sum=kept(weighing.log_sum if weights is None else log_weight_sum(weights)),
+        origin=origin,
+        offset=kept(factor[0, 1:] / factor[0, 0] * frame.scale),
+        factor=kept(factor[1:, 1:] * weighing.unit * frame.scale[None]),
+        scale=scale,
+        perturbation=_perturbation(z, weights, origin, scale),
+        invalid=~valid,
+    )
+
+
+@jax.custom_jvp
+def _perturbation(z: Array, weights: Array | None, origin: Array, scale: Array) -> Array:
+    return jnp.zeros_like(jnp.pad(jnp.diag(origin), (1, 0)))
+
+
+@_perturbation.defjvp
+def _perturbation_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    def products(z: Array, weights: Array | None, origin: Array, scale: Array) -> Array:
+        origin, scale = lax.stop_gradient((origin[None], scale[None]))
+        if weights is None:
+            weights = jnp.ones(len(z), z.dtype)
+        usable = (weights != 0) | jnp.isfinite(jnp.sum(jnp.square((z - origin) / scale), axis=1))
+        a = (jnp.where(usable[:, None], z, origin) - origin) * (1 / scale)
+        a = jnp.pad(a, ((0, 0), (1, 0)), constant_values=1)
+        return matmul(a.T, jnp.where(usable, weights, 0)[:, None] * a)
+
+    return _perturbation(*primals), jax.jvp(products, primals, tangents)[1]
+
+
+@partial(jax.jit, static_argnames=("intercept", "outputs"))
+def _solve_moments(
+    reduced: Moments, ridge: Array | None, *, intercept: bool, outputs: tuple[int, ...]
+) -> Solution:
+    fixed, fixed_ridge = lax.stop_gradient((reduced, ridge))
+    p = len(fixed.origin) - (outputs[0] if outputs else 1)
+    solved = _solve(fixed, fixed_ridge, p, intercept)
+    inputs = fixed.factor, fixed.origin, fixed.offset, fixed.scale
+    inputs += reduced.perturbation, reduced.log_weight_sum, ridge
+    estimates = differentiable(partial(_pose, centre=intercept), solved, *inputs)
+    return report(solved, estimates, intercept=intercept, single=not outputs)
+
+
+def _solve(reduced: Moments, ridge: Array | None, p: int, centre: bool) -> Solved:
+    dtype, c = reduced.factor.dtype, len(reduced.origin)
+    penalty = jnp.broadcast_to(jnp.zeros((), dtype) if ridge is None else ridge, p)
+    valid = ~reduced.invalid & jnp.all((penalty >= 0) & jnp.isfinite(penalty))
+    penalty = jnp.where(valid, penalty, 0)
+
+    unit = power_of_two(jnp.sqrt(reduced.weight_sum))
+    total = rescale(reduced.weight_sum, unit)
+    weighing = Weighing(unit, total, reduced.n_obs, reduced.log_weight_sum, valid)
+    mean = reduced.origin + reduced.offset
+    size = jnp.maximum(jnp.max(jnp.abs(reduced.factor), axis=0) / unit, jnp.abs(mean))
+    scale = power_of_two(jnp.maximum(size, jnp.pad(jnp.sqrt(penalty) / unit, (0, c - p))))
+    shift, offset = (a / scale * float(centre) for a in (reduced.origin, reduced.offset))
+    frame = Frame(scale, shift, rescale(penalty, scale[:p] * unit), weighing)
+
+    data = factor = reduced.factor / (unit * scale)[None]
+    if not centre:
+        data = factor = jnp.concatenate([jnp.sqrt(total) * (mean / scale)[None], data])
+    if ridge is not None:
+        factor = jnp.concatenate(
+            [data, jnp.sqrt(frame.ridge)[:, None] * jnp.eye(p, c, dtype=dtype)]
+        )
+    if len(factor) > c:
+        factor = jnp.linalg.qr(factor, mode="r")
+    ones = jnp.sqrt(total) * float(centre)
+    columns = describe(shift, offset, jnp.sum(data * data, axis=0), frame.ridge, ones)
+
+    upper, right = factor[:p, :p], factor[:p, p:]
+    inverse, independent = full_rank(upper, columns)
+    coef = lax.linalg.triangular_solve(upper, right, left_side=True, lower=False)
+    # Without a live row there is nothing to reveal, but the derivatives must still be finite.
+    inverse = inverse._replace(whitener=jnp.where(independent, inverse.whitener, 0))
+    state = inverse, jnp.where(independent, coef, 0)
+    if p:
+        deficient = valid & (reduced.n_obs > 0) & ~independent
+        state = when(deficient, _least_norm, state, upper, right, columns, scale[:p])
+    inverse, coef = state
+    fitted = matmul(data[:, :p], coef)
+    rss, explained = jnp.sum((data[:, p:] - fitted) ** 2, axis=0), jnp.sum(fitted**2, axis=0)
+    w = jnp.concatenate([(columns.mean[p:] - matmul(columns.mean[:p], coef))[None], coef])
+    estimate = conditioning(partial(_normal, upper), inverse, columns)
+    misfit = rss + jnp.sum(frame.ridge[:, None] * coef * coef, axis=0)
+    error = stable_error(misfit, columns, estimate)
+    fit = w, jnp.zeros_like(w), rss, explained
+    return Solved(*fit, error, frame, columns, inverse, estimate, valid)
+
+
+def _least_norm(
+    _: object, upper: Array, right: Array, columns: Columns, scale: Array
+) -> tuple[Inverse, Array]:
+    inverse, basis = reveal(upper, columns, scale)
+    coef = matmul(inverse.whitener.T, matmul(basis.T, right))
+    # Multiplying by F is not backward stable, as substitution is; one correction makes it so.
+    return inverse, coef + matmul(inverse.whitener.T, matmul(basis.T, right - matmul(upper, coef)))
+
+
+def _normal(upper: Float[Array, "p p"], v: Float[Array, "p k"]) -> Float[Array, "p k"]:
+    return matmul(upper.T, matmul(upper, v))
+
+
+def _pose(solved: Solved, *inputs: Any, centre: bool) -> Problem:
+    """The factor as rows of weight 1, then one row for each coordinate of the perturbation."""
+    factor, origin, offset, units, perturbation, logs, ridge = inputs
+    frame, (p, c) = solved.frame, (len(solved.frame.ridge), len(origin))
+    unit, ones = frame.weighing.unit, jnp.sqrt(frame.weighing.total)
+    mean = jnp.zeros_like(origin) if centre else (origin + offset) / frame.scale
+    corner = (-offset if centre else origin) / frame.scale
+    data = [ones * mean[None], factor / (unit * frame.scale)[None]]
+    z = jnp.concatenate([*data, corner[None], jnp.diag(units / frame.scale)])
+    one = jnp.zeros(len(z), z.dtype).at[0].set(ones).at[1 + c].set(1)
+    weights = (jnp.arange(len(z)) <= c).astype(z.dtype)
+    x, y, perturbation = z[:, :p], z[:, p:], rescale(perturbation, unit)
+    r = y - matmul(x, solved.w[1:])
+    return Problem(one, x, y, weights, perturbation, scaled_ridge(solved, ridge), r, logs)
