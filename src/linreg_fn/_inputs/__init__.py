@@ -14,9 +14,10 @@ from linreg_fn._inputs.faults import (
     is_traced,
     warn_if_deficient,
 )
-from linreg_fn._inputs.precision import as_float, default_float, float_dtype
+from linreg_fn._inputs.precision import as_float, default_float, float_dtype, is_readable
+from linreg_fn._inputs.predictions import read_predictions
 from linreg_fn._inputs.problem import Problem, read_features, read_problem, read_ridge, read_weights
-from linreg_fn._inputs.reading import check_indexes, read_table
+from linreg_fn._inputs.reading import check_flag, check_indexes, read_table
 from linreg_fn._inputs.status import RankWarning, Status
 from linreg_fn._inputs.table import ArrayLike, Names, Numbers, Table
 
@@ -29,14 +30,17 @@ __all__ = [
     "Status",
     "Table",
     "as_float",
+    "check_flag",
     "check_indexes",
     "check_penalty",
     "check_rows",
     "check_status",
     "default_float",
     "float_dtype",
+    "is_readable",
     "is_traced",
     "read_features",
+    "read_predictions",
     "read_problem",
     "read_ridge",
     "read_table",

@@ -58,21 +58,21 @@ def check_penalty(ridge: Numbers | None, names: Names = None, argument: str = "r
     if ridge is None or not is_readable(ridge):
         return
     values = np.asarray(ridge)
-    for at in np.flatnonzero(~np.isfinite(values) | (values < 0))[:1]:
+    for at in np.flatnonzero(~np.isfinite(values) | (values < 0))[:1].tolist():
         where = f" at entry {label(names, at)}" if values.ndim else ""
         raise ValueError(
             f"{argument} must be finite and not negative, but is {values.flat[at]:g}{where}."
         )
 
 
-def check_rows(tables: list[Table], weights: Numbers | None) -> None:
+def check_rows(tables: list[Table], weights: Numbers | None, advice: str = _MASK) -> None:
     """Search concrete data, and raise on a bad weight, no live row, or NaN or inf in a live row."""
     live = np.ones(len(tables[0].values), bool)
     if weights is not None:
         if not is_readable(weights):
             return
         values = np.asarray(weights)
-        for row in np.flatnonzero(~np.isfinite(values) | (values < 0))[:1]:
+        for row in np.flatnonzero(~np.isfinite(values) | (values < 0))[:1].tolist():
             raise ValueError(
                 f"weights must be finite and not negative, but row {row} has {values[row]:g}. "
                 "A weight of zero masks a row."
@@ -83,7 +83,7 @@ def check_rows(tables: list[Table], weights: Numbers | None) -> None:
         raise ValueError(f"There is no live row: {reason}.")
     for table in tables:
         if is_readable(table.values):
-            _check_finite(table, live)
+            _check_finite(table, live, advice)
 
 
 def warn_if_deficient(result: Ranked, names: Names) -> None:
@@ -95,7 +95,7 @@ def warn_if_deficient(result: Ranked, names: Names) -> None:
     estimable = np.asarray(result.estimable)
     if np.asarray(result.n_obs) <= len(estimable):
         return
-    columns = [label(names, at) for at in np.flatnonzero(~estimable)]
+    columns = [label(names, at) for at in np.flatnonzero(~estimable).tolist()]
     terms = f"column{'s' * (len(columns) > 1)} {listing(columns)}"
     if not np.asarray(result.intercept_estimable):
         terms += " and the intercept"
@@ -107,7 +107,7 @@ def warn_if_deficient(result: Ranked, names: Names) -> None:
     )
 
 
-def _check_finite(table: Table, live: Numbers) -> None:
+def _check_finite(table: Table, live: Numbers, advice: str) -> None:
     rows = np.asarray(table.values).reshape(len(live), -1)
     bad = np.flatnonzero(live & ~np.isfinite(rows).all(axis=1))
     if len(bad):
@@ -115,7 +115,7 @@ def _check_finite(table: Table, live: Numbers) -> None:
         column = int(np.isfinite(rows[row]).argmin())
         what = "a missing value (NaN)" if np.isnan(rows[row, column]) else rows[row, column]
         others = f" {len(bad)} rows of {table.argument} are not finite." if len(bad) > 1 else ""
-        raise ValueError(f"Found {what} in row {row} of {table.place(column)}.{others} {_MASK}")
+        raise ValueError(f"Found {what} in row {row} of {table.place(column)}.{others} {advice}")
 
 
 def _caller_level() -> int:

@@ -113,7 +113,7 @@ def _check_narrowing(table: Table, weights: Numbers | None, *, spread: bool) -> 
 
 def _check_column(column: NDArray[Any], place: str, *, spread: bool) -> None:
     # An int64 has more digits than a float64.
-    exact = column.astype(np.float64 if column.dtype.kind == "f" else np.longdouble)
+    exact: NDArray[Any] = column.astype(np.float64 if column.dtype.kind == "f" else np.longdouble)
     size = np.abs(exact).max(initial=0)
     if size > _LARGEST or 0 < size < _SMALLEST:
         raise ValueError(

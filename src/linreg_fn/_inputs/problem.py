@@ -65,6 +65,8 @@ def read_problem(
             f"y must have shape ({shape[0]},) or ({shape[0]}, k) to match {name} of shape {shape}, "
             f"not {target.values.shape}."
         )
+    if target.values.shape[1:] == (0,):
+        raise ValueError(f"y must have at least one column, but has shape {target.values.shape}.")
     if type(x) is not np.ndarray or weights is not None:
         check_indexes(**{name: x}, y=y, weights=weights)
     data = [features.values, target.values] + ([] if like is None else [like])

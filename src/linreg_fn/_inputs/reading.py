@@ -19,10 +19,10 @@ def read_table(value: object, argument: str, columns: Names = None) -> Table:
         return Table(argument, value)
     if not isinstance(value, _PLAIN) and (frame := as_frame(value, argument)) is not None:
         return read_frame(frame, argument, columns)
-    return _real(Table(argument, _as_array(value, argument)))
+    return _real(Table(argument, as_array(value, argument)))
 
 
-def check_indexes(**arguments: object) -> None:
+def check_indexes(**arguments: Any) -> None:
     """Refuse pandas arguments whose indexes differ: pairing them by position would be a guess."""
     indexes = [
         (name, value.index)
@@ -39,7 +39,17 @@ def check_indexes(**arguments: object) -> None:
             )
 
 
-def _as_array(value: Any, argument: str) -> Numbers:
+def check_flag(value: object, argument: str) -> bool:
+    """A switch that decides the shape of a result, and so cannot be traced."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(
+            f"{argument} must be True or False, static under jit, not {type(value).__name__}."
+        )
+    return bool(value)
+
+
+def as_array(value: Any, argument: str) -> Numbers:
+    """Anything but a frame as an array, of whatever dtype. Masked entries become NaN."""
     if isinstance(value, jax.Array):
         return value
     if isinstance(value, np.ma.MaskedArray):

@@ -1,0 +1,170 @@
+"""Scores of predictions against the truth.
+
+Each is a weighted mean over rows, then a plain mean over outputs. Values are divided by a power of
+two before they are squared or summed, so a score overflows only when the answer does.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Bool, Float
+
+from linreg_fn._inputs import ArrayLike, check_rows, is_traced, read_predictions
+from linreg_fn._solver.linalg import power_of_two
+
+_Rows = Float[Array, "n k"]
+_Weights = Float[Array, "n 1"]
+_Outputs = Float[Array, "k"]
+_Formula = Callable[[Array, Array, Array], Array]
+
+
+def mse(y: ArrayLike, y_pred: ArrayLike, *, weights: ArrayLike | None = None) -> Array:
+    """Mean squared error, Σ(y − ŷ)² / n, in the squared units of `y`.
+
+    Args:
+        y: The truth, `(n,)` or `(n, k)`. The scores of several outputs are averaged.
+        y_pred: The predictions, of the same shape.
+        weights: `(n,)` weights of the mean, or a boolean mask. A row of weight zero may hold NaN.
+
+    Raises:
+        ValueError: If shapes disagree, a live row holds NaN or inf, a weight is negative, or no row
+            is live. A traced call gives NaN for bad data, and 0 for no live row.
+
+    Examples:
+        >>> from linreg_fn import mse
+        >>> float(mse([1.0, 3.0], [3.0, 1.0]))
+        4.0
+    """
+    return _score(_mse, y, y_pred, weights)
+
+
+def rmse(y: ArrayLike, y_pred: ArrayLike, *, weights: ArrayLike | None = None) -> Array:
+    """Root mean squared error, √(Σ(y − ŷ)² / n), in the units of `y`.
+
+    Arguments and faults are those of `mse`. Several outputs give the mean of their roots, as in
+    scikit-learn. The derivative at a perfect fit is 0.
+
+    Examples:
+        >>> from linreg_fn import rmse
+        >>> float(rmse([1.0, 7.0], [0.0, 0.0]))
+        5.0
+    """
+    return _score(_rmse, y, y_pred, weights)
+
+
+def mae(y: ArrayLike, y_pred: ArrayLike, *, weights: ArrayLike | None = None) -> Array:
+    """Mean absolute error, Σ|y − ŷ| / n, in the units of `y`.
+
+    Arguments and faults are those of `mse`. The derivative at a residual of zero is 0.
+
+    Examples:
+        >>> from linreg_fn import mae
+        >>> float(mae([1.0, 7.0], [0.0, 0.0]))
+        4.0
+    """
+    return _score(_mae, y, y_pred, weights)
+
+
+def r2(y: ArrayLike, y_pred: ArrayLike, *, weights: ArrayLike | None = None) -> Array:
+    """The coefficient of determination, 1 − Σ(y − ŷ)² / Σ(y − ȳ)².
+
+    It is 1 for a perfect prediction, 0 for the mean, and negative for anything worse. A constant
+    `y` scores 1 for a perfect prediction and 0 otherwise, as in scikit-learn. Arguments and faults
+    are those of `mse`.
+
+    Examples:
+        >>> from linreg_fn import r2
+        >>> float(r2([0.0, 4.0], [1.0, 3.0]))
+        0.75
+    """
+    return _score(_r2, y, y_pred, weights)
+
+
+def _mse(y: _Rows, y_pred: _Rows, weights: _Weights) -> _Outputs:
+    # The gradient passes through unit², which must stay in range even where the score does not.
+    headroom = jnp.finfo(y.dtype).max ** 0.25
+    unit = jnp.maximum(_unit((y - y_pred) / headroom, weights), 1)
+    return _mean(_in_units(y - y_pred, unit, weights) ** 2, weights) * unit * unit
+
+
+def _rmse(y: _Rows, y_pred: _Rows, weights: _Weights) -> _Outputs:
+    unit = _unit(y - y_pred, weights)
+    square = _mean(_in_units(y - y_pred, unit, weights) ** 2, weights)
+    return jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square))) * unit
+
+
+def _mae(y: _Rows, y_pred: _Rows, weights: _Weights) -> _Outputs:
+    unit = _unit(y - y_pred, weights)
+    residual = _in_units(y - y_pred, unit, weights)
+    # jnp.abs has slope 1 at zero, which would push a perfect fit away.
+    return _mean(jnp.sign(residual) * residual, weights) * unit
+
+
+def _r2(y: _Rows, y_pred: _Rows, weights: _Weights) -> _Outputs:
+    # Measured from a live row, a constant y is exactly zero; its rounded mean would leave noise.
+    shifted = y - lax.stop_gradient(y[jnp.argmax(weights[:, 0])])[None]
+    y_unit = _unit(shifted, weights)
+    error_unit = _unit(jnp.maximum(jnp.abs(y - y_pred), y_unit[None]), weights)
+    shifted = _in_units(shifted, y_unit, weights)
+    variance = _mean((shifted - _mean(shifted, weights)[None]) ** 2, weights)
+    error = _mean(_in_units(y - y_pred, error_unit, weights) ** 2, weights)
+    constant, perfect = variance == 0, jnp.all((y == y_pred) | (weights == 0), axis=0)
+    ratio = jnp.where(constant, 1, error_unit / y_unit)
+    unexplained = error / jnp.where(constant, 1, variance) * ratio * ratio
+    return jnp.where(constant, perfect.astype(y.dtype), 1 - unexplained)
+
+
+def _mean(values: _Rows, weights: _Weights) -> _Outputs:
+    total = jnp.sum(weights)
+    return jnp.sum(weights * values, axis=0) / jnp.where(total == 0, 1, total)
+
+
+def _unit(values: _Rows, weights: _Weights) -> _Outputs:
+    """A power of two near the largest live value of each column, whose inverse is in range too."""
+    largest = lax.stop_gradient(jnp.max(jnp.where(weights > 0, jnp.abs(values), 0), axis=0))
+    tiny = jnp.finfo(values.dtype).tiny
+    return power_of_two(jnp.where(largest == 0, 1, jnp.clip(largest, tiny, 1 / tiny)))
+
+
+def _in_units(values: _Rows, unit: _Outputs, weights: _Weights) -> _Rows:
+    """values / unit. A dead row stays, for the derivative in its weight, unless it is huge."""
+    scaled = values / unit[None]
+    # Its square would overflow, and weight·square would be NaN instead of 0.
+    huge = ~(jnp.abs(scaled) < jnp.finfo(values.dtype).max ** 0.4)
+    return jnp.where(huge & (weights == 0), 0, scaled)
+
+
+@partial(jax.jit, static_argnums=0)
+def _average(
+    formula: _Formula,
+    y: Float[Array, "n *k"],
+    y_pred: Float[Array, "n *k"],
+    weights: Float[Array, "n"] | None,
+) -> tuple[Float[Array, ""], Bool[Array, ""]]:
+    """The mean of `formula` over outputs, and whether the rows have a fault."""
+    if len(y) == 0:
+        return jnp.zeros((), y.dtype), jnp.array(True)
+    y, y_pred = y.reshape(len(y), -1), y_pred.reshape(len(y), -1)
+    weights = jnp.ones((len(y), 1), y.dtype) if weights is None else weights[:, None]
+    finite = jnp.all(jnp.isfinite(y) & jnp.isfinite(y_pred), axis=1, keepdims=True)
+    invalid = jnp.any(~jnp.isfinite(weights) | (weights < 0) | ((weights > 0) & ~finite))
+    empty = jnp.all(weights == 0)
+    # A factor of NaN, unlike a `where`, reaches the derivatives too.
+    flag = jnp.where(invalid, jnp.nan, 1).astype(y.dtype)
+    y, y_pred, weights = (jnp.where(finite, values * flag, 0) for values in (y, y_pred, weights))
+    scores = formula(y, y_pred, weights / _unit(weights, weights)[None])
+    return jnp.where(empty, 0, jnp.sum(scores / len(scores))) * flag, invalid | empty
+
+
+def _score(formula: _Formula, y: ArrayLike, y_pred: ArrayLike, weights: ArrayLike | None) -> Array:
+    truth, prediction, row_weights = read_predictions(y, y_pred, weights)
+    score: Array
+    score, fault = _average(formula, truth.values, prediction.values, row_weights)
+    if not is_traced(fault, truth.values, prediction.values, row_weights) and np.asarray(fault):
+        check_rows([truth, prediction], row_weights)
+        raise ValueError("A live row holds NaN or inf, a weight is negative, or no row is live.")
+    return score

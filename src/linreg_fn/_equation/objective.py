@@ -1,0 +1,162 @@
+"""The objective E = ‖y − Xw‖², and its derivatives in closed form."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float
+
+from linreg_fn._inputs import (
+    ArrayLike,
+    Numbers,
+    Table,
+    as_float,
+    check_indexes,
+    check_rows,
+    float_dtype,
+    is_readable,
+    is_traced,
+    read_table,
+)
+from linreg_fn._solver.linalg import matmul
+
+
+def squared_error(w: ArrayLike, X: ArrayLike, y: ArrayLike) -> Array:
+    """E = ‖y − Xw‖², the objective of least squares. It is a scalar: several outputs are summed.
+
+    Args:
+        w: Coefficients, `(p,)` or `(p, k)`.
+        X: The design matrix, `(n, p)`.
+        y: Targets, `(n,)` or `(n, k)`.
+
+    Examples:
+        >>> from linreg_fn import squared_error
+        >>> float(squared_error([0, 1], [[1, 1], [1, 2]], [2, 4]))
+        5.0
+    """
+    return _evaluate(_squared_error, *_read_objective(w, X, y))
+
+
+def gradient(w: ArrayLike, X: ArrayLike, y: ArrayLike) -> Array:
+    """∇E = −2Xᵀy + 2XᵀXw, in closed form. It has the shape of `w`, and is zero at the solution.
+
+    Args:
+        w: Coefficients, `(p,)` or `(p, k)`.
+        X: The design matrix, `(n, p)`.
+        y: Targets, `(n,)` or `(n, k)`.
+
+    Examples:
+        >>> from linreg_fn import gradient
+        >>> gradient([0, 1], [[1, 1], [1, 2]], [2, 4]).tolist()
+        [-6.0, -10.0]
+    """
+    return _evaluate(_gradient, *_read_objective(w, X, y))
+
+
+def hessian(X: ArrayLike) -> Array:
+    """∇²E = 2XᵀX, in closed form. It is `(p, p)`, and the same for every w, y and output.
+
+    Args:
+        X: The design matrix, `(n, p)`.
+
+    Examples:
+        >>> from linreg_fn import hessian
+        >>> hessian([[1, 1], [1, 2]]).tolist()
+        [[4.0, 6.0], [6.0, 10.0]]
+    """
+    return _evaluate(_hessian, _read_design(X))
+
+
+@jax.jit
+def _squared_error(
+    w: Float[Array, "p *k"], X: Float[Array, "n p"], y: Float[Array, "n *k"]
+) -> Float[Array, ""]:
+    return jnp.sum((y - matmul(X, w)) ** 2) * _one_if_finite(X, y)
+
+
+@jax.jit
+def _gradient(
+    w: Float[Array, "p *k"], X: Float[Array, "n p"], y: Float[Array, "n *k"]
+) -> Float[Array, "p *k"]:
+    # With −2Xᵀ taken out, the two terms cancel row by row, before any sum, and XᵀX is not needed.
+    return -2 * matmul(X.T, y - matmul(X, w)) * _one_if_finite(X, y)
+
+
+@jax.jit
+def _hessian(X: Float[Array, "n p"]) -> Float[Array, "p p"]:
+    return 2 * matmul(X.T, X) * _one_if_finite(X)
+
+
+def _one_if_finite(*data: Array) -> Array:
+    """A factor that turns a result, and its derivatives, into NaN when the data are not finite."""
+    finite = jnp.stack([jnp.isfinite(values).all() for values in data]).all()
+    return jnp.where(finite, 1, jnp.nan).astype(data[0].dtype)
+
+
+@jax.custom_jvp
+def _product(w: Float[Array, "p *k"], X: Float[Array, "*n p"]) -> Float[Array, "..."]:
+    return matmul(X, w)
+
+
+@_product.defjvp
+def _product_jvp(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    # A loss that masks a row sends it a cotangent of 0, and 0·NaN would spoil all of Xᵀ·cotangent.
+    (w, X), (dw, dX) = primals, tangents
+    return _product(w, X), matmul(dX, w) + matmul(jnp.where(jnp.isfinite(X), X, 0), dw)
+
+
+product = jax.jit(_product)
+
+
+def read_product(w: ArrayLike, X: ArrayLike) -> tuple[Numbers, Numbers]:
+    """The arguments of `product`, which is Xw. X may be a single row."""
+    coefficients, design = read_table(w, "w"), read_table(X, "X")
+    _check_columns(coefficients.values.shape, design.values.shape)
+    dtype = float_dtype(coefficients.values, design.values)
+    return as_float(coefficients, dtype), as_float(design, dtype)
+
+
+def _check_columns(w: tuple[int, ...], X: tuple[int, ...]) -> None:
+    if len(w) not in (1, 2):
+        raise ValueError(f"w must have shape (p,) or (p, k), not {w}.")
+    if len(X) not in (1, 2) or X[-1] != w[0]:
+        raise ValueError(
+            f"X must have shape (n, {w[0]}) to match w of shape {w}, not {X}. X is taken as it is: "
+            "design_matrix(x) adds the column of ones."
+        )
+
+
+def _read_design(X: ArrayLike) -> Table:
+    design = read_table(X, "X")
+    if design.values.ndim != 2:
+        raise ValueError(f"X must have shape (n, p), not {design.values.shape}.")
+    return design
+
+
+def _read_objective(w: ArrayLike, X: ArrayLike, y: ArrayLike) -> tuple[Table, Table, Table]:
+    coefficients, design, target = read_table(w, "w"), _read_design(X), read_table(y, "y")
+    w_shape, X_shape = coefficients.values.shape, design.values.shape
+    _check_columns(w_shape, X_shape)
+    if target.values.shape != (expected := X_shape[:1] + w_shape[1:]):
+        raise ValueError(
+            f"y must have shape {expected} to match X of shape {X_shape} and w of shape {w_shape}, "
+            f"not {target.values.shape}."
+        )
+    check_indexes(X=X, y=y)
+    return coefficients, design, target
+
+
+def _evaluate(kernel: Callable[..., Array], *tables: Table) -> Array:
+    """Run `kernel` in one dtype. A concrete call raises for a fault in the rows of X or y."""
+    dtype = float_dtype(*(table.values for table in tables))
+    cast = [table._replace(values=as_float(table, dtype, keep="range")) for table in tables]
+    result = kernel(*(table.values for table in cast))
+    rows = [table for table in cast if table.argument != "w"]
+    concrete = is_readable(result) and not is_traced(*(table.values for table in cast))
+    if concrete and (len(rows[0].values) == 0 or np.isnan(np.asarray(result)).any()):
+        check_rows(rows, None, advice="Leave such rows out.")
+    return result

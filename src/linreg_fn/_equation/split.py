@@ -1,0 +1,98 @@
+"""A random split of rows into a training set and a test set."""
+
+import math
+from numbers import Integral, Real
+from typing import TypeVar, overload
+
+import jax
+import numpy as np
+from jax import Array
+
+from linreg_fn._inputs import ArrayLike, check_indexes
+from linreg_fn._inputs.rows import as_rows, take_rows
+from linreg_fn._inputs.table import SupportsArray
+
+_A = TypeVar("_A", bound=SupportsArray)
+_B = TypeVar("_B", bound=SupportsArray)
+_C = TypeVar("_C", bound=SupportsArray)
+
+
+@overload
+def train_test_split(key: Array, a: _A, /, *, test_size: float = 0.25) -> tuple[_A, _A]: ...
+@overload
+def train_test_split(
+    key: Array, a: _A, b: _B, /, *, test_size: float = 0.25
+) -> tuple[_A, _A, _B, _B]: ...
+@overload
+def train_test_split(
+    key: Array, a: _A, b: _B, c: _C, /, *, test_size: float = 0.25
+) -> tuple[_A, _A, _B, _B, _C, _C]: ...
+@overload
+def train_test_split(
+    key: Array, *arrays: ArrayLike, test_size: float = 0.25
+) -> tuple[SupportsArray, ...]: ...
+def train_test_split(
+    key: Array, *arrays: ArrayLike, test_size: float = 0.25
+) -> tuple[SupportsArray, ...]:
+    """Shuffle the rows of all `arrays` alike, and split each into a training and a test part.
+
+    A part has the kind and dtype of its input, so a data frame keeps its names and 64-bit data
+    its digits. A list gives NumPy arrays, and under `jit` everything gives JAX arrays.
+
+    Args:
+        key: A JAX random key, such as `jax.random.key(0)`.
+        *arrays: Arrays, frames or series with the same number of rows.
+        test_size: The test set's share of the rows, rounded up as in scikit-learn, or their number
+            as an int. Static under `jit`.
+
+    Returns:
+        `x_train, x_test, y_train, y_test, ...`
+
+    Examples:
+        >>> import jax
+        >>> from linreg_fn import train_test_split
+        >>> x = jax.numpy.arange(10)
+        >>> x_train, x_test, y_train, y_test = train_test_split(jax.random.key(0), x, 2 * x)
+        >>> len(x_train), len(x_test), bool((y_test == 2 * x_test).all())
+        (7, 3, True)
+    """
+    _check_key(key)
+    if not arrays:
+        raise TypeError("train_test_split needs at least one array after the key.")
+    named = {f"arrays[{at}]": as_rows(array, f"arrays[{at}]") for at, array in enumerate(arrays)}
+    n, *others = (len(rows) for rows in named.values())
+    if any(other != n for other in others):
+        shapes = ", ".join(str(getattr(rows, "shape", (len(rows),))) for rows in named.values())
+        raise ValueError(f"arrays must have the same number of rows, but have shapes {shapes}.")
+    check_indexes(**named)
+    n_test = _count_test_rows(test_size, n)
+    order = jax.random.permutation(key, n)
+    parts = order[n_test:], order[:n_test]
+    return tuple(take_rows(rows, part, name) for name, rows in named.items() for part in parts)
+
+
+def _check_key(key: object) -> None:
+    if isinstance(key, Array | np.ndarray):
+        if jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key) and key.ndim == 0:
+            return
+        if key.dtype == np.uint32 and key.ndim == 1:
+            return
+    raise TypeError("key, the first argument, must be one random key, such as jax.random.key(0).")
+
+
+def _count_test_rows(test_size: object, n: int) -> int:
+    if isinstance(test_size, bool) or not isinstance(test_size, Real):
+        raise TypeError(
+            f"test_size must be a float or an int, static under jit, not {type(test_size).__name__}."
+        )
+    if isinstance(test_size, Integral):
+        count = int(test_size)
+    elif 0 < float(test_size) < 1:
+        count = math.ceil(test_size * n)
+    else:
+        raise ValueError(f"test_size must be a share between 0 and 1, or an int, not {test_size}.")
+    if not 0 < count < n:
+        raise ValueError(
+            f"test_size={test_size} of {n} rows leaves the training or test set empty."
+        )
+    return count

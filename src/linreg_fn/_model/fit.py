@@ -1,0 +1,68 @@
+"""`fit`: weighted, penalised least squares on raw features."""
+
+from linreg_fn._inputs import (
+    ArrayLike,
+    Problem,
+    Status,
+    check_flag,
+    check_status,
+    read_problem,
+    warn_if_deficient,
+)
+from linreg_fn._model.result import Fit, as_fit
+from linreg_fn._solver import least_squares
+from linreg_fn._solver.results import Solution
+
+
+def fit(
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    ridge: ArrayLike = 0.0,
+    intercept: bool = True,
+) -> Fit:
+    """Fit y ≈ intercept + x·coef, by minimising Σ weightsᵢ·residualᵢ² + Σ ridgeⱼ·coefⱼ².
+
+    The result is differentiable in `x`, `y`, `weights` and `ridge`, to any order. Where the data
+    do not determine `coef`, it is the solution of minimum norm.
+
+    Args:
+        x: Features, `(n,)` or `(n, p)`, with no column of ones. A data frame's column names become
+            `feature_names`.
+        y: Targets, `(n,)` or `(n, k)`.
+        weights: `(n,)` precision weights, or a boolean mask. A row of weight zero does not exist:
+            it may hold NaN, and it counts in no degrees of freedom.
+        ridge: The penalty, a scalar or one value a feature. It never touches the intercept.
+        intercept: Whether to fit one. Static under `jit`.
+
+    Returns:
+        The model, with `rank`, `condition`, `error_bound` and `status` to say how far to trust it.
+
+    Raises:
+        ValueError: If shapes disagree, a live row holds NaN or inf, a weight or ridge is negative,
+            or no row is live. A traced call reports all but the first in `Fit.status`.
+
+    Warns:
+        RankWarning: If concrete data has more rows than columns, and dependent columns.
+
+    Examples:
+        >>> from linreg_fn import fit
+        >>> fit([1, 2, 3, 4, 5], [1, 3, 2, 3, 5])
+        Fit(coef=[0.8], intercept=0.4, n_obs=5, rank=2, error_bound=..., status=OK)
+        >>> fit([0, 1, 2, 3], [1, 3, float("nan"), 7], weights=[True, True, False, True])
+        Fit(coef=[2], intercept=1, n_obs=3, rank=2, error_bound=..., status=OK)
+    """
+    intercept = check_flag(intercept, "intercept")
+    problem = read_problem(x, y, weights, ridge)
+    solution = least_squares(
+        problem.x, problem.y, problem.weights, problem.ridge, intercept=intercept
+    )
+    return checked_fit(problem, solution)
+
+
+def checked_fit(problem: Problem, solution: Solution) -> Fit:
+    """The `Fit` of one solved problem, after the errors and warnings of a concrete call."""
+    if check_status(problem, solution.status) == Status.RANK_DEFICIENT:
+        warn_if_deficient(solution, problem.feature_names)
+    return as_fit(solution, problem.feature_names)
