@@ -1,0 +1,153 @@
+"""Many sets of rows at once, each as its mean and centred factor, and how they are joined.
+
+A `Block` is `Moments` with the batch as the last axis. Rows are only ever added, by orthogonal
+transformations. A bad row makes its block's factor NaN, and with it every block that takes it in.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float
+
+from linreg_fn._scale.sums import moved_sums, only_derivatives, row_sums
+from linreg_fn._scale.triangular import growth
+from linreg_fn._solver.double_word import two_sum
+from linreg_fn._solver.linalg import power_of_two
+from linreg_fn._solver.results import Moments
+
+
+class Block(NamedTuple):
+    """The fields of `Moments`. `sums` are those that `perturbation` has the derivatives of."""
+
+    n_obs: Float[Array, " b"]
+    weight_sum: Float[Array, " b"]
+    log_weight_sum: Float[Array, " b"]
+    origin: Float[Array, "c b"]
+    offset: Float[Array, "c b"]
+    factor: Float[Array, "c c b"]
+    scale: Float[Array, "c b"]
+    sums: Float[Array, "d d b"]
+
+
+def empty(like: Array, c: int, b: int) -> Block:
+    """Blocks of no rows. `like` gives the dtype and, inside `shard_map`, the varying axes."""
+    shapes = (), (), (), (c,), (c,), (c, c), (c,), (c + 1, c + 1)
+    block = Block(*(jnp.zeros_like(like, shape=(*shape, b)) for shape in shapes))
+    return block._replace(scale=block.scale + 1)
+
+
+def extend(block: Block, z: Float[Array, "r c b"], weights: Float[Array, "r b"]) -> Block:
+    """Add a few rows to each block. Their sums are plain, so r must be small."""
+    values, w = lax.stop_gradient((z, weights))
+    live = w != 0
+    total = w.sum(axis=0)
+    origin, offset = _mean(values, w, total)
+    joined, gap, kept = _pool(block, total, origin, offset)
+    # The centred rows sum to zero, so shifting them all by √kept·gap adds to their products just
+    # the term between the two means, kept·total·gap·gapᵀ.
+    centred = (values - origin[None]) + (jnp.sqrt(kept)[None] * gap - offset)[None]
+    rows = jnp.where(live[:, None], jnp.sqrt(w)[:, None] * centred, 0)
+    joined = _with_factor(joined, block.factor + growth(block.factor, rows))
+    return joined._replace(
+        n_obs=block.n_obs + live.sum(axis=0, dtype=w.dtype),
+        log_weight_sum=block.log_weight_sum + jnp.log(jnp.where(live, weights, 1)).sum(axis=0),
+        sums=_sums_about(joined, block) + row_sums(z, weights, joined.origin, joined.scale),
+    )
+
+
+def combine(a: Block, b: Block) -> Block:
+    """The rows of both."""
+    return combine_with_growth(a, b)[0]
+
+
+def combine_with_growth(a: Block, b: Block) -> tuple[Block, Float[Array, "c c b"]]:
+    """The rows of both, and what was added to the factor of `a`, before that sum was rounded."""
+    joined, gap, kept = _pool(a, b.weight_sum, b.origin, b.offset)
+    between = jnp.sqrt(kept * b.weight_sum)[None] * gap
+    gain = growth(a.factor, jnp.concatenate([b.factor, between[None]]))
+    joined = _with_factor(joined, a.factor + gain)
+    return joined._replace(
+        n_obs=a.n_obs + b.n_obs,
+        log_weight_sum=a.log_weight_sum + b.log_weight_sum,
+        sums=_sums_about(joined, a) + _sums_about(joined, b),
+    ), gain
+
+
+def as_moments(block: Block) -> Moments:
+    """The solver's form, with the batch first and faults in `invalid`."""
+    finite = jnp.isfinite(block.factor).all(axis=0) & jnp.isfinite(block.origin)
+    valid = finite.all(axis=0) & jnp.isfinite(block.weight_sum)
+
+    def clean(field: Array, fill: float = 0) -> Array:
+        mask = jnp.broadcast_to(valid, field.shape)
+        return jnp.moveaxis(jnp.where(mask, field, fill), -1, 0)
+
+    return Moments(
+        n_obs=block.n_obs,
+        weight_sum=clean(block.weight_sum),
+        log_weight_sum=clean(block.log_weight_sum),
+        origin=clean(block.origin),
+        offset=clean(block.offset),
+        factor=clean(block.factor),
+        scale=clean(block.scale, 1),
+        perturbation=jnp.moveaxis(only_derivatives(block.sums), -1, 0),
+        invalid=~valid,
+    )
+
+
+def as_block(moments: Moments) -> Block:
+    """Unbatched moments as a batch of one. Only the fields that carry derivatives keep them."""
+    fixed = lax.stop_gradient(moments)
+    block = Block(
+        n_obs=fixed.n_obs,
+        weight_sum=fixed.weight_sum,
+        log_weight_sum=moments.log_weight_sum,
+        origin=fixed.origin,
+        offset=fixed.offset,
+        factor=fixed.factor,
+        scale=fixed.scale,
+        sums=moments.perturbation,
+    )
+    return Block(*(field[..., None] for field in block))
+
+
+def _mean(z: Array, w: Array, total: Array) -> tuple[Array, Array]:
+    """The mean of the live rows as origin + offset. That of a constant column is exact.
+
+    Where all rows are dead the origin is among them, for the derivatives in their weights.
+    """
+    live, dead = (w != 0)[:, None], (total == 0)[None, None]
+    top = jnp.where(live | (dead & jnp.isfinite(z)), z, -jnp.inf).max(axis=0)
+    top = jnp.where(top == -jnp.inf, 0, top)
+    share = (w / jnp.where(total == 0, 1, total)[None])[:, None]
+
+    def mean_from(point: Array) -> Array:
+        return jnp.where(live, share * (z - point[None]), 0).sum(axis=0)
+
+    origin = top + mean_from(top)
+    return origin, mean_from(origin)
+
+
+def _pool(a: Block, weight: Array, origin: Array, offset: Array) -> tuple[Block, Array, Array]:
+    """`a` with the pooled weight and mean, the gap between the means, and a's share of weight."""
+    total = a.weight_sum + weight
+    kept, added = (part / jnp.where(total == 0, 1, total) for part in (a.weight_sum, weight))
+    gap = (origin - a.origin) + (offset - a.offset)
+    gap = jnp.where(((a.weight_sum != 0) & (weight != 0))[None], gap, 0)
+    # The step is taken from the heavier side, so that its error is in proportion to the lighter.
+    from_a = (kept > added)[None] | ((kept == added)[None] & (jnp.abs(a.origin) > jnp.abs(origin)))
+    step = jnp.where(from_a, a.offset + added[None] * gap, offset - kept[None] * gap)
+    origin, offset = two_sum(jnp.where(from_a, a.origin, origin), step)
+    return a._replace(weight_sum=total, origin=origin, offset=offset), gap, kept
+
+
+def _with_factor(block: Block, factor: Array) -> Block:
+    root = jnp.sqrt(jnp.where(block.weight_sum == 0, 1, block.weight_sum))
+    size = jnp.maximum(jnp.abs(block.origin), jnp.abs(factor).max(axis=0) / root[None])
+    return block._replace(factor=factor, scale=power_of_two(size))
+
+
+def _sums_about(joined: Block, part: Block) -> Array:
+    shift = (part.origin - joined.origin) / joined.scale
+    return moved_sums(part.sums, shift, part.scale / joined.scale)

@@ -1,0 +1,148 @@
+"""Writing a file whole or not at all, and reading one that may be anything."""
+
+import math
+import os
+import secrets
+import shutil
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+import jax
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from linreg_fn._model.result import Fit
+from linreg_fn._scale.summary import Summary
+from linreg_fn._storage.layout import FORMAT, VERSION, Declared, check_layout, check_size
+from linreg_fn._storage.values import Arrays, from_arrays, to_arrays
+
+# The header is read before the layout is known. Each of its members is one word.
+_MAX_HEADER_BYTES = 512
+
+
+def save(path: str | os.PathLike[str], value: Fit | Summary) -> None:
+    """Write a `Fit` or a `Summary`, batched or not, as a versioned `.npz` file with no pickle.
+
+    The write is atomic: if it fails or the process dies, an earlier file at `path` stays whole.
+    The file gets exactly the name given.
+
+    Raises:
+        ValueError: The arrays hold more than 2 GiB, which `load` would refuse.
+
+    Examples:
+        >>> import pathlib, tempfile
+        >>> from linreg_fn import summarize
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     save(pathlib.Path(folder, "seen.npz"), summarize([1.0, 2.0], [3.0, 5.0]))
+        ...     load(pathlib.Path(folder, "seen.npz"))
+        Summary(n_obs=2, features=1, dtype=float32)
+    """
+    target = Path(path).resolve()
+    arrays = to_arrays(value)
+    try:
+        check_size(sum(array.nbytes for array in arrays.values()))
+        check_layout(
+            str(arrays["kind"]), {k: Declared(a.shape, a.dtype) for k, a in arrays.items()}
+        )
+    except ValueError as error:
+        raise ValueError(f"Cannot save this value to {os.fspath(path)}: {error}.") from None
+    # A rename is atomic only within one file system, so the draft lies beside its target.
+    draft = target.with_name(f".linreg_fn-{secrets.token_hex(8)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            with suppress(FileNotFoundError):
+                shutil.copymode(target, draft)
+            np.savez(file, allow_pickle=False, **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def load(path: str | os.PathLike[str]) -> Fit | Summary:
+    """Read the `Fit` or the `Summary` that `save` wrote. Nothing in the file is ever executed.
+
+    Raises:
+        ValueError: The file is damaged, foreign or of a newer version, or declares more than
+            2 GiB; or it holds float64 and x64 is off. The message names the file.
+
+    Examples:
+        >>> import pathlib, tempfile
+        >>> from linreg_fn import fit
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     save(pathlib.Path(folder, "line.npz"), fit([1.0, 2.0, 3.0], [3.0, 5.0, 7.0]))
+        ...     load(pathlib.Path(folder, "line.npz"))
+        Fit(coef=[2], intercept=1, ...)
+    """
+    with Path(path).open("rb") as file:
+        try:
+            return from_arrays(_read(file))
+        except MemoryError:
+            raise
+        except ValueError as error:
+            raise ValueError(f"Cannot load {os.fspath(path)}: {error}.") from None
+        # Damage shows as nearly any error of zipfile, zlib, or the parser of an array's header.
+        except Exception as error:
+            reason = f"it is damaged, or not an .npz file ({error})"
+            raise ValueError(f"Cannot load {os.fspath(path)}: {reason}.") from error
+
+
+def _read(file: IO[bytes]) -> Arrays:
+    """Every array, once the sizes, types and shapes that the file declares have been checked."""
+    with zipfile.ZipFile(file) as archive:
+        members = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
+
+        def header(name: str) -> object:
+            if name not in members or members[name].file_size > _MAX_HEADER_BYTES:
+                return None
+            scalar = _declared(archive, members[name]).shape == ()
+            return _array(archive, members[name]).item() if scalar else None
+
+        if header("format") != FORMAT:
+            raise ValueError("it was not written by linreg_fn.save")
+        if (version := header("version")) != VERSION:
+            newer = isinstance(version, int) and version > VERSION
+            advice = "; it is newer, so upgrade linreg_fn" if newer else ""
+            raise ValueError(f"its format version is {version!r}, not {VERSION}{advice}")
+        declared = {name: _declared(archive, info) for name, info in members.items()}
+        check_size(sum(math.prod(shape) * dtype.itemsize for shape, dtype in declared.values()))
+        check_layout(str(header("kind")), declared)
+        real = declared["weight_sum"].dtype.newbyteorder("=")
+        if jax.dtypes.canonicalize_dtype(real) != real:
+            raise ValueError(
+                "it holds float64, which would be rounded to float32 with x64 off. Enable x64 "
+                'with jax.config.update("jax_enable_x64", True)'
+            )
+        return {name: _array(archive, info) for name, info in members.items()}
+
+
+def _declared(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Declared:
+    # Python bounds what the other methods unpack by nothing, not even the declared size.
+    if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError(f"{info.filename} is neither stored nor deflated")
+    with archive.open(info) as member:
+        # Later versions of .npy exist for longer headers than any of these arrays needs.
+        if npy.read_magic(member) != (1, 0):
+            raise ValueError(f"{info.filename} is not in version 1.0 of the .npy format")
+        shape, _, dtype = npy.read_array_header_1_0(member)
+        size = math.prod(shape) * dtype.itemsize
+        check_size(size)
+        if dtype.kind not in "biufU" or not dtype.itemsize:
+            raise ValueError(f"{info.filename} holds {dtype}, not numbers or text")
+        if min(shape, default=0) < 0 or member.tell() + size != info.file_size:
+            raise ValueError(f"it is damaged: {info.filename} is not of the size that it declares")
+    return Declared(shape, dtype)
+
+
+def _array(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> NDArray[Any]:
+    """Reading a member to its end checks its CRC."""
+    with archive.open(info) as member:
+        array = npy.read_array(member, allow_pickle=False)
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
