@@ -1,6 +1,27 @@
 """Linear regression as pure, typed JAX functions."""
 
+from linreg_fn._equation.derivative_check import DerivativeCheck, check_derivative
+from linreg_fn._equation.design import design_matrix
+from linreg_fn._equation.metrics import mae, mse, r2, rmse
+from linreg_fn._equation.objective import gradient, hessian, squared_error
+from linreg_fn._equation.solution import normal_equation, simple_regression
+from linreg_fn._equation.split import train_test_split
+from linreg_fn._inference import (
+    Inference,
+    Influence,
+    WaldTest,
+    cluster_covariance,
+    hac_covariance,
+    infer,
+    influence,
+    predict_interval,
+    robust_covariance,
+    vif,
+    wald_test,
+)
 from linreg_fn._inputs import RankWarning, Status
+from linreg_fn._model.fit import fit
+from linreg_fn._model.predict import predict
 from linreg_fn._model.result import Fit
 from linreg_fn._scale.groups import fit_groups
 from linreg_fn._scale.rolling import fit_rolling
@@ -10,17 +31,43 @@ from linreg_fn._scale.summary import Summary, merge, solve, summarize
 from linreg_fn._storage import load, save
 
 __all__ = [
+    "DerivativeCheck",
     "Fit",
+    "Inference",
+    "Influence",
     "RankWarning",
     "Status",
     "Summary",
+    "WaldTest",
+    "check_derivative",
+    "cluster_covariance",
+    "design_matrix",
+    "fit",
     "fit_groups",
     "fit_rolling",
     "fit_sharded",
     "fit_stream",
+    "gradient",
+    "hac_covariance",
+    "hessian",
+    "infer",
+    "influence",
     "load",
+    "mae",
     "merge",
+    "mse",
+    "normal_equation",
+    "predict",
+    "predict_interval",
+    "r2",
+    "rmse",
+    "robust_covariance",
     "save",
+    "simple_regression",
     "solve",
+    "squared_error",
     "summarize",
+    "train_test_split",
+    "vif",
+    "wald_test",
 ]

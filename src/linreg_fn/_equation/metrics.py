@@ -14,7 +14,7 @@ from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from linreg_fn._inputs import ArrayLike, check_rows, is_traced, read_predictions
-from linreg_fn._solver.linalg import power_of_two
+from linreg_fn._solver.linalg import power_of_two, root
 
 _Rows = Float[Array, "n k"]
 _Weights = Float[Array, "n 1"]
@@ -93,8 +93,7 @@ def _mse(y: _Rows, y_pred: _Rows, weights: _Weights) -> _Outputs:
 
 def _rmse(y: _Rows, y_pred: _Rows, weights: _Weights) -> _Outputs:
     unit = _unit(y - y_pred, weights)
-    square = _mean(_in_units(y - y_pred, unit, weights) ** 2, weights)
-    return jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square))) * unit
+    return root(_mean(_in_units(y - y_pred, unit, weights) ** 2, weights)) * unit
 
 
 def _mae(y: _Rows, y_pred: _Rows, weights: _Weights) -> _Outputs:
@@ -124,10 +123,8 @@ def _mean(values: _Rows, weights: _Weights) -> _Outputs:
 
 
 def _unit(values: _Rows, weights: _Weights) -> _Outputs:
-    """A power of two near the largest live value of each column, whose inverse is in range too."""
-    largest = lax.stop_gradient(jnp.max(jnp.where(weights > 0, jnp.abs(values), 0), axis=0))
-    tiny = jnp.finfo(values.dtype).tiny
-    return power_of_two(jnp.where(largest == 0, 1, jnp.clip(largest, tiny, 1 / tiny)))
+    """A power of two near the largest live value of each column."""
+    return power_of_two(jnp.max(jnp.where(weights > 0, jnp.abs(values), 0), axis=0))
 
 
 def _in_units(values: _Rows, unit: _Outputs, weights: _Weights) -> _Rows:

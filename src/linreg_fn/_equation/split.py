@@ -82,9 +82,8 @@ def _check_key(key: object) -> None:
 
 def _count_test_rows(test_size: object, n: int) -> int:
     if isinstance(test_size, bool) or not isinstance(test_size, Real):
-        raise TypeError(
-            f"test_size must be a float or an int, static under jit, not {type(test_size).__name__}."
-        )
+        kind = type(test_size).__name__
+        raise TypeError(f"test_size must be a float or an int, static under jit, not {kind}.")
     if isinstance(test_size, Integral):
         count = int(test_size)
     elif 0 < float(test_size) < 1:
