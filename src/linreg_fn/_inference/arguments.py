@@ -1,0 +1,109 @@
+"""The checks and arguments that the inference functions share."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from linreg_fn._inputs import Numbers, Status, as_float, is_traced, read_table
+from linreg_fn._model.result import Fit, check_single, geometry
+
+
+def is_concrete(*trees: object) -> bool:
+    """Whether no leaf is a tracer. Only such a call raises on its data; the others give NaN."""
+    return not is_traced(*jax.tree.leaves(trees))
+
+
+def check_model(model: Fit, caller: str, *, needs_residuals: bool = True) -> None:
+    """Refuse what is not one `Fit`, and a concrete one of which statistics mean nothing."""
+    check_single(model, caller)
+    if not is_concrete(model):
+        return
+    status, n_obs, rank = (np.asarray(v).item() for v in (model.status, model.n_obs, model.rank))
+    if status in (Status.EMPTY, Status.INVALID_INPUT):
+        raise ValueError(f"model has status {Status(status).name}, so it has no statistics.")
+    if np.asarray(geometry(model).penalised):
+        raise ValueError(
+            f"{caller} is not defined for a penalised fit: a ridge biases the coefficients. "
+            "Fit again with ridge=0."
+        )
+    if needs_residuals and n_obs <= rank:
+        raise ValueError(
+            f"model has no residual degrees of freedom: {n_obs:.0f} live rows and rank {rank} "
+            "leave nothing from which to estimate the noise. Use more rows or fewer features."
+        )
+
+
+def refuse(faults: Mapping[str, Array], messages: Mapping[str, str], result: object) -> None:
+    """Raise the first of `messages` whose fault is set, unless `result` is traced."""
+    if is_concrete(faults, result):
+        for name, message in messages.items():
+            if np.asarray(faults[name]):
+                raise ValueError(message)
+
+
+def count_terms(model: Fit) -> int:
+    """The number of features, and one more for an intercept."""
+    return model.coef.shape[0] + geometry(model).has_intercept
+
+
+def dtype_of(model: Fit) -> np.dtype[Any]:
+    """The precision of `model`, which is that of its statistics."""
+    return jax.dtypes.canonicalize_dtype(model.coef.dtype)
+
+
+def read_numbers(value: object, argument: str, model: Fit) -> Numbers:
+    """Any argument in the precision of `model`."""
+    return as_float(read_table(value, argument), dtype_of(model))
+
+
+def read_tail(level: object, model: Fit) -> Numbers:
+    """1 − level, subtracted before rounding, so that a level near 1 survives float32."""
+    table = read_table(level, "level")
+    _check_scalar(table.values, "level")
+    if is_concrete(table.values) and not 0 < np.asarray(table.values) < 1:
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {table.values}.")
+    return read_numbers(1 - table.values, "level", model)
+
+
+def read_df(df: object, model: Fit) -> Numbers | None:
+    """Degrees of freedom: positive, and possibly fractional or infinite."""
+    if df is None:
+        return None
+    value = read_numbers(df, "df", model)
+    _check_scalar(value, "df")
+    if is_concrete(value) and not np.asarray(value) > 0:
+        raise ValueError(f"df must be positive, not {value}.")
+    return value
+
+
+def read_covariance(covariance: object, model: Fit) -> Numbers | None:
+    """A covariance of the terms of `model`."""
+    if covariance is None:
+        return None
+    if isinstance(covariance, str):
+        raise TypeError(
+            f"covariance must be a matrix, not {covariance!r}. Compute one with "
+            "robust_covariance, cluster_covariance or hac_covariance."
+        )
+    matrix = read_numbers(covariance, "covariance", model)
+    shape = (count_terms(model), count_terms(model), *model.rss.shape)
+    if matrix.shape != shape:
+        raise ValueError(
+            f"covariance must have shape {shape}, {describe_terms(model)}, not {matrix.shape}."
+        )
+    return matrix
+
+
+def describe_terms(model: Fit) -> str:
+    """What an axis of terms holds, for a message about shapes."""
+    first = "the intercept and then " if geometry(model).has_intercept else ""
+    p = model.coef.shape[0]
+    return f"for {first}{p} feature{'s' * (p != 1)}"
+
+
+def _check_scalar(value: Numbers, argument: str) -> None:
+    if value.ndim:
+        raise ValueError(f"{argument} must be a scalar, not of shape {value.shape}.")

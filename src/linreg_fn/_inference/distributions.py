@@ -1,0 +1,99 @@
+"""The t and F distributions. JAX has neither, so SciPy evaluates them, in float64, on the host.
+
+None has a derivative. Their arguments are cut off from differentiation before the callback, which
+would otherwise refuse to be differentiated even where its result goes unused.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpy.typing import NDArray
+from scipy import special
+
+_Host = NDArray[np.float64]
+
+# Well above float64's smallest normal number, so the direct tail has all its digits down to here.
+_FAR_TAIL = 1e-290
+# In the far tail t² > 1300, so term n of the series is below (2n − 1)!!/1300ⁿ: 1e-19 at n = 8.
+_SERIES_TERMS = 8
+# t and F differ from their limits by about t⁴/df, which is rounding error from here on.
+_INFINITE_DF = 1e25
+
+
+def t_tail(t: Array, df: Array) -> Array:
+    """P(|T| > |t|)."""
+    return _on_host(_t_tail, t, df)
+
+
+def t_log_tail(t: Array, df: Array) -> Array:
+    """log P(|T| > |t|), finite for any finite t."""
+    return _on_host(_t_log_tail, t, df)
+
+
+def t_critical(tail: Array, df: Array) -> Array:
+    """The t for which P(|T| > t) = `tail`."""
+    return _on_host(_t_critical, tail, df)
+
+
+def f_tail(f: Array, numerator: Array, denominator: Array) -> Array:
+    """P(F > f)."""
+    return _on_host(_f_tail, f, numerator, denominator)
+
+
+def _t_tail(t: _Host, df: _Host) -> _Host:
+    return np.exp(_t_log_tail(t, df))
+
+
+def _t_log_tail(t: _Host, df: _Host) -> _Host:
+    tail = 2 * special.stdtr(df, -np.abs(t))
+    # With a = df/2 the tail is the incomplete beta function I(a, ½) at x = df/(df + t²), which is
+    # xᵃ(1 − x)^−½ / (a·B(a, ½)) · ₂F₁(½, 1; a + 1; −df/t²).
+    a, log_ratio = df / 2, 2 * np.log(np.abs(t)) - np.log(df)
+    series = np.ones_like(t)
+    for n in reversed(range(_SERIES_TERMS)):
+        series = 1 - (n + 0.5) / (a + 1 + n) * np.exp(-log_ratio) * series
+    powers = np.logaddexp(0, -log_ratio) / 2 - a * np.logaddexp(0, log_ratio)
+    far = powers - np.log(a) - special.betaln(a, 0.5) + np.log(series)
+    far = np.where(df < _INFINITE_DF, far, np.log(2) + special.log_ndtr(-np.abs(t)))
+    return np.where(tail < _FAR_TAIL, far, np.log(tail))
+
+
+def _t_critical(tail: _Host, df: _Host) -> _Host:
+    return -special.stdtrit(df, tail / 2)
+
+
+def _f_tail(f: _Host, numerator: _Host, denominator: _Host) -> _Host:
+    limit = special.chdtrc(numerator, numerator * f)
+    return np.where(denominator >= _INFINITE_DF, limit, special.fdtrc(numerator, denominator, f))
+
+
+def _on_host(function: Callable[..., _Host], *arguments: Array) -> Array:
+    """Apply an elementwise NumPy function to an array and its scalar parameters, of one dtype.
+
+    The numbers travel as bytes. A callback may run on another thread, which does not see a scoped
+    `jax.enable_x64` and would round float64 to float32.
+    """
+    shape, dtype = arguments[0].shape, arguments[0].dtype
+    fixed = [jnp.broadcast_to(lax.stop_gradient(value), shape) for value in arguments]
+    packed = [lax.bitcast_convert_type(value, jnp.uint8) for value in fixed]
+    result = jax.pure_callback(
+        partial(_unpack_and_call, function, dtype),
+        jax.ShapeDtypeStruct(packed[0].shape, jnp.uint8),
+        *packed,
+        vmap_method="broadcast_all",
+    )
+    return lax.bitcast_convert_type(result, dtype)
+
+
+def _unpack_and_call(
+    function: Callable[..., _Host], dtype: np.dtype[Any], *packed: Array
+) -> NDArray[np.uint8]:
+    arguments = [np.ascontiguousarray(bits).view(dtype).astype(np.float64) for bits in packed]
+    # Both branches of a `where` are evaluated, and NaN and inf are answers here.
+    with np.errstate(all="ignore"):
+        return np.ascontiguousarray(function(*arguments), dtype).view(np.uint8)
