@@ -1,0 +1,237 @@
+"""The four residual diagnostics of R's `plot.lm`."""
+
+from collections.abc import Callable, Iterable
+from typing import Literal, NamedTuple
+
+import numpy as np
+from matplotlib import pyplot
+from matplotlib.axes import Axes
+from numpy.typing import NDArray
+from scipy.special import ndtri
+
+from linreg_fn._inference.diagnostics import influence
+from linreg_fn._inputs import ArrayLike
+from linreg_fn._model.predict import predict
+from linreg_fn._model.result import Fit, geometry
+from linreg_fn.plot import _data, _drawing
+from linreg_fn.plot._data import Floats
+
+# R numbers this many extreme rows, and draws Cook's distance at these levels.
+_NUMBERED = 3
+_COOK_LEVELS = (0.5, 1.0)
+# The trend joins the means of bins of rows. Fewer rows to a bin would show noise as a trend.
+_MIN_BIN_ROWS, _MAX_BINS = 8, 25
+
+
+class _Rows(NamedTuple):
+    """The live rows of one output. `standardized` and `cooks_distance` are NaN at leverage 1."""
+
+    position: NDArray[np.intp]
+    fitted: Floats
+    residual: Floats
+    standardized: Floats
+    leverage: Floats
+    cooks_distance: Floats
+    rank: int
+    name: str
+
+
+def residuals(
+    model: Fit,
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    kind: Literal["fitted", "qq", "scale", "leverage"] = "fitted",
+    weights: ArrayLike | None = None,
+    output: int | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """One of the four residual diagnostics. The three most extreme rows show their positions.
+
+    | `kind` | Draws | Shows |
+    | --- | --- | --- |
+    | `"fitted"` | √weight·residual against the fitted value | curvature |
+    | `"qq"` | standardized residuals against normal quantiles | heavy tails and skew |
+    | `"scale"` | the root of their size against the fitted value | unequal variance |
+    | `"leverage"` | them against leverage, with Cook's distance | rows that move the fit |
+
+    A standardized residual is √weight·residual / (σ·√(1 − leverage)), R's `rstandard`. A row of
+    leverage 1 has none, and the plot counts such rows in a note. Only `"fitted"` can be drawn for
+    a penalised fit, or for rows other than those fitted.
+
+    Args:
+        model: The fit.
+        x: The features that were fitted.
+        y: The outputs that were fitted.
+        kind: Which diagnostic to draw.
+        weights: The weights that were fitted.
+        output: Which output to draw, where there are several.
+        ax: Where to draw. By default, in a new figure.
+
+    Examples:
+        >>> from linreg_fn import fit, plot
+        >>> x, y = [1, 2, 3, 4, 5], [1, 3, 2, 3, 5]
+        >>> plot.residuals(fit(x, y), x, y)
+        <Axes: xlabel='fitted y', ylabel='residual'>
+    """
+    _data.check_choice(kind, list(_PANELS), "kind")
+    rows = _read(model, x, y, weights, output, "plot.residuals", standardize=kind != "fitted")
+    ax = _drawing.axes(ax)
+    _PANELS[kind](ax, rows)
+    return ax
+
+
+def diagnostics(
+    model: Fit,
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    output: int | None = None,
+    ax: Iterable[Axes] | Iterable[Iterable[Axes]] | None = None,
+) -> tuple[Axes, Axes, Axes, Axes]:
+    """All four kinds of `residuals`, as R's `plot(model)` draws them. Returns their axes.
+
+    Args:
+        model: The fit, without a penalty.
+        x: The features that were fitted.
+        y: The outputs that were fitted.
+        weights: The weights that were fitted.
+        output: Which output to draw, where there are several.
+        ax: Four axes, such as those of `pyplot.subplots(2, 2)`. By default, a new figure's.
+
+    Examples:
+        >>> from linreg_fn import fit, plot
+        >>> x, y = [1, 2, 3, 4, 5], [1, 3, 2, 3, 5]
+        >>> [ax.get_xlabel() for ax in plot.diagnostics(fit(x, y), x, y)]
+        ['fitted y', 'normal quantile', 'fitted y', 'leverage']
+    """
+    rows = _read(model, x, y, weights, output, "plot.diagnostics", standardize=True)
+    if ax is None:
+        ax = pyplot.subplots(2, 2, figsize=(9, 7), layout="constrained")[1]
+    panels = np.array(list(ax) if isinstance(ax, Iterable) else ax, object).ravel()
+    if len(panels) != len(_PANELS):
+        raise ValueError(f"ax must hold 4 axes, not {len(panels)}. residuals draws on one.")
+    for draw, panel in zip(_PANELS.values(), panels, strict=True):
+        draw(panel, rows)
+    return panels[0], panels[1], panels[2], panels[3]
+
+
+def _read(
+    model: Fit,
+    x: ArrayLike,
+    y: ArrayLike,
+    weights: ArrayLike | None,
+    output: int | None,
+    caller: str,
+    *,
+    standardize: bool,
+) -> _Rows:
+    problem = _data.read_rows(model, x, y, weights, caller)
+    live = _data.live_rows(problem.weights, len(problem.x))
+    fitted = _data.one_output(predict(model, problem.x), output)[live]
+    residual = _data.one_output(problem.y, output)[live] - fitted
+    if problem.weights is not None:
+        residual *= np.sqrt(np.asarray(problem.weights, np.float64)[live])
+    standardized = leverage = cooks_distance = np.full(len(live), np.nan)
+    if standardize:
+        measures = influence(model, problem.x, problem.y, weights=problem.weights)
+        leverage = np.asarray(measures.leverage, np.float64)[live]
+        cooks_distance = _data.one_output(measures.cooks_distance, output)[live]
+        norm = _data.one_output(np.asarray(geometry(model).residual_norm)[None], output)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            sigma = norm / np.sqrt(len(live) - int(model.rank))
+            standardized = residual / (sigma * np.sqrt(1 - leverage))
+        standardized[np.isnan(cooks_distance)] = np.nan
+    name = _data.output_name(problem.output_names, output)
+    return _Rows(
+        live, fitted, residual, standardized, leverage, cooks_distance, int(model.rank), name
+    )
+
+
+def _against_fitted(ax: Axes, rows: _Rows) -> None:
+    ax.axhline(0, color=_drawing.GUIDE_COLOUR, linestyle="--", linewidth=1)
+    _points(ax, rows.fitted, rows.residual, rows.position, np.abs(rows.residual))
+    _trend(ax, rows.fitted, rows.residual)
+    _drawing.label(ax, f"fitted {rows.name}", "residual")
+
+
+def _normal_quantiles(ax: Axes, rows: _Rows) -> None:
+    order = np.argsort(rows.standardized)
+    ordered = rows.standardized[order]
+    n = int(np.isfinite(ordered).sum())
+    # The plotting positions of R's `ppoints`. NaN sorts last, and gets no quantile.
+    offset = 3 / 8 if n <= 10 else 1 / 2
+    quantiles = np.full(len(order), np.nan)
+    quantiles[:n] = ndtri((np.arange(1, n + 1) - offset) / (n + 1 - 2 * offset))
+    _points(ax, quantiles, ordered, rows.position[order], np.abs(ordered))
+    if n > 1:
+        low, high = np.quantile(ordered[:n], [0.25, 0.75])
+        ax.axline((ndtri(0.25), low), (ndtri(0.75), high), color="C1")
+    _drawing.label(ax, "normal quantile", "standardized residual")
+
+
+def _scale_location(ax: Axes, rows: _Rows) -> None:
+    root = np.sqrt(np.abs(rows.standardized))
+    _points(ax, rows.fitted, root, rows.position, root)
+    _trend(ax, rows.fitted, root)
+    ax.set_ylim(bottom=0)
+    _drawing.label(ax, f"fitted {rows.name}", "√|standardized residual|")
+
+
+def _against_leverage(ax: Axes, rows: _Rows) -> None:
+    ax.axhline(0, color=_drawing.GUIDE_COLOUR, linestyle="--", linewidth=1)
+    _points(ax, rows.leverage, rows.standardized, rows.position, rows.cooks_distance)
+    # The data set the limits. The contours would stretch them, as they run to infinity.
+    _, right = ax.set_xlim(0, ax.get_xlim()[1])
+    bottom, top = ax.set_ylim(*ax.get_ylim())
+    leverage = np.linspace(0, min(right, 1), 400)[1:]
+    handles = []
+    for level, style in zip(_COOK_LEVELS, (":", "--"), strict=True):
+        # Cook's distance is standardized²·leverage / (rank·(1 − leverage)).
+        size = np.sqrt(level * rows.rank * (1 - leverage) / leverage)
+        if size[-1] < max(top, -bottom):
+            ax.plot(leverage, -size, style, color="C1")
+            name = f"Cook's distance {level:g}"
+            handles += ax.plot(leverage, size, style, color="C1", label=name)
+    if handles:
+        _drawing.legend(ax, handles)
+    _drawing.label(ax, "leverage", "standardized residual")
+
+
+_PANELS: dict[str, Callable[[Axes, _Rows], None]] = {
+    "fitted": _against_fitted,
+    "qq": _normal_quantiles,
+    "scale": _scale_location,
+    "leverage": _against_leverage,
+}
+
+
+def _points(ax: Axes, x: Floats, y: Floats, position: NDArray[np.intp], size: Floats) -> None:
+    """Draw the rows, number those of the largest `size`, and count those that have no `y`."""
+    drawn = np.flatnonzero(np.isfinite(y))
+    _drawing.scatter(ax, x[drawn], y[drawn])
+    ax.margins(0.07)
+    extreme = drawn[np.argsort(size[drawn])[-_NUMBERED:]]
+    # The numbers fan out by height, so that those of close points do not cover each other.
+    for at, height in zip(extreme, np.argsort(np.argsort(y[extreme])), strict=True):
+        shift, side = (-4, "right") if x[at] > np.mean(ax.get_xlim()) else (4, "left")
+        offset = (shift, 6 * (height - 1))
+        number = ax.annotate(str(position[at]), (x[at], y[at]), offset, textcoords="offset points")
+        number.set(horizontalalignment=side, **_drawing.NOTE)
+    if missing := len(y) - len(drawn):
+        note = f"{missing} of {len(y)} rows not drawn: leverage 1, or an exact fit"
+        ax.text(0.02, 0.97, note, transform=ax.transAxes, **_drawing.NOTE)
+
+
+def _trend(ax: Axes, x: Floats, y: Floats) -> None:
+    """Join the mean points of bins along `x` that hold about equally many rows."""
+    x, y = x[np.isfinite(y)], y[np.isfinite(y)]
+    bins = min(len(x) // _MIN_BIN_ROWS, round(len(x) ** (1 / 3)), _MAX_BINS)
+    if bins < 2:
+        return
+    # Bins are cut by value, so that tied rows stay together whatever their order.
+    which = np.searchsorted(np.quantile(x, np.arange(1, bins) / bins), x)
+    counts = np.bincount(which)
+    used = counts > 0
+    ax.plot(*(np.bincount(which, values)[used] / counts[used] for values in (x, y)), color="C1")
