@@ -23,6 +23,7 @@ from linreg_fn._inputs import RankWarning, Status
 from linreg_fn._model.fit import fit
 from linreg_fn._model.predict import predict
 from linreg_fn._model.result import Fit
+from linreg_fn._model.ridge_path import RidgePath, ridge_path
 from linreg_fn._scale.groups import fit_groups
 from linreg_fn._scale.rolling import fit_rolling
 from linreg_fn._scale.sharded import fit_sharded
@@ -36,6 +37,7 @@ __all__ = [
     "Inference",
     "Influence",
     "RankWarning",
+    "RidgePath",
     "Status",
     "Summary",
     "WaldTest",
@@ -60,6 +62,7 @@ __all__ = [
     "predict",
     "predict_interval",
     "r2",
+    "ridge_path",
     "rmse",
     "robust_covariance",
     "save",

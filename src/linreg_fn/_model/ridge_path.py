@@ -1,0 +1,249 @@
+"""`ridge_path`: the fit and its leave-one-out error at many penalties."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+from jax.tree_util import register_dataclass
+from jaxtyping import Float, Int
+
+from linreg_fn._inputs import (
+    ArrayLike,
+    Numbers,
+    Status,
+    check_flag,
+    check_penalty,
+    check_status,
+    is_traced,
+    read_problem,
+    read_ridge,
+    read_table,
+    warn_if_deficient,
+)
+from linreg_fn._model.leave_one_out import differentiable_errors, residual_and_gap, unpenalised
+from linreg_fn._model.spectrum import decompose
+from linreg_fn._solver import least_squares
+from linreg_fn._solver.linalg import matmul
+
+# Penalties that share a pass over the rows: enough for a matrix product to run at its full rate,
+# while memory stays O(n) however long the path is.
+PENALTIES_A_PASS = 32
+
+
+@register_dataclass
+@dataclass(frozen=True, kw_only=True, eq=False)
+class RidgePath:
+    """Ridge fits at m penalties, in the order given. It is a pytree.
+
+    Attributes:
+        coef: `(m, p)`, or `(m, p, k)` for several outputs.
+        intercept: `(m,)` or `(m, k)`. It is 0 when none was fitted.
+        loo_mse: `(m,)` or `(m, k)`: the weighted mean of the squared errors with which each live
+            row is predicted by the fit to all the others.
+    """
+
+    coef: Array
+    intercept: Array
+    loo_mse: Array
+    _ridges: Array = field(repr=False)
+    _feature_names: tuple[str, ...] | None = field(repr=False, metadata={"static": True})
+
+
+def ridge_path(
+    x: ArrayLike,
+    y: ArrayLike,
+    ridges: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    intercept: bool = True,
+) -> RidgePath:
+    """`fit` at each penalty, with its exact leave-one-out error, from one factorisation.
+
+    With the centred, weighted features as U·diag(s)·Vᵀ, coef(λ) = V·diag(s / (s² + λ))·Uᵀy. Leaving
+    a row out divides its residual by 1 − leverage. The factorisation costs O(np·min(n, p)), and
+    each penalty O(np) more. A derivative costs about one fit for each penalty.
+
+    Args:
+        x: Features, `(n,)` or `(n, p)`.
+        y: Targets, `(n,)` or `(n, k)`.
+        ridges: `(m,)` penalties, in any order. Zero gives the least-squares fit of minimum norm.
+        weights: `(n,)` precision weights or a boolean mask. A row is left out whole.
+        intercept: Whether to fit an intercept, which is never penalised.
+
+    Raises:
+        ValueError: On a wrong shape; and in a concrete call on NaN or inf in a live row, a negative
+            weight or penalty, or no live row. A traced call gives NaN for bad data, NaN at a bad
+            penalty alone, and zeros for no live row.
+
+    Examples:
+        >>> path = ridge_path([1, 2, 3, 4, 5], [1, 3, 2, 3, 5], [0.0, 2.5, 10.0])
+        >>> print(path.coef[:, 0].round(2), path.loo_mse.round(2))
+        [0.8  0.64 0.4 ] [1.21 1.39 1.81]
+    """
+    intercept = check_flag(intercept, "intercept")
+    problem = read_problem(x, y, weights)
+    penalties = _read_ridges(ridges, problem.x.dtype)
+    (coef, offset, loo_mse), status = _path(
+        problem.x, problem.y, problem.weights, penalties, intercept=intercept
+    )
+    if not is_traced(status, penalties):
+        check_penalty(penalties, argument="ridges")
+        code = check_status(problem, status)
+        if code == Status.RANK_DEFICIENT and not np.all(penalties):
+            solution = least_squares(*problem[:3], None, intercept=intercept)
+            warn_if_deficient(solution, problem.feature_names)
+    return RidgePath(
+        coef=coef,
+        intercept=offset,
+        loo_mse=loo_mse,
+        _ridges=jnp.asarray(penalties),
+        _feature_names=problem.feature_names,
+    )
+
+
+def _read_ridges(ridges: object, dtype: np.dtype[Any]) -> Numbers:
+    values = read_table(ridges, "ridges").values
+    penalties = read_ridge(values, len(values), dtype) if values.ndim == 1 else None
+    if penalties is None or not len(penalties):
+        raise ValueError(
+            f"ridges must have shape (m,), with at least one penalty, not {values.shape}. "
+            "For a single penalty, or one for each feature, use fit(x, y, ridge=...)."
+        )
+    return penalties
+
+
+@partial(jax.jit, static_argnames="intercept")
+def _path(
+    x: Float[Array, "n p"],
+    y: Float[Array, "n *k"],
+    weights: Float[Array, " n"] | None,
+    ridges: Float[Array, " m"],
+    *,
+    intercept: bool,
+) -> tuple[tuple[Array, ...], Int[Array, ""]]:
+    """Coefficients, intercepts and errors of any data, and the status of the unpenalised fit."""
+    (n, p), outputs = x.shape, y.shape[1:]
+    y = y if outputs else y[:, None]
+    weights = jnp.ones(n, x.dtype) if weights is None else weights
+
+    # No factorisation may see NaN or inf, nor an empty matrix.
+    finite = jnp.isfinite(x).all(axis=1) & jnp.isfinite(y).all(axis=1)
+    usable = finite & jnp.isfinite(weights) & (weights >= 0)
+    invalid = (~usable & (weights != 0)).any()
+    bad_ridge = ~(jnp.isfinite(ridges) & (ridges >= 0))
+    rows, columns = (0, int(n == 0)), (0, int(p == 0))
+    weights = jnp.pad(jnp.where(usable, weights, 0), rows)
+    (coef, offset, loo_mse), rank = _clean_path(
+        jnp.pad(jnp.where(usable[:, None], x, 0), (rows, columns)),
+        jnp.pad(jnp.where(usable[:, None], y, 0), (rows, (0, 0))),
+        weights,
+        jnp.where(bad_ridge, 0, ridges),
+        intercept,
+    )
+
+    # A product, unlike a `where`, makes the derivatives NaN too.
+    poison = jnp.where(invalid | bad_ridge, jnp.nan, jnp.ones_like(ridges))
+    results = (
+        coef[:, :p] * poison[:, None, None],
+        offset * poison[:, None],
+        loo_mse * poison[:, None],
+    )
+    status = jnp.select(
+        [invalid, ~weights.any(), rank < p],
+        [int(Status.INVALID_INPUT), int(Status.EMPTY), int(Status.RANK_DEFICIENT)],
+        int(Status.OK),
+    )
+    return tuple(result if outputs else result[..., 0] for result in results), status
+
+
+def _clean_path(
+    x: Float[Array, "n p"],
+    y: Float[Array, "n k"],
+    weights: Float[Array, " n"],
+    ridges: Float[Array, " m"],
+    intercept: bool,
+) -> tuple[tuple[Array, Array, Array], Int[Array, ""]]:
+    """The path of finite data: values from the spectrum, derivatives from implicit solves."""
+    fixed = lax.stop_gradient((x, y, weights))
+    spectrum = decompose(*fixed, intercept=intercept)
+    base = unpenalised(spectrum, fixed[2], intercept=intercept)
+
+    def at(ridge: Array) -> tuple[Array, Array, Array]:
+        damped = spectrum.damped(ridge)[:, None]
+        coef = matmul(
+            spectrum.right, spectrum.values[:, None] / damped * spectrum.rotated_y / damped
+        )
+        residual, gap = residual_and_gap(spectrum, base, ridge)
+        loo_sum = ((residual / gap[:, None]) ** 2).sum(axis=0)
+        return coef, spectrum.y_mean - matmul(spectrum.x_mean, coef), loo_sum
+
+    coef, offset, loo_sum = lax.map(at, lax.stop_gradient(ridges), batch_size=PENALTIES_A_PASS)
+    coef, offset = _with_derivatives(
+        partial(_refit, intercept=intercept), (coef, offset), x, y, weights, ridges
+    )
+    loo_sum = _with_derivatives(
+        partial(_loo_sums, intercept=intercept), loo_sum, x, y, weights, ridges, spectrum, base
+    )
+
+    # Leaving out the only row leaves the empty fit, which predicts zero.
+    live = jnp.count_nonzero(weights)
+    only_row = jnp.where((weights > 0)[:, None], y, 0).sum(axis=0, keepdims=True)
+    loo_mse = loo_sum / jnp.where(live > 0, weights.sum(), 1)
+    loo_mse = jnp.where(live > 1, loo_mse, jnp.where(live > 1, 0, only_row) ** 2)
+    return (coef, offset, loo_mse), spectrum.kept.sum()
+
+
+def _refit(
+    x: Array, y: Array, weights: Array, ridges: Array, *, intercept: bool
+) -> tuple[Array, Array]:
+    """The solver's coefficients at each penalty, so that their derivatives are those of `fit`."""
+
+    def at(ridge: Array) -> tuple[Array, Array]:
+        solution = least_squares(x, y, weights, ridge, intercept=intercept)
+        return solution.coef, solution.intercept
+
+    results: tuple[Array, Array] = lax.map(at, ridges)
+    return results
+
+
+def _loo_sums(
+    x: Array, y: Array, weights: Array, ridges: Array, *factors: Any, intercept: bool
+) -> Array:
+    """Σ w·e² at each penalty. Reverse mode recomputes each, to keep one penalty's memory."""
+
+    def at(ridge: Array) -> Array:
+        errors = differentiable_errors(x, y, weights, ridge, *factors, intercept=intercept)
+        return (weights[:, None] * errors * errors).sum(axis=0)
+
+    sums: Array = lax.map(jax.checkpoint(at), ridges)
+    return sums
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _with_derivatives(function: Callable[..., Any], value: Any, *arguments: Any) -> Any:
+    """`value`, which equals `function(*arguments)`. The function runs only for derivatives."""
+    return value
+
+
+@partial(_with_derivatives.defjvp, symbolic_zeros=True)
+def _with_derivatives_jvp(
+    function: Callable[..., Any], primals: tuple[Any, ...], tangents: tuple[Any, ...]
+) -> tuple[Any, Any]:
+    leaves, tree = jax.tree.flatten(primals[1:])
+    moving = {
+        index: tangent
+        for index, tangent in enumerate(tree.flatten_up_to(tangents[1:]))
+        if not isinstance(tangent, SymbolicZero)
+    }
+
+    def of_moving(moved: dict[int, Array]) -> Any:
+        return function(*tree.unflatten(moved.get(i, leaf) for i, leaf in enumerate(leaves)))
+
+    _, tangent = jax.jvp(of_moving, ({index: leaves[index] for index in moving},), (moving,))
+    return _with_derivatives(function, *primals), tangent

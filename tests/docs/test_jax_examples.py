@@ -1,0 +1,53 @@
+"""The programs of docs/jax.md run with JAX's default settings, and get the known answers."""
+
+import runpy
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+from linreg_fn import Status
+
+EXAMPLES = Path(__file__).resolve().parents[2] / "docs" / "examples"
+
+
+@pytest.fixture
+def run(x64_off):
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        yield lambda name: runpy.run_path(str(EXAMPLES / f"{name}.py"))
+
+
+def test_check_gradient(run):
+    checks = run("check_gradient")["checks"]
+    assert [check.ok for check in checks.values()] == [True, True, False, False]
+    assert "multiply it by 2" in checks["without the two"].hint
+
+
+@pytest.mark.slow
+def test_ridge_head(run):
+    losses = np.asarray(run("ridge_head")["losses"])
+    assert losses[-50:].mean() < 0.05 < 0.4 < losses[:10].mean()
+
+
+@pytest.mark.slow
+def test_variable_projection(run):
+    found = run("variable_projection")
+    np.testing.assert_allclose([found["rates"], found["amplitudes"]], [[0.5, 3], [2, 5]], rtol=0.01)
+
+
+def test_american_put(run):
+    found = run("american_put")
+    # Finite differences give 4.478, and the simulation's standard error is under 0.01.
+    assert float(found["price"]) == pytest.approx(4.478, abs=0.03)
+    assert set(found["statuses"].tolist()) == {Status.OK}
+
+
+@pytest.mark.slow
+def test_bootstrap_agrees_with_the_sandwich_formula(run):
+    found = run("bootstrap")
+    y = np.asarray(found["y"], float)
+    X = np.c_[np.ones(len(y)), found["x"]]
+    solver = np.linalg.pinv(X)
+    sandwich = np.sqrt(solver**2 @ (y - X @ solver @ y) ** 2)
+    np.testing.assert_allclose(found["stderr"], sandwich[1:], rtol=0.06)

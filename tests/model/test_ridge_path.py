@@ -1,0 +1,309 @@
+"""`ridge_path` against exact rational fits and refits, and against the dense formula's derivatives."""
+
+from fractions import Fraction
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+
+import exact
+from linreg_fn import RankWarning, ridge_path
+
+RIDGES = np.array([0.0, 1e-3, 1.0, 1e4])
+TALL, WIDE = (14, 5), (5, 9)
+
+
+@jax.jit
+def traced(x, y, ridges, weights):
+    return ridge_path(x, y, ridges, weights=weights)
+
+
+def sample(shape, seed=0):
+    random = np.random.default_rng(seed)
+    n, p = shape
+    x = random.normal(size=shape)
+    return x, x @ random.normal(size=p) + random.normal(size=n) + 3, random.uniform(0.5, 2, n)
+
+
+def design(kind, shape, dtype):
+    x, y, weights = sample(shape)
+    huge, far = (1e12, 1e7) if dtype == np.float64 else (1e6, 1e3)
+    if kind == "mixed units":
+        x[:, :4] *= [1 / huge, huge, 1e-3, 1e3]
+    if kind == "far from zero":
+        x, y = x + far, y + far
+    if kind == "masked NaN":
+        x[1], y[2], weights[1:3] = np.nan, np.inf, 0
+    if kind == "duplicate beside tiny units":
+        x[:, 0] *= huge
+        x[:, 1], x[:, 2] = x[:, 0], x[:, 2] / huge
+    if kind == "dummy trap":
+        x[:, :3] = np.eye(3)[np.arange(len(x)) % 3]
+    if kind == "constant columns":
+        x[:, :2] = 0.1, 0
+    if kind == "leverage near one":
+        x[0, 0] *= far
+    if kind == "leverage one":
+        x[:, 0], x[:, 1] = np.arange(len(x)) == 3, x[:, 1] / far
+    if kind == "repeated row":
+        x[1] = x[0]
+    if kind == "four live rows":
+        weights[4:] = 0
+    if kind == "one heavy row":
+        weights[2] = huge
+    return x.astype(dtype), y.astype(dtype), weights.astype(dtype)
+
+
+def refit_error(x, y, weights, ridge, intercept=True):
+    """The weighted mean of the squared errors of n exact refits."""
+    live = weights > 0
+    x, y, weights = (a[live].astype(float) for a in (x, y, weights))
+    errors = []
+    for i in range(len(x)):
+        terms = exact.solve(x, y, weights * (np.arange(len(x)) != i), float(ridge), intercept)
+        row = [1] * intercept + list(map(Fraction, x[i]))
+        errors.append(float(Fraction(y[i]) - sum(a * b for a, b in zip(row, terms, strict=True))))
+    return np.average(np.square(errors), weights=weights)
+
+
+def assert_exact(path, x, y, weights, ridges, intercept=True, spread=1):
+    eps, live = float(np.finfo(x.dtype).eps), weights > 0
+    for coef, offset, loo_mse, ridge in zip(
+        *map(np.asarray, (path.coef, path.intercept, path.loo_mse, ridges)), strict=True
+    ):
+        terms = np.r_[offset, coef][1 - intercept :].astype(float)
+        truth = np.array(exact.solve(x[live], y[live], weights[live], ridge, intercept), float)
+        size = np.linalg.norm(exact.design(x, weights, float(ridge), intercept), axis=0)
+        scale = max(np.abs(size * truth).max(), np.linalg.norm(np.sqrt(weights[live]) * y[live]))
+        assert np.abs(size * (terms - truth)).max() <= 100 * eps * scale
+        assert loo_mse == pytest.approx(
+            refit_error(x, y, weights, ridge, intercept), rel=(3000 + spread) * eps
+        )
+
+
+KINDS = [
+    "plain",
+    "mixed units",
+    "far from zero",
+    "masked NaN",
+    "duplicate beside tiny units",
+    "dummy trap",
+    "constant columns",
+    "leverage near one",
+    "leverage one",
+    "repeated row",
+    "four live rows",
+    "one heavy row",
+]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("shape", [TALL, WIDE], ids=["tall", "wide"])
+def test_equals_exact_fits_and_refits(dtype, shape, kind):
+    x, y, weights = design(kind, shape, dtype)
+    ridges = RIDGES.astype(dtype)
+    # Centring on an outlier costs the other rows eps times its size; 1 − h would cost the square.
+    spread = float(abs(x[0, 0])) if kind == "leverage near one" else 1
+    assert_exact(traced(x, y, ridges, weights), x, y, weights, ridges, spread=spread)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [TALL, WIDE])
+def test_no_intercept_and_several_outputs(shape):
+    x, y, weights = design("mixed units", shape, np.float64)
+    path = ridge_path(x, np.c_[y[::-1], y], RIDGES, weights=weights, intercept=False)
+    assert path.coef.shape == (4, shape[1], 2)
+    assert not path.intercept.any()
+    last = type(path)(**vars(jax.tree.map(lambda a: a[..., -1], path)))
+    assert_exact(last, x, y, weights, RIDGES, intercept=False)
+
+
+@pytest.mark.parametrize("unit", [1e-25, 1e25])
+def test_extreme_units_in_float32(x64_off, unit):
+    x, y, weights = design("plain", TALL, np.float32)
+    x, ridges = x * np.float32(unit), RIDGES.astype(np.float32)
+    assert_exact(traced(x, y, ridges, weights), x, y, weights, ridges)
+
+
+def test_the_penalty_never_touches_the_intercept():
+    x, y, weights = sample(TALL)
+    path = traced(x, y, np.full(4, 1e300), weights)
+    np.testing.assert_allclose(path.intercept, np.average(y, weights=weights), rtol=1e-14)
+
+
+def test_faults_in_a_traced_call():
+    x, y, weights = sample(TALL)
+    healthy = traced(x, y, RIDGES, weights)
+    for data in [(np.where(x > 1, np.inf, x), y, RIDGES, weights), (x, y, RIDGES, weights - 1)]:
+        path = traced(*data)
+        assert all(np.isnan(a).all() for a in (path.coef, path.intercept, path.loo_mse))
+
+    empty = traced(x * np.nan, y, RIDGES, 0 * weights)
+    assert not any(a.any() for a in (empty.coef, empty.intercept, empty.loo_mse))
+
+    one_bad = traced(x, y, RIDGES * [1, -1, 1, np.inf], weights)
+    assert np.isnan(one_bad.coef[1::2]).all()
+    np.testing.assert_array_equal(one_bad.loo_mse, healthy.loo_mse * np.array([1, np.nan] * 2))
+
+    one_row = traced(x, y, RIDGES, weights * (np.arange(14) == 2))
+    np.testing.assert_allclose([one_row.intercept**2, one_row.loo_mse], y[2] ** 2)
+
+
+def test_faults_in_a_concrete_call():
+    x, y, weights = sample(TALL)
+    frame = pd.DataFrame(x, columns=list("abcde"))
+    with pytest.raises(ValueError, match=r"inf in row 0 of column 'c'"):
+        ridge_path(frame.assign(c=np.inf), y, RIDGES, weights=weights)
+    with pytest.raises(ValueError, match=r"ridges .* -1 at entry 2"):
+        ridge_path(x, y, [0, 1, -1, 2], weights=weights)
+    with pytest.raises(ValueError, match="no live row"):
+        ridge_path(x, y, RIDGES, weights=0 * weights)
+    for ridges in (1.0, [], np.ones((4, 5))):
+        with pytest.raises(ValueError, match=r"ridges must have shape \(m,\)"):
+            ridge_path(x, y, ridges)
+
+
+@pytest.mark.slow
+def test_a_zero_penalty_warns_of_dependent_columns():
+    x, y, weights = sample(TALL)
+    frame = pd.DataFrame(x, columns=list("abcde")).assign(b=x[:, 0])
+    with pytest.warns(RankWarning, match="'a'.*'b'"):
+        ridge_path(frame, y, RIDGES, weights=weights)
+    ridge_path(frame, y, RIDGES + 1, weights=weights)
+
+
+@pytest.mark.slow
+def test_no_features_and_no_rows():
+    path = ridge_path(np.zeros((3, 0)), [1, 2, 6], [1.0])
+    assert path.coef.shape == (1, 0)
+    assert (path.intercept[0], path.loo_mse[0]) == pytest.approx((3, 10.5))
+    with pytest.raises(ValueError, match="no live row"):
+        ridge_path(np.zeros((0, 2)), [], [1.0])
+
+
+def test_a_wide_design_builds_nothing_of_size_p_squared():
+    x, y, weights = sample((6, 1000))
+    gradient = jax.grad(lambda *data: traced(*data).loo_mse.sum(), argnums=(0, 1, 2, 3))
+    assert "1000,1000" not in str(jax.make_jaxpr(gradient)(x, y, RIDGES, weights))
+
+
+def dense(x, y, ridges, weights):
+    """Coefficients and leave-one-out errors by the textbook formula, refitted n times."""
+    ones = jnp.c_[jnp.ones(len(x)), x]
+
+    def solve(ridge, w):
+        penalty = ridge * jnp.diag(jnp.ones(ones.shape[1]).at[0].set(0))
+        return jnp.linalg.solve(ones.T @ (w[:, None] * ones) + penalty, ones.T @ (w * y))
+
+    def at(ridge):
+        refits = jax.vmap(solve, (None, 0))(ridge, weights[None] * (1 - jnp.eye(len(x))))
+        errors = y - (ones * refits).sum(axis=1)
+        return solve(ridge, weights), weights @ errors**2 / weights.sum()
+
+    return jax.vmap(at)(ridges)
+
+
+def dual(x, y, ridges, weights):
+    """The errors of a wide design from its n × n kernel, which holds at a zero penalty too."""
+
+    def at(ridge):
+        kernel = jnp.pad(x @ x.T + jnp.diag(ridge / weights), (0, 1), constant_values=1)
+        inverse = jnp.linalg.inv(kernel.at[-1, -1].set(0))[:-1, :-1]
+        return weights @ (inverse @ y / jnp.diag(inverse)) ** 2 / weights.sum()
+
+    return jax.vmap(at)(ridges)
+
+
+def two_derivatives(function):
+    """The first and second derivatives along a direction."""
+
+    def first(data, direction):
+        return jax.jvp(function, data, direction)[1]
+
+    return jax.jit(lambda data, v: jax.jvp(lambda at: first(at, v), (data,), (v,)))
+
+
+def direction(data):
+    random = np.random.default_rng(1)
+    return tuple(random.normal(size=a.shape).astype(a.dtype) for a in data)
+
+
+our_errors = two_derivatives(lambda *data: traced(*data).loo_mse)
+dense_errors = two_derivatives(lambda *data: dense(*data)[1])
+
+
+def awkward(kind, shape):
+    if kind != "repeated singular values":
+        x, y, weights = design(kind, shape, np.float64)
+        return x, y, RIDGES + 0.5, weights
+    x, y, _ = sample(shape)
+    left, _, right = np.linalg.svd(x - x.mean(axis=0), full_matrices=False)
+    return left @ right, y, RIDGES + 0.5, np.ones(len(x))
+
+
+@pytest.mark.parametrize(
+    "kind",
+    ["plain", "repeated singular values", "four live rows", "dummy trap", "leverage one"],
+)
+@pytest.mark.parametrize("shape", [TALL, pytest.param(WIDE, marks=pytest.mark.slow)])
+def test_two_derivatives_of_the_errors(shape, kind):
+    data = awkward(kind, shape)
+    np.testing.assert_allclose(
+        our_errors(data, direction(data)), dense_errors(data, direction(data)), rtol=1e-8
+    )
+
+
+def test_derivatives_at_a_zero_penalty():
+    x, y, weights = sample(TALL)
+    data = (x, y, RIDGES, weights)
+    move = direction(data)
+    np.testing.assert_allclose(our_errors(data, move), dense_errors(data, move), rtol=1e-8)
+
+    # A row of leverage one: its refit, with the penalty barely on, is near that of minimum norm.
+    x[:, 0] = np.arange(len(x)) == 3
+    move[0][:, 0] = 0
+    near = dense_errors((x, y, RIDGES + 1e-12, weights), (*move[:2], 0 * RIDGES, move[3]))
+    ours = our_errors(data, (*move[:2], 0 * RIDGES, move[3]))
+    np.testing.assert_allclose(ours, near, rtol=1e-8)
+
+
+@pytest.mark.slow
+def test_derivatives_of_a_wide_design_at_any_penalty():
+    x, y, weights = sample(WIDE)
+    data = (x, y, RIDGES, weights)
+    expected = two_derivatives(dual)(data, direction(data))
+    np.testing.assert_allclose(our_errors(data, direction(data)), expected, rtol=1e-8)
+
+
+@pytest.mark.slow
+def test_gradient_of_a_wide_float32_design():
+    x, y, weights = sample((25, 256))
+    data = tuple(a.astype(np.float32) for a in (x, y, np.array([0.01]), weights))
+    every = (0, 1, 2, 3)
+    ours = jax.jit(jax.grad(lambda *a: traced(*a).loo_mse[0], every))(*data)
+    expected = jax.jit(jax.grad(lambda *a: dual(*a)[0], every))(*(a.astype(float) for a in data))
+    for got, truth in zip(ours, expected, strict=True):
+        assert np.abs(np.asarray(got) - np.asarray(truth)).max() <= 1e-4 * np.abs(truth).max()
+
+
+@pytest.mark.slow
+def test_derivatives_of_the_coefficients():
+    def terms(*data):
+        path = traced(*data)
+        return jnp.c_[path.intercept, path.coef]
+
+    ours, theirs = two_derivatives(terms), two_derivatives(lambda *data: dense(*data)[0])
+    for kind in ["repeated singular values", "four live rows", "dummy trap"]:
+        data = awkward(kind, TALL)
+        move = direction(data)
+        np.testing.assert_allclose(ours(data, move), theirs(data, move), rtol=1e-8, atol=1e-12)
+
+
+def test_derivatives_of_faults():
+    x, y, weights = design("masked NaN", TALL, np.float64)
+    move = direction((x, y, RIDGES, weights))
+    assert np.isfinite(our_errors((x, y, RIDGES, weights), move)).all()
+    assert np.isfinite(our_errors((x, y, RIDGES, 0 * weights), move)).all()
+    assert np.isnan(our_errors((x, y, RIDGES, 1 + weights), move)).all()

@@ -1,0 +1,266 @@
+"""Every array function under every transformation, in float64 and in float32 with x64 off.
+
+Compiling is the cost, so functions that share a solve share a program. A program maps one number t,
+which moves x, y, the weights and the ridge at once, to one number for each of its functions. The
+expected values are those of plain calls, and their finite differences in t.
+"""
+
+from contextlib import contextmanager
+from functools import cache, partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.extend.core import jaxprs_in_params
+from jax.sharding import Mesh
+
+import linreg_fn as lr
+
+N, P = 12, 2
+GROUPS = np.arange(N, dtype=np.int32) % 2
+POINTS = np.array([0.0, 0.05])
+# Not arrays in, arrays out: they iterate, read files or judge concrete values.
+NOT_ARRAY_FUNCTIONS = {"check_derivative", "fit_stream", "load", "save"}
+
+
+def data(t):
+    """x, y, weights and ridge at t. The first row is masked."""
+    random = np.random.default_rng(0)
+
+    def moving(*shape):
+        start, direction = random.uniform(0.5, 2, (2, *shape)).astype(t.dtype)
+        return t * direction + start
+
+    mask = (np.arange(N) > 0).astype(t.dtype)
+    return moving(N, P) ** 2, moving(N) ** 2, moving(N) * mask, moving()
+
+
+def fitted(model):
+    return model.coef, model.intercept, model.rss
+
+
+def formulas(x, y, weights, ridge):
+    X, w = lr.design_matrix(x), y[: P + 1] * ridge
+    scores = {f.__name__: f(y, x[:, 0], weights=weights) for f in (lr.mse, lr.rmse, lr.mae, lr.r2)}
+    return scores | {
+        "design_matrix": lr.design_matrix(x, degree=2),
+        "predict": lr.predict(w, X),
+        "squared_error": lr.squared_error(w, X, y),
+        "gradient": lr.gradient(w, X, y),
+        "hessian": lr.hessian(X),
+        # The order is the key's, and differs with x64, so only the sum of the parts is compared.
+        "train_test_split": sum(a.sum() for a in lr.train_test_split(jax.random.key(0), y)),
+    }
+
+
+def equation(x, y, weights, ridge):
+    return {
+        "normal_equation": lr.normal_equation(x, y, weights=weights),
+        "simple_regression": lr.simple_regression(x[:, 0], y),
+    }
+
+
+def model(x, y, weights, ridge):
+    result = lr.fit(x, y, weights=weights, ridge=ridge)
+    return {"fit": fitted(result), "predict of a model": lr.predict(result, x)}
+
+
+def path(x, y, weights, ridge):
+    result = lr.ridge_path(x, y, jnp.stack([ridge, 3 * ridge]), weights=weights)
+    return {"ridge_path": (result.coef, result.intercept, result.loo_mse)}
+
+
+def inference(x, y, weights, ridge):
+    result = lr.fit(x, y, weights=weights)
+    table, rows = lr.infer(result), lr.influence(result, x, y, weights=weights)
+    return {
+        "infer": (table.stderr, table.t, table.lower, table.r2, table.aic),
+        "robust_covariance": lr.robust_covariance(result, x, y, weights=weights),
+        "cluster_covariance": lr.cluster_covariance(
+            result, x, y, GROUPS, weights=weights, num_groups=2
+        ),
+        "hac_covariance": lr.hac_covariance(result, x, y, lags=1, weights=weights),
+        "wald_test": lr.wald_test(result, np.eye(P + 1, dtype=x.dtype)[1:]).f,
+        "predict_interval": lr.predict_interval(result, x),
+        "influence": [live[1:] for live in vars(rows).values()],
+        "vif": lr.vif(result),
+    }
+
+
+def summaries(x, y, weights, ridge):
+    halves = [lr.summarize(x[part], y[part], weights=weights[part]) for part in np.s_[:6, 6:]]
+    result = fitted(lr.solve(lr.merge(*halves), ridge=ridge))
+    return dict.fromkeys(["summarize", "merge", "solve"], result)
+
+
+def groups(x, y, weights, ridge):
+    result = lr.fit_groups(x, y, GROUPS, num_groups=2, weights=weights, ridge=ridge)
+    return {"fit_groups": fitted(result)}
+
+
+def rolling(x, y, weights, ridge):
+    return {"fit_rolling": fitted(lr.fit_rolling(x, y, window=8, weights=weights, ridge=ridge))}
+
+
+def sharded(x, y, weights, ridge):
+    mesh = Mesh(np.array(jax.devices()[:1]), ("rows",))
+    result = lr.fit_sharded(x, y, mesh=mesh, axis_name="rows", weights=weights, ridge=ridge)
+    return {"fit_sharded": fitted(result)}
+
+
+PROGRAMS = {
+    formulas: "design_matrix predict squared_error gradient hessian mse rmse mae r2 train_test_split",
+    equation: "normal_equation simple_regression",
+    model: "fit",
+    path: "ridge_path",
+    inference: "infer robust_covariance cluster_covariance hac_covariance wald_test "
+    "predict_interval influence vif",
+    summaries: "summarize merge solve",
+    groups: "fit_groups",
+    rolling: "fit_rolling",
+    sharded: "fit_sharded",
+}
+
+
+def evaluate(program, t):
+    """Each function's results, summed with uneven coefficients so that no error cancels."""
+
+    def total(results):
+        flat = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(results)])
+        assert flat.dtype == t.dtype
+        return (flat * np.linspace(1, 2, flat.size, dtype=flat.dtype)).sum()
+
+    return {name: total(results) for name, results in program(*data(t)).items()}
+
+
+# Each takes f and POINTS. Beside it is the order of the derivative that it gives.
+TRANSFORMATIONS = {
+    "jit": (lambda f, ts: f(ts[0]), 0),
+    "vmap": (lambda f, ts: jax.vmap(f)(ts), 0),
+    "scan": (lambda f, ts: lax.scan(lambda _, t: (None, f(t)), None, ts)[1], 0),
+    "jvp": (lambda f, ts: jax.jvp(f, (ts[0],), (jnp.ones_like(ts[0]),))[1], 1),
+    "grad": (lambda f, ts: jax.jacrev(f)(ts[0]), 1),
+    "hessian": (lambda f, ts: jax.hessian(f)(ts[0]), 2),
+}
+QUICK = {(model, "grad", "float32"), (model, "vmap", "float32")}
+
+
+@contextmanager
+def precision(name):
+    before = jax.config.jax_enable_x64
+    jax.config.update("jax_enable_x64", name == "float64")
+    try:
+        yield
+    finally:
+        jax.config.update("jax_enable_x64", before)
+
+
+@cache
+def expected(program):
+    """Values at POINTS, and two derivatives at 0 by five-point differences, from plain calls."""
+    step = 1e-3
+    calls = [evaluate(program, np.float64(t)) for t in [*POINTS, *step * np.array([-2, -1, 1, 2])]]
+    first, second = np.array([[0, 0, 1, -8, 8, -1], [-30, 0, -1, 16, 16, -1]]) / 12
+    columns = {name: np.array([call[name] for call in calls]) for name in calls[0]}
+    return {
+        name: (values[:2], [first @ values / step], [second @ values / step**2])
+        for name, values in columns.items()
+    }
+
+
+def products(jaxpr):
+    """Every matrix product of a traced program, those inside loops and branches included."""
+    for equation in jaxpr.eqns:
+        if equation.primitive.name in ("dot_general", "conv_general_dilated", "ragged_dot_general"):
+            yield equation
+        for inner in jaxprs_in_params(equation.params):
+            yield from products(inner)
+
+
+def imprecise_products(jaxpr):
+    return [
+        f"{equation} at {equation.source_info.traceback}"
+        for equation in products(jaxpr)
+        if equation.params["precision"] != (lax.Precision.HIGHEST,) * 2
+    ]
+
+
+def cell(program, *rest):
+    marks = () if program is formulas or (program, *rest) in QUICK else pytest.mark.slow
+    return pytest.param(program, *rest, marks=marks, id="-".join([program.__name__, *rest]))
+
+
+@pytest.mark.parametrize(
+    ("program", "transformation", "dtype_name"),
+    [cell(p, t, d) for p in PROGRAMS for d in ("float64", "float32") for t in TRANSFORMATIONS],
+)
+def test_matrix(program, transformation, dtype_name):
+    transform, order = TRANSFORMATIONS[transformation]
+    wanted, points = expected(program), POINTS.astype(dtype_name)
+    with precision(dtype_name):
+        traced = jax.jit(partial(transform, partial(evaluate, program))).trace(points)
+        assert imprecise_products(traced.jaxpr) == []
+        # The data are tiny, so the compiler's time is all that optimising would change.
+        results = traced.lower().compile({"xla_backend_optimization_level": 0})(points)
+
+    assert set(results) >= set(PROGRAMS[program].split())
+    # In float64 the finite differences set the tolerance.
+    tolerance = [1e-12, 1e-8, 1e-5][order] if dtype_name == "float64" else [1e-4, 1e-3, 1e-2][order]
+    for name, result in results.items():
+        found = np.atleast_1d(result)
+        assert found.dtype == dtype_name
+        np.testing.assert_allclose(
+            found, wanted[name][order][: len(found)], tolerance, err_msg=name
+        )
+
+
+def test_the_matrix_covers_every_array_function():
+    functions = {name for name in lr.__all__ if name.islower()} - NOT_ARRAY_FUNCTIONS
+    assert set(" ".join(PROGRAMS.values()).split()) == functions
+
+
+@pytest.mark.parametrize(
+    "program",
+    [p if p in (formulas, model) else pytest.param(p, marks=pytest.mark.slow) for p in PROGRAMS],
+)
+def test_a_second_call_traces_nothing(program):
+    events = []
+
+    def record(event, duration, **details):
+        events.append((event, details))
+
+    expected(program)
+    jax.monitoring.register_event_duration_secs_listener(record)
+    try:
+        program(*data(np.float64(0.3)))
+        assert events == []
+        jax.jit(lambda a: a + 1)(1.0)
+        assert any("trace" in event for event, _ in events), "JAX no longer reports its tracing"
+    finally:
+        jax.monitoring.unregister_event_duration_listener(record)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [(20_000, 3), (5_000, 1_100), (10, 50)], ids=str)
+def test_products_of_long_broad_and_wide_designs_ask_for_the_highest_precision(shape):
+    """The solver picks its kernels by shape, so the matrix's small design does not show them all."""
+
+    def loss(x, y, weights):
+        result = lr.fit(x, y, weights=weights)
+        robust = lr.robust_covariance(result, x, y, weights=weights)
+        errors = lr.ridge_path(x, y, [1.0], weights=weights).loo_mse
+        return lr.infer(result, covariance=robust).t.sum() + errors.sum()
+
+    arrays = [jax.ShapeDtypeStruct(s, np.float32) for s in (shape, shape[:1], shape[:1])]
+    jaxpr = jax.make_jaxpr(jax.grad(loss, (0, 1, 2)))(*arrays)
+    assert any(products(jaxpr))
+    assert imprecise_products(jaxpr) == []
+
+
+def test_a_default_product_deep_in_a_derivative_is_found():
+    def careless(a):
+        return lax.cond(a[0, 0] > 0, lambda: lax.map(lambda row: a @ row, a), lambda: a).sum()
+
+    assert imprecise_products(jax.make_jaxpr(jax.grad(careless))(np.eye(2)))
