@@ -30,6 +30,7 @@ PREAMBLE = """\
 # API reference
 
 <!-- Written by `python docs/make_api.py`. Edit the docstrings, not this page. -->
+<!-- fmt:off -->
 
 `x` is raw features, `(n,)` or `(n, p)`. `X` is a design matrix, taken as it is. `y` is `(n,)` or
 `(n, k)`. Every name is in `linreg_fn`, except those of the last two sections.

@@ -148,6 +148,8 @@ def test_ridge_may_differ_by_feature():
     ridge, centred = [0.0, 5.0, 2.0], X - X.mean(axis=0)
     expected = np.linalg.solve(centred.T @ centred + np.diag(ridge), centred.T @ y)
     assert_allclose(clone(LinearRegression(ridge=ridge)).fit(X, y).coef_, expected)
+    by_name = LinearRegression(ridge=pd.Series({"c": 2.0, "a": 0.0, "b": 5.0}))
+    assert_allclose(by_name.fit(pd.DataFrame(COLUMNS), y).coef_, expected)
 
 
 def test_a_masked_row_may_hold_nan_in_fit_and_score():
@@ -170,6 +172,7 @@ def test_a_masked_row_may_hold_nan_in_fit_and_score():
         ({"fit_intercept": "no"}, (X, y), ValueError, "'fit_intercept' parameter"),
         ({}, (X, y, -WEIGHTS), ValueError, "negative"),
         ({}, (X, y, WEIGHTS[1:]), ValueError, r"\(30,\).*\(29,\)"),
+        ({}, (X, pd.Series(["red"] * 30, name="kind")), TypeError, "'kind' of y holds text"),
         ({}, (X[:, 0], y), ValueError, "Expected 2D array"),
         ({}, (pd.DataFrame(COLUMNS).assign(b="red"), y), TypeError, "'b' of X.*get_dummies"),
         ({}, (pd.DataFrame(COLUMNS).assign(b=pd.Timestamp(0)), y), TypeError, "'b' of X.*dates"),

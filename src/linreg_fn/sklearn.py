@@ -10,12 +10,20 @@ import narwhals as nw
 import numpy as np
 from narwhals.dependencies import (
     is_into_dataframe,
+    is_into_series,
     is_pandas_like_dataframe,
     is_pandas_like_series,
 )
 from numpy.typing import NDArray
 
-from linreg_fn._inputs import ArrayLike, Problem, check_indexes, read_problem, read_table
+from linreg_fn._inputs import (
+    ArrayLike,
+    Problem,
+    check_indexes,
+    read_problem,
+    read_ridge,
+    read_table,
+)
 from linreg_fn._model.fit import checked_fit
 from linreg_fn._model.result import Fit, geometry
 from linreg_fn._solver import least_squares
@@ -181,8 +189,10 @@ class LinearRegression(linear_model.LinearRegression):
         weights = None if sample_weight is None else _float64(sample_weight, "sample_weight")
         if weights is not None and weights.ndim == 0:
             weights = np.full(len(target), weights)
-        problem = read_problem(rows, target, weights, self.ridge, design=True)
-        return problem._replace(feature_names=tuple(getattr(self, "feature_names_in_", ())) or None)
+        names = tuple(getattr(self, "feature_names_in_", ())) or None
+        ridge = read_ridge(self.ridge, rows.shape[1], rows.dtype, names)
+        problem = read_problem(rows, target, weights, design=True)
+        return problem._replace(ridge=ridge, feature_names=names)
 
 
 def _float64(value: object, argument: str) -> _Floats:
@@ -207,7 +217,7 @@ def _naming_bad_columns(**arguments: object) -> Iterator[None]:
         yield
     except (TypeError, ValueError):
         for argument, value in arguments.items():
-            if is_into_dataframe(value):
+            if is_into_dataframe(value) or is_into_series(value):
                 read_table(value, argument)
         raise
 

@@ -63,7 +63,7 @@ def _one_per_cell(x: Floats, y: Floats) -> NDArray[np.intp]:
     row_in_cell = np.full((_CELLS + 1, _CELLS + 1), -1)
     row_in_cell[_cell(x), _cell(y)] = np.arange(len(x))
     extremes = [x.argmin(), x.argmax(), y.argmin(), y.argmax()]
-    return np.unique(np.append(row_in_cell[row_in_cell >= 0], extremes))
+    return np.array(sorted({*row_in_cell[row_in_cell >= 0].tolist(), *extremes}))
 
 
 def _cell(values: Floats) -> NDArray[np.intp]:
