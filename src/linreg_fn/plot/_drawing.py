@@ -63,9 +63,9 @@ def _one_per_cell(x: Floats, y: Floats) -> NDArray[np.intp]:
     row_in_cell = np.full((_CELLS + 1, _CELLS + 1), -1)
     row_in_cell[_cell(x), _cell(y)] = np.arange(len(x))
     extremes = [x.argmin(), x.argmax(), y.argmin(), y.argmax()]
-    return np.array(sorted({*row_in_cell[row_in_cell >= 0].tolist(), *extremes}))
+    return np.union1d(row_in_cell[row_in_cell >= 0], extremes)
 
 
 def _cell(values: Floats) -> NDArray[np.intp]:
     above_least = values - values.min()
-    return (above_least / (above_least.max() or 1.0) * _CELLS).astype(np.intp)
+    return np.asarray(above_least / (above_least.max() or 1.0) * _CELLS, np.intp)
