@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from linreg_fn._inputs import Numbers, Status, as_float, is_traced, read_table
+from linreg_fn._inputs import Names, Numbers, Status, as_float, is_traced, read_table
 from linreg_fn._model.result import Fit, check_single, geometry
 
 
@@ -44,9 +44,10 @@ def refuse(faults: Mapping[str, Array], messages: Mapping[str, str], result: obj
                 raise ValueError(message)
 
 
-def count_terms(model: Fit) -> int:
-    """The number of features, and one more for an intercept."""
-    return model.coef.shape[0] + geometry(model).has_intercept
+def name_terms(model: Fit) -> tuple[str, ...]:
+    """The label of each term, the intercept first."""
+    features = model.feature_names or tuple(f"x{j}" for j in range(model.coef.shape[0]))
+    return ("(Intercept)",) * geometry(model).has_intercept + features
 
 
 def dtype_of(model: Fit) -> np.dtype[Any]:
@@ -54,9 +55,9 @@ def dtype_of(model: Fit) -> np.dtype[Any]:
     return jax.dtypes.canonicalize_dtype(model.coef.dtype)
 
 
-def read_numbers(value: object, argument: str, model: Fit) -> Numbers:
-    """Any argument in the precision of `model`."""
-    return as_float(read_table(value, argument), dtype_of(model))
+def read_numbers(value: object, argument: str, model: Fit, columns: Names = None) -> Numbers:
+    """Any argument in the precision of `model`. A frame gives `columns`, in that order."""
+    return as_float(read_table(value, argument, columns), dtype_of(model))
 
 
 def read_tail(level: object, model: Fit) -> Numbers:
@@ -88,8 +89,12 @@ def read_covariance(covariance: object, model: Fit) -> Numbers | None:
             f"covariance must be a matrix, not {covariance!r}. Compute one with "
             "robust_covariance, cluster_covariance or hac_covariance."
         )
-    matrix = read_numbers(covariance, "covariance", model)
-    shape = (count_terms(model), count_terms(model), *model.rss.shape)
+    table, terms = read_table(covariance, "covariance"), name_terms(model)
+    pairs = zip(table.names or (), terms, strict=False)
+    if model.feature_names and any(name != term and name in terms for name, term in pairs):
+        raise ValueError(f"covariance must have its rows and columns in the order {terms}.")
+    matrix = as_float(table, dtype_of(model))
+    shape = (len(terms), len(terms), *model.rss.shape)
     if matrix.shape != shape:
         raise ValueError(
             f"covariance must have shape {shape}, {describe_terms(model)}, not {matrix.shape}."

@@ -24,7 +24,7 @@ from linreg_fn._inference.terms import (
 )
 from linreg_fn._inputs import Numbers, Problem, Table, as_float, check_rows, read_problem
 from linreg_fn._model.result import Fit, geometry
-from linreg_fn._solver.linalg import norm
+from linreg_fn._solver.linalg import epsilon, norm
 
 # The part by which a sum may differ from the fit's, beyond rounding. It admits the step of a
 # finite difference, and moves a standard error by less than the third digit.
@@ -103,7 +103,7 @@ def mismatches(anchor: Anchor, total: Tally) -> dict[str, Bool[Array, ""]]:
     """Which of the sums differ from the fit's. An empty or invalid fit has none to compare."""
     model = lax.stop_gradient(anchor.model)
     shape, dtype = geometry(model), anchor.unit.dtype
-    eps, n, rank = jnp.finfo(dtype).eps, model.n_obs, model.rank.astype(dtype)
+    eps, n, rank = epsilon(anchor.unit), model.n_obs, model.rank.astype(dtype)
     root = jnp.sqrt(total_weight(model))
     log_gap = jnp.abs(total.log_weight - shape.log_weight_sum)
     same_weights = (
@@ -130,9 +130,8 @@ def leverage_error(model: Fit, total: Tally) -> Float[Array, ""]:
     Leverages sum to the rank, so what is missing from their sum measures the factor's own error.
     """
     model = lax.stop_gradient(model)
-    dtype = total.leverage.dtype
-    defect = jnp.abs(total.leverage - model.rank.astype(dtype))
-    return _LEVERAGE_EPS * jnp.finfo(dtype).eps * _condition(model) + 2 * defect
+    defect = jnp.abs(total.leverage - model.rank.astype(total.leverage.dtype))
+    return _LEVERAGE_EPS * epsilon(defect) * _condition(model) + 2 * defect
 
 
 def _condition(model: Fit) -> Float[Array, ""]:

@@ -173,7 +173,6 @@ def _infer(
         "covariance": covariance,
         **_whole_model(model, terms, df_model),
     }
-    features = model.feature_names or tuple(f"x{j}" for j in range(model.coef.shape[0]))
     return Inference(
         **{name: with_outputs(model, value) for name, value in fields.items()},
         df_residual=only(model.n_obs - model.rank.astype(df.dtype), is_least_squares(model)),
@@ -183,7 +182,7 @@ def _infer(
             df_model=df_model,
             n_obs=model.n_obs,
             exact=with_outputs(model, is_exact(model) & terms.defined),
-            terms=("(Intercept)",) * geometry(model).has_intercept + features,
+            terms=arguments.name_terms(model),
             classical=given is None,
         ),
     )

@@ -35,7 +35,11 @@ def read_clusters(
 
 
 def _columns(groups: Any, n: int) -> list[Numbers]:
+    if getattr(groups, "nlevels", 1) > 1:  # A pandas MultiIndex, such as (firm, year).
+        groups = groups.to_frame()
     frame = as_frame(groups, "groups")
+    shape: tuple[int, ...]
+    columns: list[Numbers]
     if isinstance(frame, nw.DataFrame):
         shape, columns = frame.shape, [_series_labels(series) for series in frame.iter_columns()]
     elif frame is not None:
@@ -48,7 +52,7 @@ def _columns(groups: Any, n: int) -> list[Numbers]:
         raise ValueError(
             f"groups must have shape ({n},), or ({n}, 2) to cluster two ways, not {shape}."
         )
-    return list(columns)
+    return columns
 
 
 def _array_labels(groups: Any) -> Numbers:

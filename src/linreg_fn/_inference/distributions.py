@@ -64,7 +64,8 @@ def _t_log_tail(t: _Host, df: _Host) -> _Host:
 
 
 def _t_critical(tail: _Host, df: _Host) -> _Host:
-    return -special.stdtrit(df, tail / 2)
+    lower: _Host = special.stdtrit(df, tail / 2)
+    return -lower
 
 
 def _f_tail(f: _Host, numerator: _Host, denominator: _Host) -> _Host:
@@ -83,7 +84,7 @@ def _on_host(function: Callable[..., _Host], *arguments: Array) -> Array:
     packed = [lax.bitcast_convert_type(value, jnp.uint8) for value in fixed]
     result = jax.pure_callback(
         partial(_unpack_and_call, function, dtype),
-        jax.ShapeDtypeStruct(packed[0].shape, jnp.uint8),
+        packed[0],  # The result has its shape and dtype.
         *packed,
         vmap_method="broadcast_all",
     )

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float
 
 from linreg_fn._inference.terms import by_output, total_weight
 from linreg_fn._model.result import Fit, geometry
-from linreg_fn._solver.linalg import matmul
+from linreg_fn._solver.linalg import epsilon, matmul
 from linreg_fn._solver.rows import Block, Rows, fold
 
 # A block of this many rows stays in cache, where XLA's CPU products run several times faster.
@@ -69,7 +69,7 @@ class View(NamedTuple):
 def anchor_of(model: Fit, source: Rows) -> Anchor:
     """Prepare to read the rows of `model`. This takes one pass over them."""
     fixed, source = lax.stop_gradient((model, source))
-    shape, eps = geometry(fixed), jnp.finfo(source.y.dtype).eps
+    shape, eps = geometry(fixed), epsilon(source.y)
     means = shape.x_mean, by_output(fixed, shape.y_mean)
     drifts = jax.tree.map(jnp.zeros_like, means)
     if shape.has_intercept:
@@ -92,7 +92,7 @@ def view_of(anchor: Anchor, data: Data) -> View:
     if data.weights is not None:
         # A dead row keeps its values, for the one-sided derivative in its weight, unless they are
         # NaN or so far out that their squares could overflow.
-        reach = 1 / (jnp.finfo(x.dtype).eps * root)
+        reach = 1 / (epsilon(x) * root)
         x_near = (jnp.abs(x) <= reach * shape.x_norm[None]).all(axis=1)
         y_near = (jnp.abs(y) <= reach * by_output(model, shape.y_norm)[None]).all(axis=1)
         finite = jnp.isfinite(x).all(axis=1) & jnp.isfinite(y).all(axis=1)
@@ -126,7 +126,8 @@ def total_over(
     """`function(shared, rows)`, a block of rows at a time. `merge` joins the blocks' results."""
     if len(source.y) <= BLOCK_ROWS and isinstance(source.x, Array):
         return function(shared, Data(source.x, source.y, source.weights))
-    return _blockwise(function, merge, shared, source)
+    total: _Total = _blockwise(function, merge, shared, source)
+    return total
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))

@@ -7,12 +7,13 @@ import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from linreg_fn._inputs import Status
 from linreg_fn._model.result import Fit, geometry
-from linreg_fn._solver.linalg import matmul, norm
+from linreg_fn._solver.linalg import epsilon, matmul, norm
 
 # The Rank contract calls a column independent once this many eps of it are left.
 RANK_EPS = 200
@@ -80,7 +81,7 @@ def is_estimable(
 ) -> Bool[Array, " c"]:
     """Whether the data determine each constant·ȳ + centred·coef."""
     shape = lax.stop_gradient(geometry(model))
-    eps = jnp.finfo(centred.dtype).eps
+    eps = epsilon(centred)
     # The null vector is computed, and is granted half the digits. The mean is only rounded.
     spread = shape.x_norm / jnp.sqrt(total_weight(model))
     of_mean = eps**0.5 * spread + RANK_EPS * eps * jnp.abs(shape.x_mean)
@@ -98,7 +99,7 @@ def is_least_squares(model: Fit) -> Bool[Array, ""]:
 def is_exact(model: Fit) -> Bool[Array, " k"]:
     """Whether the residuals of each output are only rounding error."""
     shape = geometry(model)
-    noise = _EXACT_FIT_EPS * jnp.finfo(model.coef.dtype).eps * summand_norm(model, shape.x_norm)
+    noise = _EXACT_FIT_EPS * epsilon(model.coef) * summand_norm(model, shape.x_norm)
     return by_output(model, shape.residual_norm) <= noise
 
 
@@ -128,7 +129,7 @@ def rescale(
     """
     covariance = unit[:, None] * relative * unit[None]
     relative_variance, variance = jnp.diagonal(relative).T, jnp.abs(jnp.diagonal(covariance).T)
-    underflow = (variance < jnp.finfo(unit.dtype).tiny) & (relative_variance != 0) & (unit != 0)
+    underflow = (variance < np.finfo(unit.dtype).tiny) & (relative_variance != 0) & (unit != 0)
     keep = known[:, None] & jnp.isfinite(variance) & ~underflow
     symmetric = covariance / 2 + covariance.swapaxes(0, 1) / 2
     return only(symmetric, keep[:, None] & keep[None])

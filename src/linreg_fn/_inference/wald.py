@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.linalg import solve_triangular
+from jax.scipy.linalg import epsilon, solve_triangular
 from jaxtyping import Bool, Float
 
 from linreg_fn._inference import arguments
@@ -20,7 +20,7 @@ from linreg_fn._inference.terms import (
 )
 from linreg_fn._inputs import ArrayLike
 from linreg_fn._model.result import Fit, geometry
-from linreg_fn._solver.linalg import matmul, norm
+from linreg_fn._solver.linalg import epsilon, matmul, norm
 
 # A matrix counts as singular within this many eps of one that is, each entry being measured
 # against the terms that were summed to give it. Such a sum is usually off by a few eps.
@@ -60,7 +60,8 @@ def wald_test(
     Args:
         model: A fit, as for `infer`. Each output is tested by itself.
         contrast: C, `(r, q)`, or `(q,)` for one restriction. It has a column for each term, the
-            intercept first.
+            intercept first. If the fit has feature names, a frame's columns are found by those
+            names and "(Intercept)".
         value: A scalar or one number a restriction, with or without the outputs' trailing axis.
         covariance: V, as for `infer`. The classical one by default.
         df: The denominator degrees of freedom, by default the residual ones.
@@ -75,7 +76,9 @@ def wald_test(
         F = 0.375, p = 0.716
     """
     arguments.check_model(model, "wald_test")
-    rows, q = arguments.read_numbers(contrast, "contrast", model), arguments.count_terms(model)
+    names = arguments.name_terms(model)
+    rows = arguments.read_numbers(contrast, "contrast", model, model.feature_names and names)
+    q = len(names)
     if rows.ndim not in (1, 2) or rows.shape[-1] != q:
         raise ValueError(
             f"contrast must have shape ({q},) or (r, {q}), {arguments.describe_terms(model)}, "
@@ -148,7 +151,7 @@ def _classical_distance(
     size = jnp.where(size > 0, size, 1)[:, None]
     fixed = jax.lax.stop_gradient(rows / size)
     dependent = _is_singular(jnp.linalg.qr(fixed.T, mode="r").T, power=1)
-    stand_in = jnp.eye(*rows.shape, dtype=rows.dtype)
+    stand_in = jnp.eye(r, rows.shape[1], dtype=rows.dtype)
     _, upper = jnp.linalg.qr(jnp.where(dependent, stand_in, rows / size).T)
     return norm(solve_triangular(upper.T, gap / size, lower=True), axis=0), dependent
 
@@ -176,5 +179,5 @@ def _is_singular(lower: Float[Array, "r r"], *, power: int) -> Bool[Array, ""]:
     It factors a matrix whose entries are off by eps: as L·Qᵀ for power 1, and as L·Lᵀ for power 2.
     """
     inverse = solve_triangular(lower, jnp.eye(len(lower), dtype=lower.dtype), lower=True)
-    magnified = norm(inverse, axis=1).max() ** power * jnp.finfo(lower.dtype).eps
+    magnified = norm(inverse, axis=1).max() ** power * epsilon(lower)
     return ~(_SINGULAR_EPS * magnified < 1)

@@ -1,0 +1,203 @@
+"""Inference inside JAX programs: derivatives, batches with faults, precision and size."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import linreg_fn as lr
+from inference.support import (
+    GROUPS,
+    PER_ROW,
+    WEIGHTS,
+    N,
+    P,
+    X,
+    Y,
+    assert_agree,
+    fitted_statistics,
+    sample,
+    statistics,
+    textbook,
+)
+from linreg_fn._inference.rows import BLOCK_ROWS
+
+pytestmark = pytest.mark.slow
+
+NO_DERIVATIVE = ("p", "log_p", "f_p")
+
+
+def standard_errors(x, y, weights):
+    model = lr.fit(x, y, weights=weights)
+    robust = lr.robust_covariance(model, x, y, weights=weights)
+    return lr.infer(model).stderr, lr.infer(model, covariance=robust).stderr
+
+
+def test_gradient_of_standard_errors_beside_a_masked_nan():
+    def expected(*data):
+        found = textbook(*data)
+        return found["stderr"][1] + jnp.sqrt(found["HC3"][1, 1])
+
+    padded = np.vstack([X, np.full(P, np.nan)]), np.append(Y, np.inf), np.append(WEIGHTS, 0)
+    found = jax.jit(jax.grad(lambda *data: sum(standard_errors(*data))[1], (0, 1, 2)))(*padded)
+    wanted = jax.jit(jax.grad(expected, (0, 1, 2)))(X, Y, WEIGHTS)
+    for gradient, reference in zip(jax.device_get(found), wanted, strict=True):
+        np.testing.assert_allclose(gradient[:-1], reference, rtol=1e-8, atol=1e-13)
+        assert not gradient[-1].any()
+
+
+def test_derivative_of_every_statistic():
+    def directional(function):
+        return jax.jit(lambda: jax.jvp(function, (X, Y, WEIGHTS), sample(1))[1])()
+
+    found = directional(fitted_statistics)
+    assert_agree(found, directional(textbook), 1e-9)
+    assert not any(np.any(found[name]) for name in NO_DERIVATIVE)
+    step = 1e-6
+    after, before = (
+        fitted_statistics(*(a + h * b for a, b in zip((X, Y, WEIGHTS), sample(1), strict=True)))
+        for h in (step, -step)
+    )
+    rest = ("lower", "upper", "aic", "bic", "confidence", "prediction")
+    assert_agree(found, {name: (after[name] - before[name]) / (2 * step) for name in rest}, 1e-6)
+
+
+def test_second_derivative():
+    def loss(found):
+        return found["stderr"].sum() + found["HC3"].sum()
+
+    found, expected = (
+        jax.jit(jax.hessian(lambda w, f=f: loss(f(X, Y, w))))(WEIGHTS)
+        for f in (fitted_statistics, textbook)
+    )
+    assert_agree({"hessian": found}, {"hessian": expected}, 1e-9)
+
+
+def test_derivative_in_a_zero_weight_is_one_sided():
+    def loss(found):
+        return found["HC3"].sum() + found["leverage"] @ np.arange(float(N))
+
+    weights = WEIGHTS * (np.arange(N) != 4)
+    found, expected = (
+        jax.jit(jax.grad(lambda w, f=f: loss(f(X, Y, w))))(weights)
+        for f in (fitted_statistics, textbook)
+    )
+    np.testing.assert_allclose(found, expected, rtol=1e-8)
+
+
+def test_undefined_entries_spoil_no_other_gradient():
+    # The last column is all zero, and the second output is fitted exactly.
+    x, contrast = np.column_stack([X, np.zeros(N)]), np.eye(2, P + 2)
+
+    def loss(found):
+        names = ("stderr", "t", "lower", "robust_t", "HC3", "two_way", "hac", *PER_ROW[1:])
+        scalars = ("f", "r2", "aic", "wald", "robust_wald")
+        return sum(found[n][1].reshape(-1)[0] for n in names) + sum(
+            found[n].ravel()[0] for n in scalars
+        )
+
+    def padded(y, weights):
+        outputs = jnp.stack([y, jnp.zeros(N)], axis=1)
+        return loss(fitted_statistics(x, outputs, weights, GROUPS, contrast, np.ones((1, P + 1))))
+
+    def plain(y, weights):
+        return loss(fitted_statistics(X, y, weights, GROUPS, contrast[:, :-1]))
+
+    found, expected = (jax.jit(jax.grad(f, (0, 1)))(Y, WEIGHTS) for f in (padded, plain))
+    np.testing.assert_allclose(found, expected, rtol=1e-8)
+
+
+def test_each_member_of_a_batch_gets_its_own_nan():
+    def member(x, weights, ridge, passed_y):
+        return statistics(lr.fit(x, Y, weights=weights, ridge=ridge), x, passed_y, weights)
+
+    members = {
+        "healthy": (X, WEIGHTS, 0.0, Y),
+        "penalised": (X, WEIGHTS, 0.1, Y),
+        "empty": (X, 0 * WEIGHTS, 0.0, Y),
+        "invalid": (X + np.inf, WEIGHTS, 0.0, Y),
+        "saturated": (X, WEIGHTS * (np.arange(N) <= P), 0.0, Y),
+        "foreign": (X, WEIGHTS, 0.0, Y[::-1]),
+        "one cluster": (X, WEIGHTS * (GROUPS[:, 0] == 0), 0.0, Y),
+        "leverage one": (np.column_stack([X[:, :2], np.arange(N) == 7]), WEIGHTS, 0.0, Y),
+    }
+    batch = jax.jit(jax.vmap(member))(*map(np.stack, zip(*members.values(), strict=True)))
+    found = {
+        name: {field: np.asarray(values)[i] for field, values in batch.items()}
+        for i, name in enumerate(members)
+    }
+    assert_agree(found["healthy"], jax.jit(textbook)(X, Y, WEIGHTS))
+
+    def with_numbers(name):
+        return {field for field, values in found[name].items() if not np.isnan(values).all()}
+
+    assert with_numbers("penalised") == with_numbers("empty") == with_numbers("invalid") == set()
+    assert with_numbers("saturated") == {"estimate", "df_residual", "leverage", "vif"}
+    of_rows = {"HC0", "HC1", "HC2", "HC3", "one_way", "two_way", "hac", "robust_t", "robust_wald"}
+    assert set(batch) - with_numbers("foreign") == {*of_rows, *PER_ROW}
+    assert {"one_way", "two_way"}.isdisjoint(with_numbers("one cluster"))
+    assert set(batch) - with_numbers("leverage one") == {"HC2", "HC3"}
+
+
+def test_float32_in_any_units_and_far_from_zero(any_dtype):
+    # On this grid the shifts are exact in float32.
+    x, y = np.round(X * 64) / 64, np.round(Y * 64) / 64
+
+    def run(x, y, weights=WEIGHTS, **keywords):
+        x, y, weights = (a.astype(any_dtype) for a in (x, y, weights))
+        model = lr.fit(x, y, weights=weights)
+        robust = lr.robust_covariance(model, x, y, weights=weights)
+        found = vars(lr.infer(model)) | vars(lr.influence(model, x, y, weights=weights))
+        found |= {"robust": lr.infer(model, covariance=robust).t, "vif": lr.vif(model)}
+        found["wald"] = lr.wald_test(model, np.eye(P + 1)[1:]).f
+        assert {leaf.dtype for leaf in jax.tree.leaves(found)} == {any_dtype, np.dtype(bool)}
+        found |= {"slopes": found["t"][1:], "robust_slopes": found["robust"][1:]}
+        return found
+
+    plain, tolerance = run(x, y), 200 * np.finfo(any_dtype).eps
+    same = ("slopes", "f", "wald", "r2", "vif", "leverage", "studentized", "cooks_distance")
+    expected = {name: plain[name] for name in same}
+    assert_agree(
+        run(x + 1e4, y - 1e5), expected | {"robust_slopes": plain["robust_slopes"]}, tolerance
+    )
+    for unit in (1e-25, 1e25):
+        for found in (run(x * unit, y), run(x, y * unit), run(x, y, WEIGHTS * unit)):
+            assert_agree(found, expected | {"t": plain["t"]}, tolerance)
+            # A variance of 1e±50 has no float32, and then the robust t must not be 0 or inf.
+            lost = np.isnan(found["robust"]) & (any_dtype == np.float32)
+            kept = np.where(lost, plain["robust"], found["robust"])
+            np.testing.assert_allclose(kept, plain["robust"], rtol=tolerance)
+
+
+@pytest.mark.parametrize("host", [True, False])
+def test_many_blocks_and_a_ragged_last_one(host):
+    n = 2 * BLOCK_ROWS + 100
+    data = sample(n=n)
+    arrays = data if host else jax.device_put(data)
+    found = fitted_statistics(*arrays, np.resize(GROUPS, (n, 2)))
+    assert_agree(found, jax.jit(textbook)(*data))
+
+
+def test_gradient_over_many_blocks():
+    x, y, weights = sample(n=2 * BLOCK_ROWS + 100)
+
+    def loss(y):
+        return standard_errors(x, y, weights)[1].sum()
+
+    step, direction = 1e-5, np.sign(y - x @ [2, -1, 0.3] - 1)
+    value = jax.jit(loss)
+    expected = (value(y + step * direction) - value(y - step * direction)) / (2 * step)
+    np.testing.assert_allclose(jax.jit(jax.grad(loss))(y) @ direction, expected, rtol=1e-7)
+
+
+def test_memory_is_linear_in_the_rows():
+    n = 2**17
+    model, rows = lr.fit(X, Y), jax.ShapeDtypeStruct((n,), float)
+    x, groups = jax.ShapeDtypeStruct((n, P), float), jax.ShapeDtypeStruct((n, 2), int)
+    program = jax.jit(statistics).lower(model, x, rows, rows, groups).compile()
+    assert program.memory_analysis().temp_size_in_bytes < 40 * n * P * 8
+
+
+def test_windows_go_through_vmap():
+    windows = jax.vmap(lr.infer)(lr.fit_rolling(X, Y, window=12))
+    np.testing.assert_allclose(windows.t[5], lr.infer(lr.fit(X[5:17], Y[5:17])).t, rtol=1e-10)
