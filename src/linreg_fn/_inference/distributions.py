@@ -60,7 +60,8 @@ def _t_log_tail(t: _Host, df: _Host) -> _Host:
     powers = np.logaddexp(0, -log_ratio) / 2 - a * np.logaddexp(0, log_ratio)
     far = powers - np.log(a) - special.betaln(a, 0.5) + np.log(series)
     far = np.where(df < _INFINITE_DF, far, np.log(2) + special.log_ndtr(-np.abs(t)))
-    return np.where(tail < _FAR_TAIL, far, np.log(tail))
+    log_tail: _Host = np.where(tail < _FAR_TAIL, far, np.log(tail))
+    return log_tail
 
 
 def _t_critical(tail: _Host, df: _Host) -> _Host:

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.linalg import epsilon, solve_triangular
+from jax.scipy.linalg import solve_triangular
 from jaxtyping import Bool, Float
 
 from linreg_fn._inference import arguments
@@ -179,5 +179,5 @@ def _is_singular(lower: Float[Array, "r r"], *, power: int) -> Bool[Array, ""]:
     It factors a matrix whose entries are off by eps: as L·Qᵀ for power 1, and as L·Lᵀ for power 2.
     """
     inverse = solve_triangular(lower, jnp.eye(len(lower), dtype=lower.dtype), lower=True)
-    magnified = norm(inverse, axis=1).max() ** power * epsilon(lower)
+    magnified: Array = norm(inverse, axis=1).max() ** power * epsilon(lower)
     return ~(_SINGULAR_EPS * magnified < 1)
