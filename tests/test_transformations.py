@@ -111,7 +111,8 @@ def sharded(x, y, weights, ridge):
 
 
 PROGRAMS = {
-    formulas: "design_matrix predict squared_error gradient hessian mse rmse mae r2 train_test_split",
+    formulas: "design_matrix predict squared_error gradient hessian "
+    "mse rmse mae r2 train_test_split",
     equation: "normal_equation simple_regression",
     model: "fit",
     path: "ridge_path",
@@ -245,7 +246,7 @@ def test_a_second_call_traces_nothing(program):
 @pytest.mark.slow
 @pytest.mark.parametrize("shape", [(20_000, 3), (5_000, 1_100), (10, 50)], ids=str)
 def test_products_of_long_broad_and_wide_designs_ask_for_the_highest_precision(shape):
-    """The solver picks its kernels by shape, so the matrix's small design does not show them all."""
+    """The solver picks its kernels by shape, so the small design does not show them all."""
 
     def loss(x, y, weights):
         result = lr.fit(x, y, weights=weights)

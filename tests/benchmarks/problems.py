@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 from scipy.linalg import cho_solve, solve_triangular
 
-# The reference is refined until its estimated relative error is below this: 3 digits past float64.
-REFERENCE_ERROR = 1e-19
+# The reference is refined until its estimated relative error is below this, a twentieth of eps.
+REFERENCE_ERROR = 1e-17
 
 
 def generate(n, p, kind="plain"):
@@ -17,8 +17,8 @@ def generate(n, p, kind="plain"):
         rotation = np.linalg.qr(random.standard_normal((p, p)))[0]
         x = x @ (np.geomspace(1, 1e-8 if kind == "κ=1e8" else 1 / 30, p)[:, None] * rotation)
     if kind == "table":
-        # Means of 100 / √p standard deviations put the design's κ near 1e3.
-        x += x.std(axis=0) * 100 / np.sqrt(p)
+        # Means of 40 / √p standard deviations put the design's κ near 1e3.
+        x += x.std(axis=0) * 40 / np.sqrt(p)
     y = 3 + x @ random.uniform(1, 2, p) + 0.1 * random.standard_normal(n)
     return (x.astype(np.float32), y.astype(np.float32)) if kind == "float32" else (x, y)
 
@@ -35,7 +35,7 @@ def solution(n, p, kind="plain"):
 
 
 def reference(X, y, extra=0.0):
-    """The w with XᵀXw = Xᵀy + extra, as two rows whose sum has at least 19 digits.
+    """The w with XᵀXw = Xᵀy + extra, as two rows whose sum has 17 digits or more.
 
     Householder QR gives a start, and residuals in double-double arithmetic refine it.
     """

@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from functools import partial
+from operator import itemgetter
 from statistics import geometric_mean, median
 
 import jax
@@ -140,7 +141,7 @@ def batches(report):
         sample, data = np.linspace(0, count - 1, 20, dtype=int), jax.device_put((X, y))
         contenders = {
             name: Contender(
-                partial(jax.jit(jax.vmap(solve)), *data), partial(np.take, indices=sample, axis=0)
+                partial(jax.jit(jax.vmap(solve)), *data), itemgetter(sample)
             )
             for name, solve in [("normal_equation", lr.normal_equation), (LINEAX, lineax_qr)]
         }

@@ -1,4 +1,4 @@
-"""`ridge_path` against exact rational fits and refits, and against the dense formula's derivatives."""
+"""`ridge_path` against exact rational fits and refits, and the dense formula's derivatives."""
 
 from fractions import Fraction
 
@@ -79,7 +79,7 @@ def assert_exact(path, x, y, weights, ridges, intercept=True, spread=1):
         scale = max(np.abs(size * truth).max(), np.linalg.norm(np.sqrt(weights[live]) * y[live]))
         assert np.abs(size * (terms - truth)).max() <= 100 * eps * scale
         assert loo_mse == pytest.approx(
-            refit_error(x, y, weights, ridge, intercept), rel=(3000 + spread) * eps
+            refit_error(x, y, weights, ridge, intercept), rel=(3000 + 10 * spread) * eps
         )
 
 

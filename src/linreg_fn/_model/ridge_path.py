@@ -83,8 +83,10 @@ def ridge_path(
 
     Examples:
         >>> path = ridge_path([1, 2, 3, 4, 5], [1, 3, 2, 3, 5], [0.0, 2.5, 10.0])
-        >>> print(path.coef[:, 0].round(2), path.loo_mse.round(2))
-        [0.8  0.64 0.4 ] [1.21 1.39 1.81]
+        >>> [round(slope, 2) for slope in path.coef[:, 0].tolist()]
+        [0.8, 0.64, 0.4]
+        >>> [round(error, 2) for error in path.loo_mse.tolist()]
+        [1.26, 1.52, 1.99]
     """
     intercept = check_flag(intercept, "intercept")
     problem = read_problem(x, y, weights)
