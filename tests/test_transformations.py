@@ -136,6 +136,19 @@ def evaluate(program, t):
     return {name: total(results) for name, results in program(*data(t)).items()}
 
 
+def hessian_of_scan(f, ts):
+    """Second derivatives of log∘exp∘f, which need those of f's own value as well as its rule."""
+
+    def scanned(t):
+        def detour(values):
+            scale = jnp.abs(lax.stop_gradient(values[0]))
+            return scale * jnp.log(jnp.exp(values[0] / scale))
+
+        return jax.tree.map(detour, lax.map(f, t[None]))
+
+    return jax.hessian(scanned)(ts[0])
+
+
 # Each takes f and POINTS. Beside it is the order of the derivative that it gives.
 TRANSFORMATIONS = {
     "jit": (lambda f, ts: f(ts[0]), 0),
@@ -144,6 +157,7 @@ TRANSFORMATIONS = {
     "jvp": (lambda f, ts: jax.jvp(f, (ts[0],), (jnp.ones_like(ts[0]),))[1], 1),
     "grad": (lambda f, ts: jax.jacrev(f)(ts[0]), 1),
     "hessian": (lambda f, ts: jax.hessian(f)(ts[0]), 2),
+    "hessian_of_scan": (hessian_of_scan, 2),
 }
 QUICK = {(model, "grad", "float32"), (model, "vmap", "float32")}
 

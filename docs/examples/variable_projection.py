@@ -24,7 +24,8 @@ def residuals(log_rates):
 @jax.jit
 def gauss_newton(log_rates):
     jacobian, (r, amplitudes) = jax.jacfwd(residuals, has_aux=True)(log_rates)
-    return log_rates - normal_equation(jacobian, r), amplitudes
+    # Far from the answer a full step overshoots, so no rate may change by more than about half.
+    return log_rates - jnp.clip(normal_equation(jacobian, r), -0.4, 0.4), amplitudes
 
 
 log_rates = jnp.log(jnp.array([0.2, 1.5]))

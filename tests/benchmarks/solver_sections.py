@@ -140,9 +140,7 @@ def batches(report):
         X, y = with_ones(X).reshape(count, n, p), y.reshape(count, n)
         sample, data = np.linspace(0, count - 1, 20, dtype=int), jax.device_put((X, y))
         contenders = {
-            name: Contender(
-                partial(jax.jit(jax.vmap(solve)), *data), itemgetter(sample)
-            )
+            name: Contender(partial(jax.jit(jax.vmap(solve)), *data), itemgetter(sample))
             for name, solve in [("normal_equation", lr.normal_equation), (LINEAX, lineax_qr)]
         }
         truth = np.stack([reference(X[i], y[i]) for i in sample], axis=1)

@@ -121,7 +121,8 @@ def check_derivative(
     size = np.abs(truth) + _rounding(truths, claims, steps, space.eps) / tolerance
 
     def errors(candidate: Floats) -> Floats:
-        return _ratio(np.abs(candidate - truth), size).max(axis=0)
+        worst: Floats = _ratio(np.abs(candidate - truth), size).max(axis=0)
+        return worst
 
     error = np.maximum(errors(claim), _proportional_error(truths, claim, tolerance))
     wrong = error > tolerance

@@ -26,6 +26,7 @@ from linreg_fn._inputs import (
     read_table,
     warn_if_deficient,
 )
+from linreg_fn._model.durable import durable
 from linreg_fn._model.leave_one_out import differentiable_errors, residual_and_gap, unpenalised
 from linreg_fn._model.spectrum import decompose
 from linreg_fn._solver import least_squares
@@ -210,7 +211,7 @@ def _refit(
         solution = least_squares(x, y, weights, ridge, intercept=intercept)
         return solution.coef, solution.intercept
 
-    results: tuple[Array, Array] = lax.map(at, ridges)
+    results: tuple[Array, Array] = lax.map(jax.checkpoint(at), ridges)
     return results
 
 
@@ -240,12 +241,12 @@ def _with_derivatives_jvp(
     leaves, tree = jax.tree.flatten(primals[1:])
     moving = {
         index: tangent
-        for index, tangent in enumerate(tree.flatten_up_to(tangents[1:]))
+        for index, tangent in enumerate(jax.tree.leaves(tangents[1:]))
         if not isinstance(tangent, SymbolicZero)
     }
 
     def of_moving(moved: dict[int, Array]) -> Any:
-        return function(*tree.unflatten(moved.get(i, leaf) for i, leaf in enumerate(leaves)))
+        return function(*jax.tree.unflatten(tree, (dict(enumerate(leaves)) | moved).values()))
 
     _, tangent = jax.jvp(of_moving, ({index: leaves[index] for index in moving},), (moving,))
-    return _with_derivatives(function, *primals), tangent
+    return durable(primals[0], lambda: _with_derivatives(function, *primals)), tangent
