@@ -7,9 +7,10 @@ import numpy as np
 
 def _integers(column):
     """Floats as Python integers over one common denominator."""
-    ratios = [float(value).as_integer_ratio() for value in column]
-    denominator = max(d for _, d in ratios)
-    return np.array([n * (denominator // d) for n, d in ratios], dtype=object), denominator
+    mantissas, exponents = np.frexp(np.asarray(column, float))
+    lowest = min(int(exponents.min()) - 53, 0)
+    whole = np.ldexp(mantissas, 53).astype(np.int64).astype(object)
+    return whole << (exponents - 53 - lowest).astype(object), 1 << -lowest
 
 
 def products(a, weights=None):

@@ -1,24 +1,32 @@
 """Many sets of rows at once, each as its mean and centred factor, and how they are joined.
 
 A `Block` is `Moments` with the batch as the last axis. Rows are only ever added, by orthogonal
-transformations. A bad row makes its block's factor NaN, and with it every block that takes it in.
+transformations. A bad row makes its block NaN, and with it every block that takes it in.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
 from linreg_fn._scale.sums import moved_sums, only_derivatives, row_sums
-from linreg_fn._scale.triangular import growth
+from linreg_fn._scale.triangular import growth, largest, total
 from linreg_fn._solver.double_word import two_sum
 from linreg_fn._solver.linalg import power_of_two
 from linreg_fn._solver.results import Moments
 
 
 class Block(NamedTuple):
-    """The fields of `Moments`. `sums` are those that `perturbation` has the derivatives of."""
+    """The fields of `Moments`, but for these two.
+
+    Attributes:
+        size: The sum of the magnitudes that went into each column of the factor. It bounds that
+            column's norm, and is finite only if all the live rows are.
+        sums: What `perturbation` has the derivatives of, or `None` where none are taken.
+    """
 
     n_obs: Float[Array, " b"]
     weight_sum: Float[Array, " b"]
@@ -26,33 +34,36 @@ class Block(NamedTuple):
     origin: Float[Array, "c b"]
     offset: Float[Array, "c b"]
     factor: Float[Array, "c c b"]
+    size: Float[Array, "c b"]
     scale: Float[Array, "c b"]
-    sums: Float[Array, "d d b"]
+    sums: Float[Array, "d d b"] | None
 
 
-def empty(like: Array, c: int, b: int) -> Block:
-    """Blocks of no rows. `like` gives the dtype and, inside `shard_map`, the varying axes."""
-    shapes = (), (), (), (c,), (c,), (c, c), (c,), (c + 1, c + 1)
-    block = Block(*(jnp.zeros_like(like, shape=(*shape, b)) for shape in shapes))
-    return block._replace(scale=block.scale + 1)
+def empty(z: Float[Array, "r c b"], *, sums: bool) -> Block:
+    """Blocks of no rows, to which `z` can be added."""
+    _, c, b = z.shape
+    one, row, square = (jnp.zeros((*shape, b), z.dtype) for shape in ((), (c,), (c, c)))
+    products = jnp.zeros((c + 1, c + 1, b), z.dtype) if sums else None
+    return Block(one, one, one, row, row, square, row, row + 1, products)
 
 
 def extend(block: Block, z: Float[Array, "r c b"], weights: Float[Array, "r b"]) -> Block:
     """Add a few rows to each block. Their sums are plain, so r must be small."""
     values, w = lax.stop_gradient((z, weights))
-    live = w != 0
-    total = w.sum(axis=0)
-    origin, offset = _mean(values, w, total)
-    joined, gap, kept = _pool(block, total, origin, offset)
+    live, weight = w != 0, total(w)
+    origin, offset = _mean(values, w, weight)
+    joined, gap, kept = _pool(block, weight, origin, offset)
     # The centred rows sum to zero, so shifting them all by √kept·gap adds to their products just
-    # the term between the two means, kept·total·gap·gapᵀ.
+    # the term between the two means, kept·weight·gap·gapᵀ.
     centred = (values - origin[None]) + (jnp.sqrt(kept)[None] * gap - offset)[None]
     rows = jnp.where(live[:, None], jnp.sqrt(w)[:, None] * centred, 0)
-    joined = _with_factor(joined, block.factor + growth(block.factor, rows))
+    joined = _with_size(joined, block.size + total(jnp.abs(rows)))
+    sums = _sums_about(joined, block)
     return joined._replace(
-        n_obs=block.n_obs + live.sum(axis=0, dtype=w.dtype),
-        log_weight_sum=block.log_weight_sum + jnp.log(jnp.where(live, weights, 1)).sum(axis=0),
-        sums=_sums_about(joined, block) + row_sums(z, weights, joined.origin, joined.scale),
+        n_obs=block.n_obs + total(live.astype(w.dtype)),
+        log_weight_sum=block.log_weight_sum + total(jnp.log(jnp.where(live, weights, 1))),
+        factor=block.factor + growth(block.factor, rows, joined.size),
+        sums=None if sums is None else sums + row_sums(z, weights, joined.origin, joined.scale),
     )
 
 
@@ -65,19 +76,22 @@ def combine_with_growth(a: Block, b: Block) -> tuple[Block, Float[Array, "c c b"
     """The rows of both, and what was added to the factor of `a`, before that sum was rounded."""
     joined, gap, kept = _pool(a, b.weight_sum, b.origin, b.offset)
     between = jnp.sqrt(kept * b.weight_sum)[None] * gap
-    gain = growth(a.factor, jnp.concatenate([b.factor, between[None]]))
-    joined = _with_factor(joined, a.factor + gain)
+    joined = _with_size(joined, a.size + b.size + jnp.abs(between))
+    gain = growth(a.factor, jnp.concatenate([b.factor, between[None]]), joined.size)
+    first, second = _sums_about(joined, a), _sums_about(joined, b)
     return joined._replace(
         n_obs=a.n_obs + b.n_obs,
         log_weight_sum=a.log_weight_sum + b.log_weight_sum,
-        sums=_sums_about(joined, a) + _sums_about(joined, b),
+        factor=a.factor + gain,
+        sums=None if first is None or second is None else first + second,
     ), gain
 
 
 def as_moments(block: Block) -> Moments:
     """The solver's form, with the batch first and faults in `invalid`."""
-    finite = jnp.isfinite(block.factor).all(axis=0) & jnp.isfinite(block.origin)
-    valid = finite.all(axis=0) & jnp.isfinite(block.weight_sum)
+    valid = jnp.isfinite(block.size + block.origin).all(axis=0) & jnp.isfinite(block.weight_sum)
+    c, b = block.origin.shape
+    zeros = jnp.zeros((c + 1, c + 1, b), block.origin.dtype)
 
     def clean(field: Array, fill: float = 0) -> Array:
         mask = jnp.broadcast_to(valid, field.shape)
@@ -91,7 +105,9 @@ def as_moments(block: Block) -> Moments:
         offset=clean(block.offset),
         factor=clean(block.factor),
         scale=clean(block.scale, 1),
-        perturbation=jnp.moveaxis(only_derivatives(block.sums), -1, 0),
+        perturbation=jnp.moveaxis(
+            zeros if block.sums is None else only_derivatives(block.sums), -1, 0
+        ),
         invalid=~valid,
     )
 
@@ -106,24 +122,31 @@ def as_block(moments: Moments) -> Block:
         origin=fixed.origin,
         offset=fixed.offset,
         factor=fixed.factor,
+        size=jnp.abs(fixed.factor).sum(axis=0),
         scale=fixed.scale,
         sums=moments.perturbation,
     )
-    return Block(*(field[..., None] for field in block))
+    return each(lambda field: field[..., None], block)
 
 
-def _mean(z: Array, w: Array, total: Array) -> tuple[Array, Array]:
+def each(function: Callable[..., Array], *blocks: Block) -> Block:
+    """`function` of each field of the blocks."""
+    mapped: Block = jax.tree.map(function, *blocks)
+    return mapped
+
+
+def _mean(z: Array, w: Array, weight: Array) -> tuple[Array, Array]:
     """The mean of the live rows as origin + offset. That of a constant column is exact.
 
     Where all rows are dead the origin is among them, for the derivatives in their weights.
     """
-    live, dead = (w != 0)[:, None], (total == 0)[None, None]
-    top = jnp.where(live | (dead & jnp.isfinite(z)), z, -jnp.inf).max(axis=0)
+    live, dead = (w != 0)[:, None], (weight == 0)[None, None]
+    top = largest(jnp.where(live | (dead & jnp.isfinite(z)), z, -jnp.inf))
     top = jnp.where(top == -jnp.inf, 0, top)
-    share = (w / jnp.where(total == 0, 1, total)[None])[:, None]
+    share = (w / jnp.where(weight == 0, 1, weight)[None])[:, None]
 
     def mean_from(point: Array) -> Array:
-        return jnp.where(live, share * (z - point[None]), 0).sum(axis=0)
+        return total(jnp.where(live, share * (z - point[None]), 0))
 
     origin = top + mean_from(top)
     return origin, mean_from(origin)
@@ -131,23 +154,25 @@ def _mean(z: Array, w: Array, total: Array) -> tuple[Array, Array]:
 
 def _pool(a: Block, weight: Array, origin: Array, offset: Array) -> tuple[Block, Array, Array]:
     """`a` with the pooled weight and mean, the gap between the means, and a's share of weight."""
-    total = a.weight_sum + weight
-    kept, added = (part / jnp.where(total == 0, 1, total) for part in (a.weight_sum, weight))
+    both = a.weight_sum + weight
+    kept, added = (part / jnp.where(both == 0, 1, both) for part in (a.weight_sum, weight))
     gap = (origin - a.origin) + (offset - a.offset)
     gap = jnp.where(((a.weight_sum != 0) & (weight != 0))[None], gap, 0)
     # The step is taken from the heavier side, so that its error is in proportion to the lighter.
     from_a = (kept > added)[None] | ((kept == added)[None] & (jnp.abs(a.origin) > jnp.abs(origin)))
     step = jnp.where(from_a, a.offset + added[None] * gap, offset - kept[None] * gap)
     origin, offset = two_sum(jnp.where(from_a, a.origin, origin), step)
-    return a._replace(weight_sum=total, origin=origin, offset=offset), gap, kept
+    return a._replace(weight_sum=both, origin=origin, offset=offset), gap, kept
 
 
-def _with_factor(block: Block, factor: Array) -> Block:
+def _with_size(block: Block, size: Array) -> Block:
     root = jnp.sqrt(jnp.where(block.weight_sum == 0, 1, block.weight_sum))
-    size = jnp.maximum(jnp.abs(block.origin), jnp.abs(factor).max(axis=0) / root[None])
-    return block._replace(factor=factor, scale=power_of_two(size))
+    scale = power_of_two(jnp.maximum(jnp.abs(block.origin), size * (1 / root)[None]))
+    return block._replace(size=size, scale=scale)
 
 
-def _sums_about(joined: Block, part: Block) -> Array:
+def _sums_about(joined: Block, part: Block) -> Array | None:
+    if part.sums is None:
+        return None
     shift = (part.origin - joined.origin) / joined.scale
     return moved_sums(part.sums, shift, part.scale / joined.scale)

@@ -4,21 +4,28 @@ The rows of a group are cut into short tiles, all tiles are reduced side by side
 group are merged in pairs, as a tree. So a huge group beside many tiny ones pads none of them.
 """
 
-import math
 from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Float, Int
+from jaxtyping import Int
 
 from linreg_fn._inputs import ArrayLike, check_flag, check_indexes, check_penalty, read_problem
 from linreg_fn._model.result import Fit, as_fit
-from linreg_fn._scale.blocks import Block, combine, empty, extend
+from linreg_fn._scale.blocks import Block, combine, each, empty, extend
 from linreg_fn._scale.codes import read_codes, sort_codes
-from linreg_fn._scale.rows import rows_at
-from linreg_fn._scale.slabs import ceil_divide, slab_size, solve_slabs, split
+from linreg_fn._scale.rows import Rows
+from linreg_fn._scale.slabs import (
+    ceil_divide,
+    cover,
+    gathered,
+    part,
+    slab_size,
+    solve_block,
+    sums_on_demand,
+)
 from linreg_fn._scale.sums import only_derivatives, row_sums
 from linreg_fn._solver.results import Solution
 
@@ -68,7 +75,8 @@ def fit_groups(
     check_indexes(x=x, y=y, weights=weights, groups=groups)
     check_penalty(problem.ridge, problem.feature_names)
     codes, count = read_codes(groups, num_groups, len(problem.x), problem.weights)
-    solution = _solve_groups(*problem[:4], *sort_codes(codes, count), intercept=intercept)
+    kernel = partial(_solve_groups, intercept=intercept)
+    solution = sums_on_demand(kernel, Rows(*problem[:3]), problem.ridge, *sort_codes(codes, count))
     return as_fit(solution, problem.feature_names)
 
 
@@ -81,44 +89,45 @@ class _Tiles(NamedTuple):
     length: Int[Array, " *tiles"]
 
 
-@partial(jax.jit, static_argnames="intercept")
+@partial(jax.jit, static_argnames=("intercept", "sums"))
 def _solve_groups(
-    x: Float[Array, "n p"],
-    y: Float[Array, "n ..."],
-    weights: Float[Array, " n"] | None,
+    rows: Rows,
     ridge: Array | None,
     order: Int[Array, " n"],
     sizes: Int[Array, " groups"],
     *,
     intercept: bool,
+    sums: bool,
 ) -> Solution:
-    count, c = len(sizes), x.shape[1] + math.prod(y.shape[1:])
-    if not len(x):
-        x, y, order = (jnp.zeros((1, *a.shape[1:]), a.dtype) for a in (x, y, order))
-        weights = None
-    height = min(_TILE if c <= _TILE else _WIDE_TILE, 2 ** (len(x) // count).bit_length())
-    most = len(x) // height + count
+    n, count, c = len(order), len(sizes), rows.width
+    if not n:
+        rows, order = jax.tree.map(lambda a: jnp.zeros((1, *a.shape[1:]), a.dtype), (rows, order))
+    height = min(_TILE if c <= _TILE else _WIDE_TILE, 2 ** (n // count).bit_length())
+    most = n // height + count
     size = slab_size(most, c * max(height, c))
     tiles, first = _lay_out(sizes, height, ceil_divide(most, size) * size)
 
     def rows_of(some: _Tiles) -> tuple[Array, Array]:
         step = jnp.arange(height, dtype=some.start.dtype)[:, None]
         held = step < some.length[None]
-        positions = jnp.take(order, some.start[None] + step, mode="clip")
-        z, w = rows_at(x, y, weights, positions).batch_last()
+        z, w = rows.at(jnp.take(order, some.start[None] + step, mode="clip"))
         return jnp.where(held[:, None], z, 0), jnp.where(held, w, 0)
 
-    def reduced(some: _Tiles) -> Block:
+    def reduce_slab(some: _Tiles) -> Block:
         z, w = lax.stop_gradient(rows_of(some))
-        return _stored(extend(empty(z, c, size), z, w))
+        return _stored(extend(empty(z, sums=False), z, w))
 
     slabs = jax.tree.map(lambda field: field.reshape(-1, size), tiles)
-    table = jax.tree.map(lambda field: lax.collapse(field, 0, 2), lax.map(reduced, slabs))
+    table = each(lambda field: lax.collapse(field, 0, 2), lax.map(reduce_slab, slabs))
     block = _loaded(_merge_tiles(table, tiles), first)
-    block = _with_derivatives(block, tiles.group, *rows_of(tiles))
-    width = slab_size(count, c * c)
-    blocks = split(block, ceil_divide(count, width), width, spare_first=True)
-    return solve_slabs(Block._make, blocks, count, ridge, intercept=intercept, outputs=y.shape[1:])
+    if sums:
+        block = _with_derivatives(block, tiles.group, *rows_of(tiles))
+    width = slab_size(count, c * c, sums=sums)
+
+    def solve_slab(start: Array) -> Solution:
+        return solve_block(part(block, start, width), ridge, intercept, rows.y.shape[1:])
+
+    return gathered(solve_slab, cover(count, width), count, axis=0)
 
 
 def _lay_out(sizes: Array, height: int, total: int) -> tuple[_Tiles, Array]:
@@ -151,10 +160,7 @@ def _merge_tiles(table: Block, tiles: _Tiles) -> Block:
             source = lax.dynamic_slice_in_dim(sources, i * size, size).astype(stride.dtype)
             target = jnp.where(source < total, source - stride, total)
             merged = _stored(combine(_loaded(table, target), _loaded(table, source)))
-            updated: Block = jax.tree.map(
-                lambda field, new: field.at[target].set(new, mode="drop"), table, merged
-            )
-            return updated
+            return each(lambda field, new: field.at[target].set(new, mode="drop"), table, merged)
 
         after: Block = lax.fori_loop(0, -(-goes.sum() // size), one_slab, table)
         return after
@@ -179,12 +185,9 @@ def _with_derivatives(block: Block, group: Array, z: Array, w: Array) -> Block:
 
 
 def _stored(block: Block) -> Block:
-    """Blocks with the batch first, where one is read in one piece, and without their sums."""
-    bare = block._replace(sums=block.sums[:0, :0])
-    return Block(*(jnp.moveaxis(field, -1, 0) for field in bare))
+    """Blocks with the batch first, where one is read or written in one piece."""
+    return each(lambda field: jnp.moveaxis(field, -1, 0), block)
 
 
 def _loaded(table: Block, at: Array) -> Block:
-    block = Block(*(jnp.moveaxis(jnp.take(a, at, axis=0, mode="clip"), 0, -1) for a in table))
-    d = len(block.origin) + 1
-    return block._replace(sums=jnp.zeros((d, d, len(at)), block.sums.dtype))
+    return each(lambda field: jnp.moveaxis(jnp.take(field, at, axis=0, mode="clip"), 0, -1), table)

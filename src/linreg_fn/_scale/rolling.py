@@ -5,22 +5,20 @@ once, the run is cut in four, each quarter adds the rows that its own windows sh
 to single windows. Each cut costs three rows a window, whatever the window's length.
 """
 
-import math
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float
 from numpy.typing import NDArray
 
 from linreg_fn._inputs import ArrayLike, check_flag, check_penalty, read_problem
 from linreg_fn._model.result import Fit, as_fit
-from linreg_fn._scale.blocks import Block, combine, empty, extend
+from linreg_fn._scale.blocks import Block, combine, each, empty, extend
 from linreg_fn._scale.codes import static_integer
-from linreg_fn._scale.rows import Rows, rows_at
-from linreg_fn._scale.slabs import ceil_divide, slab_size, solve_slabs, split, unsplit
+from linreg_fn._scale.rows import Rows
+from linreg_fn._scale.slabs import cover, gathered, part, slab_size, solve_block, sums_on_demand
 from linreg_fn._solver.results import Solution
 
 # Cuts in two add fewer rows, but rewrite the factors more often and take longer to compile.
@@ -69,83 +67,77 @@ def fit_rolling(
     if not 1 <= length <= len(problem.x):
         raise ValueError(f"window must be from 1 to the {len(problem.x)} rows of x, not {length}.")
     check_penalty(problem.ridge, problem.feature_names)
-    solution = _solve_windows(*problem[:4], window=length, intercept=intercept)
+    kernel = partial(_solve_windows, window=length, intercept=intercept)
+    solution = sums_on_demand(kernel, Rows(*problem[:3]), problem.ridge)
     return as_fit(solution, problem.feature_names)
 
 
-@partial(jax.jit, static_argnames=("window", "intercept"))
+@partial(jax.jit, static_argnames=("window", "intercept", "sums"))
 def _solve_windows(
-    x: Float[Array, "n p"],
-    y: Float[Array, "n ..."],
-    weights: Float[Array, " n"] | None,
-    ridge: Array | None,
-    *,
-    window: int,
-    intercept: bool,
+    rows: Rows, ridge: Array | None, *, window: int, intercept: bool, sums: bool
 ) -> Solution:
-    count, c = len(x) - window + 1, x.shape[1] + math.prod(y.shape[1:])
+    count = len(rows.x) - window + 1
     run = next(run for least, run in _RUNS if window >= least)
-    runs = slab_size(ceil_divide(count, run), run * c * c)
+    runs = slab_size(max(count // run, 1), run * rows.width**2, sums=sums)
     size = runs * run
-    slabs = ceil_divide(count, size)
-    first = count - slabs * size
+    starts = cover(count, size)
 
     # The windows of the run that starts at row t share rows t + run − 1 to t + window − 1. Those
     # are some whole tiles of `run` rows, and then a rest.
     tiles, rest = divmod(window - run + 1, run)
+    shared, places = None, starts // run
     if tiles <= _FEW_TILES:
-        shared, rest = None, window - run + 1
+        rest = window - run + 1
     else:
-        alone = _tiles(x, y, weights, first + run - 1, slabs * runs + tiles - 1, run)
-        shared = split(_slide(alone, tiles), slabs, runs)
+        grid = run * np.arange(max(count // run, 1) + tiles - 1)
+        if starts[-1] % run:
+            # The last slab is off the others' grid, and needs tiles of its own.
+            places[-1] = len(grid)
+            grid = np.concatenate([grid, starts[-1] + run * np.arange(runs + tiles - 1)])
+        shared = _slide(_tiles(rows, grid + run - 1, run, sums), tiles)
 
-    # Apart from those tiles, a slab needs only the rows near the two ends of its windows.
-    ends = np.concatenate([np.arange(size), window - rest + np.arange(size + rest)])
-    edges = rows_at(x, y, weights, first + size * jnp.arange(slabs)[:, None] + ends[None])
-
-    def make(slab: tuple[Block | None, Rows]) -> Block:
-        block, edge = slab
-        block = empty(edge.z, c, runs) if block is None else block
+    def solve_slab(start: Array, place: Array) -> Solution:
+        block, span = None if shared is None else part(shared, place, runs), run
         if rest:
-            at = size + np.arange(rest)[:, None] + np.arange(0, size, run)
-            block = extend(block, *edge.at(at).batch_last())
-        span = run
+            z, w = rows.at(
+                start + np.add.outer(window + np.arange(-rest, 0), np.arange(0, size, run))
+            )
+            block = extend(block or empty(z, sums=sums), z, w)
+        assert block is not None
         while span > 1:
-            block = jax.tree.map(lambda field: jnp.repeat(field, _PARTS, axis=-1), block)
-            block = extend(block, *edge.at(_cut(size, span, size + rest)).batch_last())
+            block = each(lambda field: jnp.repeat(field, _PARTS, axis=-1), block)
+            block = extend(block, *rows.at(start + _cut(size, span, window)))
             span //= _PARTS
-        return block
+        return solve_block(block, ridge, intercept, rows.y.shape[1:])
 
-    outputs = y.shape[1:]
-    return solve_slabs(make, (shared, edges), count, ridge, intercept=intercept, outputs=outputs)
+    return gathered(solve_slab, starts, count, places, axis=0)
 
 
-def _cut(size: int, span: int, far: int) -> NDArray[np.intp]:
-    """For each part of each run of `span` windows, the rows that it adds to those of the run.
-
-    Row i of the slab is at position i, and row i + window at position `far` + i.
-    """
-    part = span // _PARTS
-    starts = np.arange(0, size, part)
-    rows = starts + part - 1 + np.arange(span - part)[:, None]
+def _cut(size: int, span: int, window: int) -> NDArray[np.intp]:
+    """For each part of each run of `span` windows, the rows that it adds to those of the run."""
+    short = span // _PARTS
+    starts = np.arange(0, size, short)
+    rows = starts + short - 1 + np.arange(span - short)[:, None]
     held_from = starts // span * span + span - 1
-    return np.where(rows < held_from, rows, far + rows - span + 1)
+    return np.where(rows < held_from, rows, rows + window - span + 1)
 
 
-def _tiles(x: Array, y: Array, weights: Array | None, start: int, count: int, run: int) -> Block:
-    """At least `count` consecutive blocks of `run` rows, from row `start` on."""
-    c = x.shape[1] + math.prod(y.shape[1:])
-    size = slab_size(count, c * max(run, c))
-    starts = start + run * jnp.arange(ceil_divide(count, size) * size).reshape(-1, 1, size)
-    rows = rows_at(x, y, weights, starts + jnp.arange(run)[None, :, None])
-    return unsplit(lax.map(lambda slab: extend(empty(slab.z, c, size), *slab.batch_last()), rows))
+def _tiles(rows: Rows, firsts: NDArray[np.intp], run: int, sums: bool) -> Block:
+    """The blocks of the `run` rows from each of `firsts` on."""
+    size = slab_size(len(firsts), rows.width * max(run, rows.width), sums=sums)
+
+    def reduce_slab(start: Array) -> Block:
+        some = lax.dynamic_slice_in_dim(jnp.asarray(firsts), start, size)
+        z, w = rows.at(some[None] + jnp.arange(run)[:, None])
+        return extend(empty(z, sums=sums), z, w)
+
+    return gathered(reduce_slab, cover(len(firsts), size), len(firsts), axis=-1)
 
 
 def _slide(tiles: Block, length: int) -> Block:
-    """Block t joined with the `length` − 1 after it, by doubling. The last ones wrap around."""
+    """Each block joined with the `length` − 1 after it, by doubling. The last ones wrap around."""
     c, count = tiles.origin.shape
-    size = slab_size(count, c * c)
-    slabs = ceil_divide(count, size)
+    size = slab_size(count, c * c, sums=tiles.sums is not None)
     steps, held = [], 1
     for bit in f"{length:b}"[1:]:
         steps += [(held, 0), (2 * held, 1)][: 1 + int(bit)]
@@ -155,10 +147,11 @@ def _slide(tiles: Block, length: int) -> Block:
         def ahead(many: Array, one: Array) -> Array:
             return jnp.roll(jnp.where(step[1] == 1, one, many), -step[0], axis=-1)
 
-        pairs = (
-            split(block, slabs, size) for block in (joined, jax.tree.map(ahead, joined, tiles))
-        )
-        longer = unsplit(lax.map(lambda pair: combine(*pair), tuple(pairs)))
-        return jax.tree.map(lambda field: field[..., :count], longer), None
+        other = each(ahead, joined, tiles)
+
+        def join_slab(start: Array) -> Block:
+            return combine(part(joined, start, size), part(other, start, size))
+
+        return gathered(join_slab, cover(count, size), count, axis=-1), None
 
     return lax.scan(grow, tiles, jnp.array(steps))[0]

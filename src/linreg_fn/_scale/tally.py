@@ -12,7 +12,7 @@ from jax import Array, lax
 from jax.tree_util import register_dataclass
 from jaxtyping import Float, UInt32
 
-from linreg_fn._scale.blocks import Block, as_block, as_moments, combine_with_growth
+from linreg_fn._scale.blocks import Block, as_block, as_moments, combine_with_growth, each
 from linreg_fn._scale.sums import moved_sums, only_derivatives
 from linreg_fn._solver import moments
 from linreg_fn._solver.double_word import two_sum
@@ -133,8 +133,9 @@ def reorder(part: Tally, order: Array) -> Tally:
         origin=block.origin[order],
         offset=block.offset[order],
         factor=jnp.linalg.qr(block.factor[:, order, 0], mode="r")[..., None],
+        size=block.size[order],
         scale=block.scale[order],
-        sums=block.sums[with_ones][:, with_ones],
+        sums=part.moments.perturbation[with_ones][:, with_ones, None],
     )
     return replace(
         part,
@@ -147,11 +148,11 @@ def reorder(part: Tally, order: Array) -> Tally:
 def narrow(wide: Moments, dtype: np.dtype[Any]) -> Moments:
     """Moments rounded to a shorter float. The mean keeps two words of it."""
     block = as_block(wide)
-    short = Block(*(field.astype(dtype) for field in block))
+    short = each(lambda field: field.astype(dtype), block)
     # The barrier keeps XLA from dropping a round trip through the shorter type.
     origin = lax.optimization_barrier(short.origin).astype(block.origin.dtype)
     lost = block.origin - origin
-    sums = moved_sums(block.sums, lost / block.scale, jnp.ones_like(lost))
+    sums = moved_sums(wide.perturbation[..., None], lost / block.scale, jnp.ones_like(lost))
     short = short._replace(offset=(lost + block.offset).astype(dtype), sums=sums.astype(dtype))
     return _unbatched(short, wide.invalid)
 

@@ -16,18 +16,24 @@ def is_traced(tree: object) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def opaque(tree: T) -> T:
+    """`tree`, hidden from the compiler: it can neither simplify across it nor fuse through it."""
+    barrier: Callable[[T], T] = lax.optimization_barrier
+    return barrier(tree)
+
+
 def when(needed: Array, step: Callable[..., T], state: T, *operands: object) -> T:
     """`step(state, *operands)` if `needed`, else `state`.
 
     A concrete call never compiles a step that it skips. Under `vmap` a `cond` would always run
     the step, whereas a loop runs it only if some member of the batch needs it.
     """
-    if not isinstance(needed, jax.core.Tracer):
+    if not is_traced(needed):
         return step(state, *operands) if needed else state
 
     def once(carry: tuple[Array, T]) -> tuple[Array, T]:
         # Tied to the carry, the step cannot be hoisted out of the loop as an invariant.
-        (again, state), held = lax.optimization_barrier((carry, operands))
+        (again, state), held = opaque((carry, operands))
         return jnp.zeros_like(again), step(state, *held)
 
     return iterate(lambda carry: carry[0], once, (needed, state), reads=operands)[1]

@@ -1,12 +1,11 @@
 """Arithmetic on pairs (hi, lo) whose unevaluated sum has twice the digits of one float.
 
 Two habits of the compiler would undo it. XLA rewrites (a + c) − c as a when c is a constant, so
-callers pass what may be constant through `lax.optimization_barrier`. And a rounded product may be
+callers pass what may be constant through `opaque`. And a rounded product may be
 fused into the addition that follows, barrier or not, so the only products that reach `two_sum`
 here are exact ones, which fusing cannot change.
 """
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
@@ -54,7 +53,7 @@ def _accumulate(a: Pair, b: Pair) -> Pair:
 
 def _split(a: Array) -> Pair:
     """Round `a` to half of its bits, so that products of two halves are exact."""
-    info = jnp.finfo(a.dtype)
+    info = np.finfo(a.dtype)
     dropped = info.nmant // 2 + 1
     bits = lax.bitcast_convert_type(a, np.dtype(f"uint{info.bits}"))
     head = lax.bitcast_convert_type((bits + (1 << dropped - 1)) >> dropped << dropped, a.dtype)

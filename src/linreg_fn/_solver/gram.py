@@ -11,9 +11,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Float
 
+from linreg_fn._solver.control import opaque
 from linreg_fn._solver.double_word import two_sum
 from linreg_fn._solver.frame import Frame
 from linreg_fn._solver.linalg import matmul, solve_transposed
@@ -68,7 +69,7 @@ def gram(rows: Rows, frame: Frame, divisor: Float[Array, "q q"] | None = None) -
         return total, error, squares + jnp.sum(diagonal, 0), fourths + jnp.sum(diagonal**2, 0)
 
     matrix, vector = jnp.zeros((q, width), dtype), jnp.zeros(width, dtype)
-    state = (matrix, matrix, vector, vector)
+    state: tuple[Array, ...] = (matrix, matrix, vector, vector)
     total, error, squares, fourths = fold(rows, length * sums, visit, state, (frame, divisor))
     products = total + error
     # A column spread evenly over m sums has √fourths / squares = 1/√m.
@@ -104,7 +105,7 @@ def _columns(block: Block, frame: Frame, unit: Array, length: int) -> Float[Arra
 
 def _products(a: Float[Array, "sums d length"], q: int) -> tuple[Array, Array]:
     """The first q rows of a·aᵀ and its whole diagonal, for each run."""
-    a = lax.optimization_barrier(a)
+    a = opaque(a)
     if a.shape[1] - q > MANY_OUTPUTS:
         return matmul(a[:, :q], a.mT), jnp.sum(a * a, 2)
     products = matmul(a, a.mT)

@@ -17,7 +17,7 @@ POWER_STEPS = 4
 
 def epsilon(like: Array) -> float:
     """The spacing of floats at 1 in the dtype of `like`."""
-    return float(jnp.finfo(like.dtype).eps)
+    return float(np.finfo(like.dtype).eps)
 
 
 def matmul(a: ArrayLike, b: ArrayLike) -> Array:
@@ -30,7 +30,7 @@ def power_of_two(a: Array) -> Array:
 
     Its reciprocal is a normal number too, so scaling by either is exact. It has no derivative.
     """
-    info, size = jnp.finfo(a.dtype), jnp.abs(lax.stop_gradient(a))
+    info, size = np.finfo(a.dtype), jnp.abs(lax.stop_gradient(a))
     bits = lax.bitcast_convert_type(size, np.dtype(f"uint{info.bits}"))
     power = lax.bitcast_convert_type(bits >> info.nmant << info.nmant, a.dtype)
     usable = (power > 0) & jnp.isfinite(power)

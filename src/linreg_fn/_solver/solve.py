@@ -19,7 +19,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
-from linreg_fn._solver.control import is_traced, when
+from linreg_fn._solver.control import is_traced, opaque, when
 from linreg_fn._solver.derivative import differentiable, pose_rows
 from linreg_fn._solver.factor import stable_factor
 from linreg_fn._solver.frame import SAMPLE_ROWS, Frame, survey, weigh
@@ -93,7 +93,7 @@ def least_squares(
 def _traced(x: Array, y: Array, weights: Any, ridge: Any, *, intercept: bool) -> Solution:
     inputs = x, y.reshape(len(y), -1), weights, ridge
     # The barrier hides constants, which the compiler would use to simplify double words away.
-    *arrays, fixed_ridge = lax.optimization_barrier(lax.stop_gradient(inputs))
+    *arrays, fixed_ridge = opaque(lax.stop_gradient(inputs))
     rows = Rows(*arrays)
     solved = _finish(rows, _factor(rows, fixed_ridge, intercept))
     estimates = differentiable(pose_rows, solved, *inputs)
@@ -150,7 +150,7 @@ def _cholesky(rows: Rows, ridge: Array | None, *, centre: bool, sample: bool) ->
 
     valid = frame.weighing.valid & jnp.all(jnp.isfinite(sums.squares))
     norms = jnp.concatenate([columns.norms, columns.y_norm])
-    in_range = jnp.all((1 / USABLE_RANGE < norms) & (norms < USABLE_RANGE))
+    in_range = jnp.all((norms > 1 / USABLE_RANGE) & (norms < USABLE_RANGE))
     usable = in_range & jnp.all(shifted <= USABLE_SHIFT * columns.squares)
     posed = frame.weighing.valid & (frame.weighing.n_obs > 0)
     state = _Factored(

@@ -1,0 +1,91 @@
+"""Generated least-squares problems: kind of column × conditioning × units × residual."""
+
+from typing import NamedTuple
+
+import numpy as np
+from hypothesis import strategies as st
+
+KINDS = ("continuous", "two-valued", "sorted two-valued", "sparse", "polynomial", "heavy-tailed")
+WEIGHTS = ("even", "mask", "uniform", "two-valued", "graded")
+RIDGES = ("none", "none", "scalar", "per feature")
+
+
+class Recipe(NamedTuple):
+    """The three sizes are fractions, from 0 to 1, of the range that the dtype allows."""
+
+    seed: int
+    kind: str
+    collinearity: float
+    offset: float
+    units: float
+    residual: float
+    weights: str
+    ridge: str
+
+
+fractions = st.sampled_from([0.0, 0.0, 0.0, *np.linspace(0.05, 1, 20)])
+recipes = st.builds(
+    Recipe,
+    seed=st.integers(0, 2**32),
+    kind=st.sampled_from(KINDS),
+    collinearity=fractions,
+    offset=fractions,
+    units=fractions,
+    residual=st.sampled_from([0.0, 1e-6, 1e-2, 1.0, 1e3]),
+    weights=st.sampled_from(WEIGHTS),
+    ridge=st.sampled_from(RIDGES),
+)
+
+
+def columns(kind, n, p, rng):
+    if kind == "continuous":
+        return rng.normal(size=(n, p))
+    if kind == "heavy-tailed":
+        return rng.standard_cauchy(size=(n, p))
+    if kind == "polynomial":
+        return np.linspace(-1, 1, n)[:, None] ** np.arange(1, p + 1)
+    if kind == "sparse":
+        return (rng.random((n, p)) < 8 / n + 0.001) * rng.uniform(0.1, 1, p)
+    chosen = rng.random((n, p)) < rng.uniform(0.2, 0.8, p)
+    if kind == "sorted two-valued":
+        chosen = chosen[np.lexsort(chosen.T)]
+    return np.where(chosen, *rng.normal(size=(2, p)))
+
+
+def build(recipe, n, p, dtype):
+    """x, y, weights and a per-feature ridge, in `dtype`."""
+    rng = np.random.default_rng(recipe.seed)
+    digits, decades = (10, 100) if dtype == np.float64 else (4, 12)
+    x = columns(recipe.kind, n, p, rng)
+    if recipe.collinearity and rng.random() < 0.5:
+        turn = np.linalg.qr(rng.normal(size=(p, p)))[0]
+        x = x * np.logspace(0, -digits * recipe.collinearity, p) @ turn
+    elif recipe.collinearity:
+        x[:, -1] = x[:, 0] + x[:, -1] * 10 ** (-digits * recipe.collinearity)
+    x = x + (10 ** (digits * recipe.offset * (1 - recipe.collinearity)) - 1) * rng.normal(size=p)
+
+    weights = {
+        "even": np.ones(n),
+        "mask": 1.0 * (rng.random(n) < 0.8),
+        "uniform": rng.uniform(0.1, 10, n),
+        "two-valued": rng.choice([0.3, 1.7], n),
+        "graded": 10 ** rng.uniform(-digits, digits, n),
+    }[recipe.weights]
+    weights[0] = weights[0] or 1
+
+    # A residual orthogonal to the columns leaves the coefficients small, which is the hard case.
+    noise = columns(recipe.kind if recipe.kind != "polynomial" else "continuous", n, 1, rng)[:, 0]
+    if n > p + 1 and rng.random() < 0.5:
+        roots = np.sqrt(weights)
+        q = np.linalg.qr(np.column_stack([np.ones(n), x]) * roots[:, None])[0]
+        noise = (noise * roots - q @ (q.T @ (noise * roots))) / np.where(roots > 0, roots, 1)
+    y = x @ (rng.normal(size=p) * (rng.random(p) < 0.7)) + rng.normal() + recipe.residual * noise
+
+    units = 10 ** (decades * recipe.units * rng.uniform(-1, 1, p + 1))
+    x, y = x * units[:p], y * units[p]
+    ridge = {
+        "none": np.zeros(p),
+        "scalar": np.full(p, 10 ** rng.uniform(-digits, 3) * units[0] ** 2),
+        "per feature": 10 ** rng.uniform(-digits, 3, p) * units[:p] ** 2 * (rng.random(p) < 0.7),
+    }[recipe.ridge]
+    return tuple(a.astype(dtype) for a in (x, y, weights, ridge))

@@ -1,0 +1,104 @@
+"""The Rank contract: below eps a column is dependent, above 200 eps it is independent."""
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import exact
+from designs import KINDS, columns
+from linreg_fn import RankWarning, Status, fit
+from properties.test_accuracy import LARGE, SMALL, WIDE, fit_jit, terms
+
+seeds = st.integers(0, 2**32)
+
+
+def plain_fit(x, y):
+    n, p = x.shape
+    return jax.device_get(fit_jit(x, y, np.ones(n, x.dtype), np.zeros(p, x.dtype)))
+
+
+def leftovers(x):
+    """What the other columns, the ones included, leave of each, relative to its norm."""
+    gram = exact.products(np.column_stack([np.ones(len(x)), x]))
+    q = len(gram)
+    rows, pivots = exact.reduce_rows(
+        [[*row, *np.eye(q, dtype=object)[i]] for i, row in enumerate(gram)]
+    )
+    if pivots[-1] >= q:
+        return np.zeros(q)
+    return np.array([float(1 / (rows[j][q + j] * gram[j][j])) ** 0.5 for j in range(q)])
+
+
+@pytest.mark.parametrize("shape", [SMALL, LARGE])
+@given(
+    seed=seeds,
+    kind=st.sampled_from(KINDS),
+    gap=st.sampled_from([0, 0.1, 0.5, 300, 600, 1e4]),
+    offset=st.sampled_from([0, 3]),
+)
+def test_rank_depends_neither_on_units_nor_on_rows(shape, dtype, seed, kind, gap, offset):
+    rng, eps = np.random.default_rng(seed), np.finfo(dtype).eps
+    x = (columns(kind, *shape, rng) + offset).astype(dtype).astype(float)
+    x[:, -1] = x[:, :2] @ rng.uniform(0.5, 2, 2)
+    x[:, -1] += gap * eps * np.sqrt(np.mean(x[:, -1] ** 2)) * rng.normal(size=len(x))
+    x = (x * 10 ** rng.uniform(-15, 15, shape[1])).astype(dtype)
+    model, least = plain_fit(x, rng.normal(size=len(x)).astype(dtype)), leftovers(x).min()
+    if least < eps:
+        assert model.status == Status.RANK_DEFICIENT
+    elif least > 200 * eps:
+        assert (model.status, model.rank) == (Status.OK, shape[1] + 1)
+
+
+@pytest.mark.parametrize("shape", [SMALL, LARGE, pytest.param(WIDE, marks=pytest.mark.slow)])
+@given(seed=seeds, relation=st.sampled_from(["copy", "sum", "complement", "constant", "zero"]))
+def test_a_deficient_fit_has_the_least_norm_in_the_callers_units(shape, dtype, seed, relation):
+    rng = np.random.default_rng(seed)
+    x = rng.integers(-20, 20, shape).astype(float)
+    x[:, 3], involved, with_ones = {
+        "copy": (x[:, 0], [0, 3], False),
+        "sum": (x[:, 0] + 3 * x[:, 1], [0, 1, 3], False),
+        "complement": (7 - x[:, 0], [0, 3], True),
+        "constant": (5, [3], True),
+        "zero": (0, [3], False),
+    }[relation]
+    units = 2.0 ** rng.integers(-3, 4, shape[1])
+    if shape != WIDE:
+        units[2] = 2.0 ** rng.integers(-60, 60)
+    x, y = (x * units).astype(dtype), rng.normal(size=len(x)).astype(dtype)
+    model = plain_fit(x, y)
+    gram = exact.products(np.column_stack([np.ones(len(x)), x]))
+    assert model.status == Status.RANK_DEFICIENT
+    assert model.rank == len(exact.reduce_rows(gram)[1])
+    assert exact.measure(terms(model), x, y, intercept=True)[0] <= 1000 * np.finfo(dtype).eps
+    if shape != WIDE:
+        estimable = np.r_[model.intercept_estimable, model.estimable]
+        assert list(estimable) == [not with_ones] + [j not in involved for j in range(4)]
+        error = exact.measure(terms(model), x, y, intercept=True, terms=estimable)[0]
+        assert error <= model.error_bound
+
+
+@pytest.mark.slow
+def test_a_dependence_that_pivoting_hides_is_found():
+    """Kahan's matrix has no small pivot, yet its first column is a combination of the others."""
+    p, sine = 120, np.sin(1.2)
+    kahan = (sine ** np.arange(p))[:, None] * (
+        np.eye(p) - np.cos(1.2) * np.triu(np.ones((p, p)), 1)
+    )
+    x = np.vstack([kahan, np.zeros((8, p))])
+    y = x @ np.ones(p)
+    with pytest.warns(RankWarning):
+        model = fit(x, y, intercept=False)
+    assert model.rank == p - 1
+    np.testing.assert_allclose(x @ np.asarray(model.coef), y, atol=1e-11)
+
+
+@pytest.mark.slow
+def test_a_trap_of_many_dummies_is_found(dtype):
+    groups = np.arange(6000) % 300
+    with pytest.warns(RankWarning):
+        model = fit(np.eye(300, dtype=dtype)[groups], groups.astype(dtype))
+    assert model.rank == 300
+    assert not np.any(model.estimable)
+    np.testing.assert_allclose(model.coef, np.arange(300) - 149.5, atol=1e5 * np.finfo(dtype).eps)

@@ -1,0 +1,168 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from linreg_fn import RankWarning, Status, fit, infer, merge, predict, solve, summarize
+from scale.checks import assert_trees_close, assert_within_contract, dense, rows
+
+
+@given(
+    cuts=st.lists(st.integers(0, 40), max_size=12),
+    seed=st.integers(0, 1000),
+    unit=st.sampled_from([1e-25, 1.0, 1e25]),
+)
+def test_any_split_merged_in_any_order_is_the_whole_fit(dtype, cuts, seed, unit):
+    x, y, w = rows(40, dtype, seed)
+    x, w[::7] = x * dtype.type(unit), 0
+    # The cuts at 0 and 1 make a chunk of no rows and a chunk of one.
+    parts = np.split(np.arange(40), sorted([0, 1, 2, *cuts]))
+    pool, rng = [summarize(x[i], y[i], weights=w[i]) for i in parts], np.random.default_rng(seed)
+    while len(pool) > 1:
+        pool.append(merge(*(pool.pop(rng.integers(len(pool))) for _ in range(2))))
+    assert_within_contract(solve(pool[0]), x, y, w)
+
+
+def test_chunks_far_from_zero(x64_off):
+    rng = np.random.default_rng(0)
+    x = (1000 + rng.uniform(-1, 1, (5000, 2))).astype(np.float32)
+    y = (x @ [2, -3] + rng.normal(size=5000) / 10).astype(np.float32)
+    model = solve(merge(*(summarize(x[i : i + 25], y[i : i + 25]) for i in range(0, 5000, 25))))
+    centred = [a.astype(float) - a.astype(float).mean(axis=0) for a in (x, y)]
+    coef, rss = np.linalg.lstsq(*centred)[:2]
+    np.testing.assert_allclose(model.coef, coef, rtol=1e-5)
+    np.testing.assert_allclose(model.rss, rss[0], rtol=1e-4)
+
+
+def test_a_long_chain_of_merges_does_not_drift(x64_off):
+    x, y, w = rows(8, np.float32)
+    part, times = summarize(x, y, weights=w), 100_000
+    total = jax.lax.fori_loop(1, times, lambda _, total: merge(total, part), part)
+    once, model = solve(part), solve(total)
+    assert total.n_obs == 8 * times
+    assert_trees_close((model.coef, model.rss / times), (once.coef, once.rss), 1e-5)
+
+
+def test_counts_stay_exact_past_32_bits(x64_off):
+    x, y, _ = rows(7, np.float32)
+    total = summarize(x, y)
+    for _ in range(33):
+        total = merge(total, total)
+    total = merge(total, summarize(x[:1], y[:1]))
+    assert total.n_obs == 7 * 2**33 + 1
+    assert solve(total).n_obs == np.float32(total.n_obs)
+
+
+def test_no_live_row_is_the_identity():
+    x, y, _ = rows(9)
+    some, masked = summarize(x, y), summarize(x * np.nan, y, weights=np.zeros(9, bool))
+    for nothing in (masked, summarize(x[:0], y[:0])):
+        assert_trees_close(solve(merge(nothing, some)).coef, solve(some).coef, 1e-15)
+        with pytest.raises(ValueError, match="no live row"):
+            solve(merge(nothing, nothing))
+
+
+def test_inference_and_prediction_are_those_of_fit():
+    x, y, w = rows(30)
+    model = solve(merge(*(summarize(x[i::2], y[i::2], weights=w[i::2]) for i in range(2))))
+    results = [
+        (predict(m, x), (t := infer(m)).stderr, t.r2, t.log_likelihood)
+        for m in (model, fit(x, y, weights=w))
+    ]
+    assert_trees_close(*results, 1e-12)
+
+
+def test_ridge_without_an_intercept():
+    x, y, _ = rows(30)
+    model = solve(summarize(x, y), ridge=[3.0, 0.5], intercept=False)
+    assert_within_contract(model, x, y, ridge=np.array([3.0, 0.5]), intercept=False)
+
+
+def test_a_dependent_column_stays_dependent():
+    x, y, _ = rows(200)
+    x[:, 0] = 1 - x[:, 1]
+    with pytest.warns(RankWarning):
+        model = solve(merge(*(summarize(x[i : i + 2], y[i : i + 2]) for i in range(0, 200, 2))))
+    assert (model.status, model.rank) == (Status.RANK_DEFICIENT, 2)
+
+
+def test_columns_are_matched_by_name():
+    x, y, _ = rows(20)
+    frame = pd.DataFrame(x, columns=["a", "b"])
+    first = summarize(frame[:8], y[:8])
+    model = solve(merge(first, summarize(frame[8:][["b", "a"]], y[8:])))
+    assert model.feature_names == ("a", "b")
+    assert_within_contract(model, x, y)
+    with pytest.raises(ValueError, match=r"summary 1 .* lacks 'b' and adds 'c'"):
+        merge(first, summarize(frame.rename(columns={"b": "c"}), y))
+
+
+def test_faults_are_named():
+    x, y, _ = rows(5)
+    good = summarize(x, y)
+    with pytest.raises(ValueError, match=r"x \(n, 2\) and y \(n,\) with x \(n, 1\) and y \(n, 1\)"):
+        merge(good, summarize(x[:, :1], y[:, None]))
+    with pytest.raises(ValueError, match="float32 summary with a float64"):
+        merge(good, jax.tree.map(lambda a: a.astype("f4") if a.dtype == "f8" else a, good))
+    with pytest.raises(ValueError, match="vmap"):
+        solve(jax.tree.map(lambda a: np.stack([a, a]), good))
+    with pytest.raises(TypeError, match="takes a Summary"):
+        merge(good, x)
+    with pytest.raises(ValueError, match="ridge must be"):
+        solve(good, ridge=[1.0, -1.0], intercept=False)
+    x[3, 1] = np.inf
+    with pytest.raises(ValueError, match="row 3 of column 1"):
+        summarize(x, y)
+
+
+def in_three_chunks(x, y, w):
+    model = solve(merge(*(summarize(x[i::3], y[i::3], weights=w[i::3]) for i in range(3))))
+    return model.coef, model.rss
+
+
+def awkward_chunks(dtype):
+    """The first chunk is all dead, and the second has a column of zeros."""
+    x, y, w = rows(18, dtype)
+    w[0::3], x[1::3, 1] = 0, 0
+    return x, y, w
+
+
+def test_gradient_through_empty_and_constant_chunks():
+    def gradient(f):
+        return jax.jit(jax.grad(lambda *a: sum(map(jnp.sum, f(*a))), (0, 1, 2)))(
+            *awkward_chunks("f8")
+        )
+
+    assert_trees_close(gradient(in_three_chunks), gradient(dense), 1e-9)
+
+
+@pytest.mark.slow
+def test_second_derivatives():
+    def hessian(f):
+        return jax.jit(jax.hessian(lambda *a: f(*a)[0].sum(), (0, 2)))(*awkward_chunks("f8"))
+
+    assert_trees_close(hessian(in_three_chunks), hessian(dense), 1e-8)
+
+
+@pytest.mark.slow
+def test_gradient_in_extreme_units():
+    x, y, w = awkward_chunks("f4")
+    expected = jax.grad(lambda x: dense(x, y.astype(float), w.astype(float))[1])(x.astype(float))
+    gradient = jax.jit(jax.grad(lambda x: in_three_chunks(x, y, w)[1]))
+    for unit in (1e-25, 1e25):
+        assert_trees_close(np.asarray(gradient(x * np.float32(unit)), float) * unit, expected, 1e-3)
+
+
+@pytest.mark.slow
+def test_a_traced_fault_reaches_the_status():
+    x, y, w = rows(6)
+    x[4, 0] = np.nan
+    bad = jax.jit(lambda x: merge(summarize(x[:3], y[:3]), summarize(x[3:], y[3:], weights=w[3:])))(
+        x
+    )
+    assert jax.jit(solve)(bad).status == Status.INVALID_INPUT
+    with pytest.raises(ValueError, match="took in NaN"):
+        solve(bad)

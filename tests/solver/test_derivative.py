@@ -1,0 +1,145 @@
+"""The implicit derivative rule, against autodiff of the plain dense formulas."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.flatten_util import ravel_pytree
+from scipy.linalg import hadamard
+
+from linreg_fn import fit, normal_equation
+
+TOLERANCE = 1e-8
+
+
+def dense(x, y, weights, ridge):
+    a = jnp.column_stack([jnp.ones(len(x)), x])
+    penalty = jnp.diag(jnp.pad(jnp.broadcast_to(ridge, x.shape[1]), (1, 0)))
+    w = jnp.linalg.solve(a.T @ (weights[:, None] * a) + penalty, a.T @ (weights * y))
+    return jnp.append(w, weights @ (y - a @ w) ** 2)
+
+
+def ours(x, y, weights, ridge):
+    model = fit(x, y, weights=weights, ridge=ridge)
+    return jnp.concatenate([model.intercept[None], model.coef, model.rss[None]])
+
+
+def derivatives(f, inputs):
+    """The compiled gradient and Hessian of a loss of f, in all of its inputs at once."""
+    unravel = ravel_pytree(inputs)[1]
+    gradient = jax.grad(lambda flat: jnp.sum(jnp.sin(f(*unravel(flat)))))
+    compiled = jax.jit(jax.jacfwd(lambda flat: (gradient(flat),) * 2, has_aux=True))
+    return lambda *inputs: compiled(ravel_pytree(inputs)[0])
+
+
+def assert_close(found, expected, tolerance=TOLERANCE):
+    for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(a, b, rtol=0, atol=tolerance * np.abs(b).max())
+
+
+def problem(n, p, seed=0):
+    rng = np.random.default_rng(seed)
+    return rng.normal(size=(n, p)), rng.normal(size=n), rng.uniform(0.5, 2, n), rng.uniform(size=p)
+
+
+@pytest.fixture(scope="module")
+def tall():
+    return derivatives(ours, problem(8, 3)), derivatives(dense, problem(8, 3))
+
+
+@pytest.mark.parametrize("case", ["plain", "no ridge", "zero weights", "equal singular values"])
+def test_gradient_and_hessian_are_those_of_the_dense_formula(tall, case):
+    x, y, weights, ridge = problem(8, 3)
+    if case != "plain":
+        ridge[:] = 0
+    if case == "zero weights":
+        weights[[1, 5]] = 0
+    if case == "equal singular values":
+        x, weights = hadamard(8, float)[:, 1:4], np.ones(8)
+    assert_close(tall[0](x, y, weights, ridge), tall[1](x, y, weights, ridge))
+
+
+def test_a_dead_row_that_is_not_finite_has_no_derivative_and_spoils_none(tall):
+    x, y, weights, ridge = problem(8, 3)
+    weights[2] = 0
+    expected = np.array(tall[1](x, y, weights, ridge)[1])
+    expected[x.size + len(y) + 2] = 0
+    x[2, 0], y[2] = np.nan, np.inf
+    hessian, gradient = tall[0](x, y, weights, ridge)
+    assert_close(gradient, expected)
+    assert np.isfinite(hessian).all()
+
+
+def test_zero_columns_leave_the_other_derivatives_as_they_were(tall):
+    x, y, weights, _ = problem(8, 3)
+    x[:, 1:] = 0
+    found = tall[0](x, y, weights, np.zeros(3))[1]
+    narrow = x[:, :1], y, weights, np.zeros(1)
+    expected = jax.jit(jax.grad(lambda *a: jnp.sum(jnp.sin(dense(*a))), (0, 1, 2)))(*narrow)
+    assert np.isfinite(found).all()
+    assert_close((found[:24:3], found[24:32], found[32:40]), (expected[0][:, 0], *expected[1:]))
+
+
+@pytest.mark.parametrize("shape", [(9, 4), pytest.param((4, 7), marks=pytest.mark.slow)])
+def test_derivatives_along_designs_of_constant_deficient_rank(shape):
+    """For X = BC with both of full rank, the least-norm solution is C⁺B⁺y."""
+    rng = np.random.default_rng(0)
+    (n, p), rank = shape, 3
+
+    def factored(b, c, y, weights):
+        z = jnp.linalg.solve(b.T @ (weights[:, None] * b), b.T @ (weights * y))
+        return c.T @ jnp.linalg.solve(c @ c.T, z)
+
+    inputs = problem(n, rank)[0], rng.normal(size=(rank, p)), *problem(n, rank)[1:3]
+    found = derivatives(lambda b, c, y, w: normal_equation(b @ c, y, weights=w), inputs)
+    expected = derivatives(factored, inputs)
+    assert_close(found(*inputs), expected(*inputs))
+    duplicated = inputs[0], np.eye(rank)[:, np.minimum(np.arange(p), rank - 1)], *inputs[2:]
+    assert_close(found(*duplicated), expected(*duplicated))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ridge", [np.array(0.3), np.array([0, 0, 1, 2, 3, 4, 5, 6.0])])
+def test_a_wide_ridge_has_the_derivatives_of_the_dense_formula(ridge):
+    x, y, weights, _ = problem(6, 8)
+    weights[1] = 0
+    inputs = x, y, weights, ridge
+    assert_close(derivatives(ours, inputs)(*inputs), derivatives(dense, inputs)(*inputs))
+
+
+@pytest.mark.parametrize("mode", [jax.grad, pytest.param(jax.jacfwd, marks=pytest.mark.slow)])
+def test_a_float32_ridge_head_has_the_float64_derivative_in_its_penalty(mode):
+    rng = np.random.default_rng(0)
+    x, y, probe = (rng.normal(size=s).astype(np.float32) for s in ((25, 256), 25, 256))
+    found = jax.jit(mode(lambda ridge: fit(x, y, ridge=ridge).coef @ probe))(np.float32(0.01))
+    x, y = x - x.mean(0, float), y - y.mean(dtype=float)
+    kernel = x @ x.T + 0.01 * np.eye(25)
+    expected = -probe @ x.T @ np.linalg.solve(kernel, np.linalg.solve(kernel, y))
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
+
+
+@pytest.mark.slow
+def test_reverse_over_reverse_agrees_and_so_does_a_third_derivative():
+    x, y, weights, ridge = problem(8, 3)
+
+    def third(f):
+        def along(t):
+            return jnp.sum(f(x + t * x[::-1] ** 2, y + t, weights + t * y**2, ridge + t))
+
+        return jax.jit(jax.jacfwd(jax.grad(jax.grad(along))))(0.1)
+
+    assert_close(third(ours), third(dense))
+
+
+@pytest.mark.slow
+def test_values_and_gradients_survive_extreme_units_in_float32(x64_off):
+    x, y = (a.astype(np.float32) for a in problem(8, 3)[:2])
+
+    @jax.jit
+    @jax.value_and_grad
+    def loss(x, units, y_unit):
+        return jnp.sum(jnp.sin(fit(x * units[None], y * y_unit).coef * units / y_unit))
+
+    expected = loss(x, np.ones(3, np.float32), np.float32(1))
+    for units, y_unit in ([1e-25, 1, 1e25], 1), ([1e25] * 3, 1e25), ([1e-25] * 3, 1e-25):
+        assert_close(loss(x, np.float32(units), np.float32(y_unit)), expected, 1e-4)

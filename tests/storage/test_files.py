@@ -1,0 +1,155 @@
+import io
+import signal
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+from linreg_fn import infer, load, merge, predict, save, solve, summarize
+from linreg_fn._storage import layout
+
+FIXTURES = Path(__file__).parent / "fixtures"
+# The fixtures hold the fit and the summary of these rows, whose line is 0.4 + 0.8x.
+X, Y = pd.DataFrame({"größe": [1.0, 2, 3, 4, 5]}), np.array([1.0, 3, 2, 3, 5])
+
+
+@pytest.fixture(params=["fit", "summary"])
+def fixture(request):
+    return FIXTURES / f"{request.param}-v1.npz"
+
+
+def assert_same(a, b):
+    assert jax.tree.structure(a) == jax.tree.structure(b)
+    for u, v in zip(jax.tree.leaves(a), jax.tree.leaves(b), strict=True):
+        np.testing.assert_array_equal(u, v, strict=True)
+
+
+def rewritten(source, target, **changes):
+    with np.load(source) as file:
+        arrays = dict(file) | changes
+    np.savez(target, **{name: array for name, array in arrays.items() if array is not None})
+    return target
+
+
+def test_version_1_files_keep_their_meaning():
+    summary = load(FIXTURES / "summary-v1.npz")
+    assert merge(summary, summarize(X, Y)).n_obs == 10
+    for model in (load(FIXTURES / "fit-v1.npz"), solve(summary)):
+        assert model.feature_names == ("größe",)
+        np.testing.assert_allclose(predict(model, X), 0.4 + 0.8 * X["größe"], rtol=1e-14)
+        # The rss is 2.4 on 3 degrees of freedom, and Σ(x − x̄)² is 10.
+        np.testing.assert_allclose(infer(model).stderr ** 2, [0.88, 0.08], rtol=1e-13)
+
+
+def test_round_trip(dtype, tmp_path):
+    summary = summarize(X, pd.DataFrame({"up": Y / 3, "down": -Y}), weights=Y / 7)
+    for _ in range(31):
+        summary = merge(summary, summary)
+    for value in (summary, solve(summary)):
+        for shaped in (value, jax.tree.map(lambda leaf: np.stack([leaf] * 3), value)):
+            save(tmp_path / "value", shaped)
+            assert_same(load(str(tmp_path / "value")), shaped)
+    assert [path.name for path in tmp_path.iterdir()] == ["value"]
+
+
+def test_float64_is_refused_with_x64_off(x64_off, fixture):
+    with pytest.raises(ValueError, match=rf"{fixture.name}.*Enable x64"):
+        load(fixture)
+
+
+def test_damage_is_refused_or_harmless(fixture, tmp_path):
+    whole, value, path = fixture.read_bytes(), load(fixture), tmp_path / "damaged.npz"
+    flipped = (
+        whole[:i] + bytes([whole[i] ^ 16]) + whole[i + 1 :] for i in range(0, len(whole), 23)
+    )
+    messages = []
+    for damaged in (*flipped, *(whole[:i] for i in range(0, len(whole), 500))):
+        path.write_bytes(damaged)
+        try:
+            assert_same(load(path), value)
+        except ValueError as error:
+            messages.append(str(error))
+    assert len(messages) > 100
+    assert all(str(path) in message for message in messages)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"format": None}, "not written by"),
+        ({"version": np.int64(2)}, "newer"),
+        ({"kind": "path"}, "unknown kind"),
+        ({"x_mean": None}, "lacks the array 'x_mean'"),
+        ({"extra": 1.0}, "unknown array"),
+        ({"log_weight_sum": np.zeros(2)}, "log_weight_sum is float64"),
+        ({"log_weight_sum": np.float32(0)}, "log_weight_sum is float32"),
+        ({"feature_names": np.array(["a"], object)}, "not numbers or text"),
+    ],
+)
+def test_other_files_are_refused(fixture, tmp_path, changes, message):
+    with pytest.raises(ValueError, match=rf"other\.npz.*{message}"):
+        load(rewritten(fixture, tmp_path / "other.npz", **changes))
+
+
+def test_a_summary_must_be_finite(tmp_path):
+    path = rewritten(FIXTURES / "summary-v1.npz", tmp_path / "s.npz", x_mean=[np.inf])
+    with pytest.raises(ValueError, match="not those of a summary"):
+        load(path)
+
+
+def test_a_huge_declared_size_is_refused_unread(fixture, tmp_path):
+    path, header = rewritten(fixture, tmp_path / "huge.npz", x_mean=None), io.BytesIO()
+    declared = {"descr": "<f8", "fortran_order": False, "shape": (10**12,)}
+    np.lib.format.write_array_header_1_0(header, declared)
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("x_mean.npy", header.getvalue())
+    with pytest.raises(ValueError, match=r"huge\.npz.*past the limit"):
+        load(path)
+
+
+def test_save_refuses_what_load_would(fixture, tmp_path, monkeypatch):
+    value = load(fixture)
+    with pytest.raises(TypeError, match="a Fit or a Summary"):
+        save(tmp_path / "a", Y)
+    with pytest.raises(TypeError, match="concrete"):
+        jax.jit(lambda value: save(tmp_path / "a", value))(value)
+    with pytest.raises(FileNotFoundError, match="absent"):
+        save(tmp_path / "absent" / "a", value)
+    monkeypatch.setattr(layout, "MAX_BYTES", 10)
+    with pytest.raises(ValueError, match="past the limit"):
+        save(tmp_path / "a", value)
+    assert not list(tmp_path.iterdir())
+
+
+# The kernel kills this process as its new file grows past 1,000 bytes.
+KILLED = """
+import resource, signal, sys, jax, linreg_fn
+jax.config.update("jax_enable_x64", True)
+value = linreg_fn.load(sys.argv[1])
+sys.dont_write_bytecode = True
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+linreg_fn.save(sys.argv[2], value)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX resource limits")
+def test_a_process_killed_during_save_leaves_the_earlier_file(tmp_path):
+    path, earlier = tmp_path / "state.npz", load(FIXTURES / "summary-v1.npz")
+    save(path, earlier)
+    command = [sys.executable, "-c", KILLED, FIXTURES / "fit-v1.npz", path]
+    assert subprocess.run(command, capture_output=True).returncode == -signal.SIGXFSZ
+    assert [draft.stat().st_size for draft in tmp_path.glob(".*.tmp")] == [1000]
+    assert_same(load(path), earlier)
+
+
+def test_every_array_is_documented():
+    page = (Path(__file__).parents[2] / "docs" / "file-format.md").read_text(encoding="utf-8")
+    names = {name for table in (layout.HEADER, *layout.LAYOUTS.values()) for name in table}
+    assert {name for name in names if f"`{name}`" not in page} == set()
