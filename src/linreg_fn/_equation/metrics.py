@@ -86,7 +86,7 @@ def r2(y: ArrayLike, y_pred: ArrayLike, *, weights: ArrayLike | None = None) -> 
 
 def _mse(y: _Rows, y_pred: _Rows, weights: _Weights) -> _Outputs:
     # The gradient passes through unit², which must stay in range even where the score does not.
-    headroom = jnp.finfo(y.dtype).max ** 0.25
+    headroom = float(np.finfo(y.dtype).max) ** 0.25
     unit = jnp.maximum(_unit((y - y_pred) / headroom, weights), 1)
     return _mean(_in_units(y - y_pred, unit, weights) ** 2, weights) * unit * unit
 
@@ -131,7 +131,7 @@ def _in_units(values: _Rows, unit: _Outputs, weights: _Weights) -> _Rows:
     """values / unit. A dead row stays, for the derivative in its weight, unless it is huge."""
     scaled = values / unit[None]
     # Its square would overflow, and weight·square would be NaN instead of 0.
-    huge = ~(jnp.abs(scaled) < jnp.finfo(values.dtype).max ** 0.4)
+    huge = ~(jnp.abs(scaled) < float(np.finfo(values.dtype).max) ** 0.4)
     return jnp.where(huge & (weights == 0), 0, scaled)
 
 

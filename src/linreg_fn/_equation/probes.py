@@ -67,11 +67,12 @@ class Space:
             # A `custom_vjp` has reverse mode only, and a `while_loop` forward mode only.
             layout = differentiate(jax.jacfwd)
 
-        blocks, self._layout = jax.tree.flatten_with_path(layout)
+        blocks = jax.tree.leaves_with_path(layout)
+        self._layout: Any = jax.tree.structure(layout)
         self._paths = [path for path, _ in blocks]
         self._shapes = [np.shape(block) for _, block in blocks]
         self.max_ndim = max(map(len, self._shapes))
-        self.eps = max(float(jnp.finfo(jnp.result_type(v)).eps) for v in self.leaves + outputs)
+        self.eps = max(_epsilon(jnp.result_type(v)) for v in self.leaves + outputs)
 
         # The place in the dense derivative of each entry of each block, in the pytree's order.
         inputs = _ranges(self.leaves)
@@ -84,10 +85,10 @@ class Space:
     def unflatten(self, z: Floats) -> Any:
         """The argument of f for a flat vector, or a batch of arguments for a matrix of them."""
         parts = zip(_ranges(self.leaves), self.leaves, strict=True)
-        return self._tree.unflatten(
-            jax.device_put(z[..., at].reshape(z.shape[:-1] + leaf.shape).astype(leaf.dtype))
-            for at, leaf in parts
-        )
+        leaves = [
+            z[..., at].reshape(z.shape[:-1] + leaf.shape).astype(leaf.dtype) for at, leaf in parts
+        ]
+        return jax.tree.unflatten(self._tree, jax.device_put(leaves))
 
     def values(self, points: Floats) -> Floats:
         """The flat value of f at each row of `points`, of which there are at most BATCH."""
@@ -121,7 +122,7 @@ class Space:
                     f"axes of f's value before those of `at`, not {block.shape}.{slip}"
                 )
             if jnp.issubdtype(block.dtype, jnp.floating):
-                self.eps = max(self.eps, float(jnp.finfo(block.dtype).eps))
+                self.eps = max(self.eps, _epsilon(block.dtype))
         return self._dense(blocks)
 
     def index(self, place: int) -> tuple[Hashable, ...]:
@@ -250,3 +251,8 @@ def _key(entry: object) -> Hashable:
     """The dictionary key, position or attribute name in one step of a pytree path."""
     key: Hashable = next(getattr(entry, a) for a in ("key", "idx", "name") if hasattr(entry, a))
     return key
+
+
+def _epsilon(dtype: np.dtype[Any]) -> float:
+    """JAX's `finfo` knows bfloat16, which NumPy's does not."""
+    return float(jnp.finfo(dtype).eps)  # type: ignore[no-untyped-call]

@@ -5,6 +5,7 @@ from numbers import Integral, Real
 from typing import TypeVar, overload
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -73,7 +74,7 @@ def train_test_split(
 
 def _check_key(key: object) -> None:
     if isinstance(key, Array | np.ndarray):
-        if jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key) and key.ndim == 0:
+        if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and key.ndim == 0:
             return
         if key.dtype == np.uint32 and key.ndim == 1:
             return
@@ -87,7 +88,7 @@ def _count_test_rows(test_size: object, n: int) -> int:
     if isinstance(test_size, Integral):
         count = int(test_size)
     elif 0 < float(test_size) < 1:
-        count = math.ceil(test_size * n)
+        count = math.ceil(float(test_size * n))
     else:
         raise ValueError(f"test_size must be a share between 0 and 1, or an int, not {test_size}.")
     if not 0 < count < n:

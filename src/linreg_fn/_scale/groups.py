@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Int
 
@@ -165,7 +166,7 @@ def _merge_tiles(table: Block, tiles: _Tiles) -> Block:
         after: Block = lax.fori_loop(0, -(-goes.sum() // size), one_slab, table)
         return after
 
-    rounds = jnp.iinfo(tiles.place.dtype).bits - lax.clz(tiles.place.max())
+    rounds = np.iinfo(tiles.place.dtype).bits - lax.clz(tiles.place.max())
     merged: Block = lax.fori_loop(jnp.zeros_like(rounds), rounds, one_round, table)
     return merged
 

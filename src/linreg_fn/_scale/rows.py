@@ -7,13 +7,15 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
 
+from linreg_fn._inputs import Numbers
+
 
 class Rows(NamedTuple):
     """Features, outputs and weights. `None` stands for weights of 1."""
 
-    x: Float[Array, "n p"]
-    y: Float[Array, "n ..."]
-    weights: Float[Array, " n"] | None
+    x: Float[Numbers, "n p"]
+    y: Float[Numbers, "n ..."]
+    weights: Float[Numbers, " n"] | None
 
     @property
     def width(self) -> int:
@@ -29,5 +31,5 @@ class Rows(NamedTuple):
         return z, _take(self.weights, positions)
 
 
-def _take(values: Array, positions: Array) -> Array:
+def _take(values: Numbers, positions: Array) -> Array:
     return jnp.take(values, positions, axis=0, mode="clip")

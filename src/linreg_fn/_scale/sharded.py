@@ -78,7 +78,7 @@ def _solve_sharded(
         total = add_across(tally(*rows), axes)
         return solve_moments(total.moments, ridge, intercept=intercept, outputs=y.shape[1:])
 
-    specs = PartitionSpec(axes), PartitionSpec()
-    solve = jax.shard_map(on_each_device, mesh=mesh, in_specs=specs, out_specs=PartitionSpec())
+    split, whole = PartitionSpec(axes), PartitionSpec()  # type: ignore[no-untyped-call]
+    solve = jax.shard_map(on_each_device, mesh=mesh, in_specs=(split, whole), out_specs=whole)
     solution: Solution = solve((x, y, weights), ridge)
     return solution

@@ -6,6 +6,7 @@ batch is the last axis.
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
@@ -39,7 +40,7 @@ def moved_sums(
     sums: Float[Array, "d d b"], shift: Float[Array, "c b"], ratio: Float[Array, "c b"]
 ) -> Float[Array, "d d b"]:
     """The sums of the same rows in the coordinates a′ = ratio·a + shift."""
-    limits = jnp.finfo(sums.dtype)
+    limits = np.finfo(sums.dtype)
     s = jnp.concatenate([jnp.ones_like(shift[:1]), shift])
     r = jnp.concatenate([jnp.zeros_like(ratio[:1]), ratio])
 

@@ -15,6 +15,7 @@ from jaxtyping import Float, UInt32
 from linreg_fn._scale.blocks import Block, as_block, as_moments, combine_with_growth, each
 from linreg_fn._scale.sums import moved_sums, only_derivatives
 from linreg_fn._solver import moments
+from linreg_fn._solver.control import opaque
 from linreg_fn._solver.double_word import two_sum
 from linreg_fn._solver.results import Moments
 
@@ -117,7 +118,7 @@ def add_across(local: Tally, axis_name: str | tuple[str, ...]) -> Tally:
     def gather(field: Array) -> Array:
         slots = jnp.where(mine.reshape(-1, *[1] * field.ndim), field[None], jnp.zeros_like(field))
         number = jnp.int32 if field.dtype == jnp.bool_ else field.dtype
-        gathered: Array = lax.psum(slots.astype(number), axis_name)
+        gathered: Array = lax.psum(slots.astype(number), axis_name)  # type: ignore[no-untyped-call]
         return gathered.astype(field.dtype)
 
     total: Tally = add_all(jax.tree.map(gather, local))
@@ -150,7 +151,7 @@ def narrow(wide: Moments, dtype: np.dtype[Any]) -> Moments:
     block = as_block(wide)
     short = each(lambda field: field.astype(dtype), block)
     # The barrier keeps XLA from dropping a round trip through the shorter type.
-    origin = lax.optimization_barrier(short.origin).astype(block.origin.dtype)
+    origin = opaque(short.origin).astype(block.origin.dtype)
     lost = block.origin - origin
     sums = moved_sums(wide.perturbation[..., None], lost / block.scale, jnp.ones_like(lost))
     short = short._replace(offset=(lost + block.offset).astype(dtype), sums=sums.astype(dtype))

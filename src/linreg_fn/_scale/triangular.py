@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import reduce
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
@@ -38,7 +39,7 @@ def growth(
 
     `size` is the rough size of each column of [R; A], in which units no square overflows.
     """
-    limits = jnp.finfo(factor.dtype)
+    limits = np.finfo(factor.dtype)
     # Squares of a smaller v are flushed to zero while its other products are not, and the
     # reflection would not be orthogonal. Such a v is far below the rounding of its column.
     negligible = len(rows) * float(limits.tiny) / float(limits.eps)
