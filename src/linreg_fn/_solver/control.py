@@ -1,12 +1,14 @@
 """Loops and branches that cost only what they run, under every transformation."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from jax.custom_batching import custom_vmap
 
 T = TypeVar("T")
 
@@ -25,18 +27,25 @@ def opaque(tree: T) -> T:
 def when(needed: Array, step: Callable[..., T], state: T, *operands: object) -> T:
     """`step(state, *operands)` if `needed`, else `state`.
 
-    A concrete call never compiles a step that it skips. Under `vmap` a `cond` would always run
-    the step, whereas a loop runs it only if some member of the batch needs it.
+    A concrete call never compiles a step that it skips. Under `vmap` a plain `cond` would always
+    run the step; this one runs it only if some member of the batch needs it.
     """
     if not is_traced(needed):
-        return step(state, *operands) if needed else state
+        return step(state, *operands) if np.asarray(needed) else state
 
-    def once(carry: tuple[Array, T]) -> tuple[Array, T]:
-        # Tied to the carry, the step cannot be hoisted out of the loop as an invariant.
-        (again, state), held = opaque((carry, operands))
-        return jnp.zeros_like(again), step(state, *held)
+    def run(state: T) -> T:
+        stepped: T = jax.tree.map(partial(jnp.where, needed), step(state, *operands), state)
+        return _varying(stepped, state)
 
-    return iterate(lambda carry: carry[0], once, (needed, state), reads=operands)[1]
+    state = _varying(state, (needed, operands))
+    result: T = lax.cond(count_in_batch(needed) > 0, run, lambda state: state, state)
+    return result
+
+
+def count_in_batch(flag: Array) -> Array:
+    """How many members have `flag`, among those of all the `vmap`s that it varies with."""
+    count: Array = _batch_total(flag.astype(np.float32))
+    return count
 
 
 def iterate(
@@ -72,3 +81,13 @@ def _varying(state: T, reads: object) -> T:
     either = reduce(jnp.logical_or, corners, jnp.array(False))
     tied: T = jax.tree.map(lambda a: jnp.where(either, a, a), state)
     return tied
+
+
+@custom_vmap
+def _batch_total(count: Array) -> Array:
+    return count
+
+
+@_batch_total.def_vmap
+def _batch_total_rule(_: int, batched: list[bool], counts: Array) -> tuple[Array, bool]:
+    return _batch_total(jnp.sum(counts, 0) if batched[0] else counts), False

@@ -32,7 +32,12 @@ class _Pass(NamedTuple):
 
 
 def stable_factor(
-    rows: Rows, frame: Frame, first: Gram, *, centre: bool, least: float
+    rows: Rows,
+    frame: Frame,
+    first: Gram,
+    least: Array | float,
+    *,
+    centre: bool,
 ) -> Float[Array, "q q"]:
     """R with RᵀR = AᵀA + ridge, for A = √W·[1, x − shift] and the Gram pass `first` already made.
 

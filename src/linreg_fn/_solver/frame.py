@@ -13,12 +13,10 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from linreg_fn._solver.linalg import power_of_two, reciprocal
-from linreg_fn._solver.rows import Block, Rows, fold, take
+from linreg_fn._solver.rows import Block, Rows, fold, rows_in_cache, take
 
 # The mean of this many rows is within about 1/16 of a standard deviation of the true one.
 SAMPLE_ROWS = 256
-# Entries in a block of the full survey: 1 MiB of float64, which stays in cache.
-SURVEY_ENTRIES = 2**17
 
 
 class Weighing(NamedTuple):
@@ -89,8 +87,7 @@ def survey(rows: Rows, ridge: Array, weighing: Weighing, *, centre: bool, sample
         return size, state[1] + jnp.sum(shares * (z / 2 - anchor / 2), axis=0)
 
     zeros = jnp.zeros(anchor.size, dtype)
-    block_rows = max(SURVEY_ENTRIES // max(anchor.size, 1), 1)
-    size, half_offset = fold(rows, block_rows, visit, (zeros, zeros), reads=anchor)
+    size, half_offset = fold(rows, rows_in_cache(anchor.size), visit, (zeros, zeros), reads=anchor)
     scale = power_of_two(size.at[:p].max(jnp.sqrt(ridge) / weighing.unit))
     shift = anchor[0] / scale + half_offset / scale * 2 if centre else zeros
     return Frame(scale, shift, rescale(ridge, scale[:p] * weighing.unit), weighing)

@@ -1,11 +1,13 @@
 """One pass over the rows that sums the products of the columns A = √W·[1, x − shift, y − shift].
 
 Adding the same few values over and over, as a dummy column does, rounds the same way each time:
-a plain sum of m such terms is off by about m·eps/20, and no condition number shows it. So the sums
-are kept short, and each is taken in units of its own, which makes the errors of different sums
-independent, so that they average out.
+a plain sum of m such terms is off by about m·eps/20, and no condition number shows it. So the rows
+are summed in runs, and each run is taken in units of its own. That makes the errors of different
+runs independent, so that they average out.
 """
 
+from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import jax
@@ -16,16 +18,27 @@ from jaxtyping import Float
 
 from linreg_fn._solver.control import opaque
 from linreg_fn._solver.double_word import two_sum
-from linreg_fn._solver.frame import Frame
-from linreg_fn._solver.linalg import matmul, solve_transposed
+from linreg_fn._solver.frame import Frame, rescale
+from linreg_fn._solver.linalg import diagonal_of, matmul, solve_transposed, total_of
 from linreg_fn._solver.rows import Block, Rows, fold
 
 # Four standard deviations of the error of a sum of equal terms, in eps per term.
 ERROR_PER_TERM = 0.2
+# Rows in a run. With few runs to average over, they have to be shorter.
+RUN, SHORT_RUN = 256, 64
 # Adding up to this many partial sums in plain arithmetic costs about 3 eps.
 PLAIN_TOTALS = 128
 # With more outputs than this, their products with each other cost more than a second product.
 MANY_OUTPUTS = 16
+# From this many columns one run fills the cache, and adding up its products costs enough to make it
+# twice as long.
+BROAD = 128
+# The number of panels on a CPU, from each width on. Narrow products run on one thread, so three
+# panels also keep two cores busy; a broad product is quicker whole.
+PANELS = ((768, 6), (384, 4), (BROAD, 2), (40, 3), (0, 1))
+
+# For each panel of the design, its products with itself and with the panels after it.
+Tiles = list[list[Array]]
 
 
 class Gram(NamedTuple):
@@ -47,66 +60,107 @@ def gram(rows: Rows, frame: Frame, divisor: Float[Array, "q q"] | None = None) -
     (n, p), dtype = rows.x.shape, rows.y.dtype
     q = 1 + p
     width = q + rows.y.shape[1] if divisor is None else q
-    length, sums = _block_shape(n, width)
-    blocks = -(-n // (length * sums))
-    units = jnp.asarray(np.random.default_rng(0).uniform(1, 2, (min(blocks, 251), sums)), dtype)
+    length, runs = _block_shape(n, width)
+    blocks = -(-n // (length * runs))
+    panels = _panels(q, width, blocks)
+    units = np.random.default_rng(0).uniform(1, 2, (min(blocks, 251), runs)).astype(dtype)
 
-    def visit(state: tuple[Array, ...], i: Array, block: Block) -> tuple[Array, ...]:
+    def visit(
+        state: tuple[Tiles, Tiles, Array, Array], i: Array, block: Block
+    ) -> tuple[Tiles, Tiles, Array, Array]:
         total, error, squares, fourths = state
-        unit = units[i % len(units)]
-        a = _columns(block, frame, unit, length)[:, :, :width].mT
-        if divisor is not None:
-            whole = solve_transposed(divisor, a.transpose(1, 0, 2).reshape(q, -1))
-            a = whole.reshape(q, sums, length).transpose(1, 0, 2)
-        products, diagonal = _products(a, q)
-        undo = 1 / (unit * unit)
-        products, diagonal = jnp.sum(products * undo[:, None, None], 0), diagonal * undo[:, None]
-        if blocks > PLAIN_TOTALS:
-            total, lost = two_sum(total, products)
-            error += lost
+        unit = jnp.asarray(units)[i % len(units)] if blocks > 1 else jnp.asarray(units[0])
+        columns = partial(_columns, block, frame, unit, length)
+        if divisor is None:
+            parts = [columns(panel) for panel in panels]
         else:
-            total += products
-        return total, error, squares + jnp.sum(diagonal, 0), fourths + jnp.sum(diagonal**2, 0)
+            a = columns(slice(0, q))
+            a = solve_transposed(divisor, a.reshape(-1, q).T).T.reshape(a.shape)
+            parts = [a[:, :, panel] for panel in panels]
+        tiles, diagonal = _products(parts, q)
+        undo = 1 / (unit * unit)
+        tiles = jax.tree.map(lambda tile: total_of(tile * undo[:, None, None]), tiles)
+        if blocks > PLAIN_TOTALS:
+            error = jax.tree.map(lambda e, s, t: e + two_sum(s, t)[1], error, total, tiles)
+        diagonal *= undo[:, None]
+        total = jax.tree.map(jnp.add, total, tiles)
+        return total, error, squares + total_of(diagonal), fourths + total_of(diagonal**2)
 
-    matrix, vector = jnp.zeros((q, width), dtype), jnp.zeros(width, dtype)
-    state: tuple[Array, ...] = (matrix, matrix, vector, vector)
-    total, error, squares, fourths = fold(rows, length * sums, visit, state, (frame, divisor))
-    products = total + error
-    # A column spread evenly over m sums has √fourths / squares = 1/√m.
+    sizes = [panel.stop - panel.start for panel in panels]
+    zeros = [
+        [jnp.zeros((sizes[i], size), dtype) for size in sizes[i:]]
+        for i, panel in enumerate(panels)
+        if panel.start < q
+    ]
+    state = zeros, zeros, jnp.zeros(width, dtype), jnp.zeros(width, dtype)
+    total, error, squares, fourths = fold(rows, length * runs, visit, state, (frame, divisor))
+    products = _assemble(jax.tree.map(jnp.add, total, error))[:q]
+    # A column spread evenly over m runs has √fourths / squares = 1/√m.
     concentration = jnp.max(jnp.sqrt(fourths) / jnp.where(squares > 0, squares, 1))
     noise = 2 + ERROR_PER_TERM * length * concentration
-    return Gram(products, squares.at[:q].set(jnp.diagonal(products)), noise)
+    return Gram(products, jnp.concatenate([diagonal_of(products[:, :q]), squares[q:]]), noise)
 
 
 def _block_shape(n: int, width: int) -> tuple[int, int]:
-    """The rows in one sum, and the sums in one block."""
+    """The rows in one run, and the runs in one block."""
+    length = SHORT_RUN if n <= 4 * SHORT_RUN else RUN
     if jax.default_backend() != "cpu":
-        length, sums = 256, max(2**22 // (width * max(width, 256)), 1)
-    elif width <= 128:
-        length, sums = 256, 16
+        runs = max(2**24 // (width * max(width, length)), 1)
+    elif width < BROAD:
+        runs = 16
     else:
-        length, sums = 512, 1
-    if n <= length * sums:
-        sums = -(-n // length)
-        length = -(-n // sums)
-    return length, sums
+        length, runs = 2 * RUN, 1
+    if n <= length * runs:
+        runs = -(-n // length)
+        length = -(-n // runs)
+    return length, runs
 
 
-def _columns(block: Block, frame: Frame, unit: Array, length: int) -> Float[Array, "sums length d"]:
-    """The block's rows of A, cut into runs of `length` that are each multiplied by their unit."""
-    x, y, weights = frame.scaled(block)
-    p, shift = x.shape[1], frame.shift[None]
-    a = jnp.concatenate([jnp.ones((len(x), 1), x.dtype), x - shift[:, :p], y - shift[:, p:]], 1)
+def _panels(q: int, width: int, blocks: int) -> list[slice]:
+    """Ranges of columns, whose products below the diagonal are skipped. Many outputs make one."""
+    square, count = q if width - q > MANY_OUTPUTS else width, 1
+    if jax.default_backend() == "cpu" and blocks > 1:
+        count = next(count for least, count in PANELS if square >= least)
+    step = -(-square // count // 8) * 8  # The kernels work on eight columns at a time.
+    return [slice(*ends) for ends in pairwise(sorted({*range(0, square, step), square, width}))]
+
+
+def _columns(
+    block: Block, frame: Frame, unit: Array, length: int, panel: slice
+) -> Float[Array, "runs length columns"]:
+    """Some columns of A, cut into runs of `length` rows that are each multiplied by their unit."""
+    x, y, weights = block
+    pieces, start = [], 0
+    for piece in (jnp.ones((len(x), 1), x.dtype), x, y):
+        pieces.append(piece[:, max(panel.start - start, 0) : max(panel.stop - start, 0)])
+        start += piece.shape[1]
+    inverse, shift = (
+        jnp.pad(1 / frame.scale, (1, 0), constant_values=1),
+        jnp.pad(frame.shift, (1, 0)),
+    )
+    # Fused, the division would be repeated for every entry.
+    inverse, shift = opaque((inverse[None, panel], shift[None, panel]))
+    a = jnp.concatenate(pieces, axis=1) * inverse - shift
     if weights is not None:
-        a *= jnp.sqrt(weights)[:, None]
+        a *= opaque(jnp.sqrt(rescale(weights, frame.weighing.unit)))[:, None]
     a = jnp.pad(a, ((0, len(unit) * length - len(a)), (0, 0)))
     return a.reshape(len(unit), length, -1) * unit[:, None, None]
 
 
-def _products(a: Float[Array, "sums d length"], q: int) -> tuple[Array, Array]:
-    """The first q rows of a·aᵀ and its whole diagonal, for each run."""
-    a = opaque(a)
-    if a.shape[1] - q > MANY_OUTPUTS:
-        return matmul(a[:, :q], a.mT), jnp.sum(a * a, 2)
-    products = matmul(a, a.mT)
-    return products[:, :q], jnp.diagonal(products, axis1=1, axis2=2)
+def _products(panels: list[Array], q: int) -> tuple[Tiles, Float[Array, "runs d"]]:
+    """For each run, the tiles of aᵀa that reach into its first q rows, and its whole diagonal."""
+    # A CPU has its quickest kernel for a product whose left factor is stored transposed.
+    panels = opaque(panels)
+    tiles, diagonals, start = [], [], 0
+    for i, panel in enumerate(panels):
+        if start < q:
+            left = opaque(panel.mT)
+            tiles.append([matmul(left, right) for right in panels[i:]])
+        diagonals.append(diagonal_of(tiles[i][0]) if start < q else jnp.sum(panel * panel, 1))
+        start += panel.shape[2]
+    return tiles, jnp.concatenate(diagonals, axis=1)
+
+
+def _assemble(tiles: Tiles) -> Array:
+    """The matrix whose tiles below the diagonal mirror those above."""
+    return jnp.block([[tiles[j][i - j].T for j in range(i)] + row for i, row in enumerate(tiles)])

@@ -1,6 +1,7 @@
 """G⁺, the map from Xᵀy to coefficients, for the centred G = XᵀWX + ridge, held as factors."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -11,13 +12,18 @@ from linreg_fn._solver.linalg import (
     epsilon,
     inverse_transposed,
     largest_eigenvalues,
+    largest_of,
     matmul,
     reciprocal,
+    total_of,
 )
 
 # A column is dependent when the others leave less than this many eps of its norm. The contract
 # allows 1 to 200; the rounding of a factor of 1,000 columns reaches about 40.
 RANK_TOLERANCE = 100.0
+# The largest row sum of a matrix is at most √p times its norm. Up to this p, that overstates a
+# condition number by less than 6, and is much quicker than iterating.
+FEW_COLUMNS = 32
 
 
 class Columns(NamedTuple):
@@ -79,7 +85,7 @@ class Inverse(NamedTuple):
         """G⁺g."""
         free = matmul(self.whitener, g)
         if self.penalised is None:
-            return matmul(self.whitener.T, free)
+            return matmul(free.T, self.whitener).T
         basis, core, coupling, damping = self.penalised
         g = damping[:, None] * (g - matmul(coupling.T, free))
         inside = matmul(basis.T, g)
@@ -129,17 +135,37 @@ def full_rank(factor: Float[Array, "p p"], columns: Columns) -> tuple[Inverse, B
     return inverse, independent
 
 
-def conditioning(
+def conditioning(normal: Float[Array, "p p"], inverse: Inverse, columns: Columns) -> Conditioning:
+    """Estimate the extreme singular values, given G as `normal`."""
+    if len(normal) > FEW_COLUMNS:
+        return power_conditioning(partial(matmul, normal), inverse, columns)
+
+    def row_sum_norm(matrix: Array, sizes: Array) -> Array:
+        return largest_of(total_of(jnp.abs(matrix) * sizes[:, None]) * sizes)
+
+    explicit = matmul(inverse.whitener.T, inverse.whitener)
+    largest = row_sum_norm(normal, reciprocal(columns.centred))
+    smallest = (row_sum_norm(explicit, sizes) for sizes in (columns.centred, columns.norms))
+    return _from_eigenvalues(inverse, columns, largest, *smallest)
+
+
+def power_conditioning(
     times: Callable[[Array], Array], inverse: Inverse, columns: Columns
 ) -> Conditioning:
-    """Estimate the extreme singular values by power iteration, given the map `times`, v ↦ Gv."""
+    """The same by power iteration, given the map `times`, v ↦ Gv."""
     sizes = jnp.stack([reciprocal(columns.centred), columns.centred, columns.norms], axis=1)
 
     def three_maps(v: Array) -> Array:
         v *= sizes
         return sizes * jnp.concatenate([times(v[:, :1]), inverse(v[:, 1:])], axis=1)
 
-    largest, centred, uncentred = largest_eigenvalues(three_maps, sizes)
+    return _from_eigenvalues(inverse, columns, *largest_eigenvalues(three_maps, sizes))
+
+
+def _from_eigenvalues(
+    inverse: Inverse, columns: Columns, largest: Array, centred: Array, uncentred: Array
+) -> Conditioning:
     along = columns.along_ones[:, None]
-    intercept = (columns.ones > 0).astype(along.dtype) + jnp.abs(jnp.sum(along * inverse(along)))
+    level = total_of((along * inverse(along))[:, 0])
+    intercept = (columns.ones > 0).astype(along.dtype) + jnp.abs(level)
     return Conditioning(jnp.sqrt(largest), jnp.sqrt(centred), jnp.sqrt(uncentred + intercept))

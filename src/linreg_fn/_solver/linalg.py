@@ -1,6 +1,7 @@
 """Small dense pieces of linear algebra that the steps of the solver share."""
 
 from collections.abc import Callable
+from functools import reduce
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,11 +9,14 @@ from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Float
 
-from linreg_fn._solver.control import repeat
+from linreg_fn._solver.control import opaque, repeat
 
 # After k steps from a vector with a component c along the top eigenvector, the estimate is within
 # c^(1/k) of the eigenvalue: with four steps and c = 1e-3, within 2.4 of the singular value.
 POWER_STEPS = 4
+# Up to this many terms, a reduction that is written out fuses with its neighbours. In a batch of
+# small problems that is several times quicker.
+SHORT = 6
 
 
 def epsilon(like: Array) -> float:
@@ -23,6 +27,23 @@ def epsilon(like: Array) -> float:
 def matmul(a: ArrayLike, b: ArrayLike) -> Array:
     """`a @ b` with every bit of its factors: a GPU's default keeps only ten."""
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+
+
+def total_of(a: Array, axis: int = 0) -> Array:
+    """The sum along `axis`."""
+    return _reduced(jnp.add, a, axis) if 0 < a.shape[axis] <= SHORT else jnp.sum(a, axis)
+
+
+def largest_of(a: Array, axis: int = 0) -> Array:
+    """The maximum along `axis`, and 0 if that is empty."""
+    if a.shape[axis] == 0:
+        return jnp.sum(a, axis)
+    return _reduced(jnp.maximum, a, axis) if a.shape[axis] <= SHORT else jnp.max(a, axis)
+
+
+def diagonal_of(a: Float[Array, "*batch p p"]) -> Float[Array, "*batch p"]:
+    """The diagonal as a strided slice, which is quicker than the gather of `jnp.diagonal`."""
+    return lax.slice_in_dim(lax.collapse(a, a.ndim - 2), 0, None, a.shape[-1] + 1, axis=-1)
 
 
 def power_of_two(a: Array) -> Array:
@@ -66,7 +87,9 @@ def solve_transposed(upper: Float[Array, "p p"], b: Float[Array, "p k"]) -> Floa
 def inverse_transposed(upper: Float[Array, "p p"]) -> Float[Array, "p p"]:
     """F = R⁻ᵀ, computed so that RFᵀ, and with it XFᵀ, is orthonormal to within κ·eps."""
     identity = jnp.eye(len(upper), dtype=upper.dtype)
-    return lax.linalg.triangular_solve(upper, identity, left_side=True, lower=False).T
+    # LAPACK takes Rᵀ and gives R⁻¹ in the order in which they are stored, so nothing is moved.
+    options = {"left_side": True, "lower": True, "transpose_a": True}
+    return opaque(lax.linalg.triangular_solve(upper.T, identity, **options).T)
 
 
 def generic(size: int, dtype: DTypeLike) -> Float[Array, " size"]:
@@ -83,3 +106,7 @@ def largest_eigenvalues(apply: Callable[[Array], Array], like: Float[Array, "p m
 
     start = jnp.broadcast_to(generic(len(like), like.dtype)[:, None], like.shape)
     return jnp.sqrt(jnp.sum(jnp.square(repeat(POWER_STEPS, step, start, reads=like)), 0))
+
+
+def _reduced(join: Callable[[Array, Array], Array], a: Array, axis: int) -> Array:
+    return reduce(join, (lax.index_in_dim(a, i, axis, False) for i in range(a.shape[axis])))

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float
 
 from linreg_fn._solver.control import when
 from linreg_fn._solver.derivative import Problem, differentiable, scaled_ridge
@@ -49,7 +48,7 @@ def _moments(x: Array, y: Array, weights: Array | None) -> Moments:
     frame = survey(rows, jnp.zeros(z.shape[1], z.dtype), weighing, centre=True, sample=False)
     sums = gram(rows, frame)
     valid = weighing.valid & jnp.all(jnp.isfinite(sums.squares))
-    factor = stable_factor(rows, frame, sums, centre=True, least=ORTHONORMAL_ENOUGH)
+    factor = stable_factor(rows, frame, sums, ORTHONORMAL_ENOUGH, centre=True)
 
     def kept(a: Array) -> Array:
         return jnp.where(valid & (weighing.n_obs > 0), a, 0)
@@ -94,8 +93,8 @@ def _solve_moments(
     fixed, fixed_ridge = lax.stop_gradient((reduced, ridge))
     p = len(fixed.origin) - (outputs[0] if outputs else 1)
     solved = _solve(fixed, fixed_ridge, p, intercept)
-    inputs = fixed.factor, fixed.origin, fixed.offset, fixed.scale
-    inputs += reduced.perturbation, reduced.log_weight_sum, ridge
+    constants = fixed.factor, fixed.origin, fixed.offset, fixed.scale
+    inputs = *constants, reduced.perturbation, reduced.log_weight_sum, ridge
     estimates = differentiable(partial(_pose, centre=intercept), solved, *inputs)
     return report(solved, estimates, intercept=intercept, single=not outputs)
 
@@ -140,7 +139,7 @@ def _solve(reduced: Moments, ridge: Array | None, p: int, centre: bool) -> Solve
     fitted = matmul(data[:, :p], coef)
     rss, explained = jnp.sum((data[:, p:] - fitted) ** 2, axis=0), jnp.sum(fitted**2, axis=0)
     w = jnp.concatenate([(columns.mean[p:] - matmul(columns.mean[:p], coef))[None], coef])
-    estimate = conditioning(partial(_normal, upper), inverse, columns)
+    estimate = conditioning(matmul(upper.T, upper), inverse, columns)
     misfit = rss + jnp.sum(frame.ridge[:, None] * coef * coef, axis=0)
     error = stable_error(misfit, columns, estimate)
     fit = w, jnp.zeros_like(w), rss, explained
@@ -154,10 +153,6 @@ def _least_norm(
     coef = matmul(inverse.whitener.T, matmul(basis.T, right))
     # Multiplying by F is not backward stable, as substitution is; one correction makes it so.
     return inverse, coef + matmul(inverse.whitener.T, matmul(basis.T, right - matmul(upper, coef)))
-
-
-def _normal(upper: Float[Array, "p p"], v: Float[Array, "p k"]) -> Float[Array, "p k"]:
-    return matmul(upper.T, matmul(upper, v))
 
 
 def _pose(solved: Solved, *inputs: Any, centre: bool) -> Problem:

@@ -17,7 +17,7 @@ from linreg_fn._solver.double_word import Pair, add, long_sum, multiply, short_s
 from linreg_fn._solver.frame import Frame
 from linreg_fn._solver.inverse import Columns, Inverse
 from linreg_fn._solver.linalg import epsilon, matmul, reciprocal
-from linreg_fn._solver.rows import Block, Rows, fold
+from linreg_fn._solver.rows import Block, Rows, fold, rows_in_cache
 
 # Next to the rank tolerance a step gains about two digits, and there are sixteen to gain.
 MOST_STEPS = 10
@@ -66,10 +66,9 @@ def refine(
     inverse: Inverse,
     start: Iterate,
     *,
-    needed: Array,
     magnification: Array,
     contraction: Array,
-    every_term: bool,
+    every_term: Array,
 ) -> Iterate:
     """Refine until the error is a few eps, or stops shrinking.
 
@@ -99,10 +98,9 @@ def refine(
         w = jnp.where(cancelled, 0, hi), jnp.where(cancelled, 0, lo)
         new = Iterate(w, jnp.where(left > 8 * eps * rss, left, 0), 2 * error + noise)
 
-        target = 4 * eps * whole
-        if every_term:
-            smallest = jnp.min(jnp.where(terms > 0, terms, jnp.inf), axis=0)
-            target = eps / 4 * jnp.clip(smallest, eps**0.5 * whole, whole)
+        smallest = jnp.min(jnp.where(terms > 0, terms, jnp.inf), axis=0)
+        smallest = jnp.clip(smallest, eps**0.5 * whole, whole)
+        target = eps * jnp.where(every_term, smallest / 4, 4 * whole)
         improved = state.active & (size < state.last_step)
         best = jax.tree.map(lambda a, b: _by_output(improved, a, b), new, state.best)
         best = best._replace(error=jnp.where(state.active, new.error, best.error))
@@ -113,7 +111,7 @@ def refine(
         return jnp.any(state.active) & (state.steps < MOST_STEPS)
 
     far = jnp.full_like(start.rss, jnp.inf)
-    state = _Progress(start, far, jnp.broadcast_to(needed, far.shape), jnp.zeros((), int))
+    state = _Progress(start, far, jnp.ones(far.shape, bool), jnp.zeros((), int))
     return iterate(unfinished, step, state, reads=(rows, frame)).best
 
 
@@ -133,8 +131,7 @@ def _bracket(rows: Rows, frame: Frame, w: Pair) -> tuple[Float[Array, "q k"], Fl
         g = long_sum(short_sum(terms, axis=1), axis=0)
         return add(state[0], g), state[1] + jnp.sum(r[0] * s[0], axis=0)
 
-    entries = 2**17 if jax.default_backend() == "cpu" else 2**24
-    size = max(entries // max(w[0].size, 1) // RUN, 1) * RUN
+    size = max(rows_in_cache(w[0].size) // RUN, 1) * RUN
     penalty = multiply(-jnp.pad(frame.ridge, (1, 0))[:, None], w)
     (hi, lo), rss = fold(rows, size, visit, (penalty, jnp.zeros_like(w[0][0])), reads=frame)
     return hi + lo, rss

@@ -53,6 +53,16 @@ class Block(NamedTuple):
     weights: Float[Array, " b"] | None
 
 
+def entries(rows: Rows) -> int:
+    """The size of x and y together."""
+    return len(rows.y) * (rows.x.shape[1] + rows.y.shape[1])
+
+
+def rows_in_cache(width: int) -> int:
+    """The rows in a block of elementwise work: 1 MiB on a CPU, and more on an accelerator."""
+    return max((2**17 if jax.default_backend() == "cpu" else 2**24) // max(width, 1), 1)
+
+
 def fold(rows: Rows, size: int, step: Callable[[T, Array, Block], T], state: T, reads: object) -> T:
     """Carry `state` through `step(state, index, block)` for each block of `size` rows."""
     n = len(rows.y)
@@ -80,7 +90,7 @@ def take(rows: Rows, indices: Int[Array, " b"]) -> Block:
 def from_host(x: HostOrDevice, y: HostOrDevice, weights: HostOrDevice | None) -> Rows:
     """Concrete arrays in the form that is quickest to hand to a compiled program."""
     (n, p), k = x.shape, y.shape[1]
-    arrays: tuple[Any, Any, Any] = x, y, weights
+    arrays: tuple[Any, ...] = x, y, weights
     if all(isinstance(a, np.ndarray | None) for a in arrays) and p <= n <= PADDED_LENGTHS[-1]:
         length = next(length for length in PADDED_LENGTHS if length >= n)
         if length * (p + k) <= PADDED_UP_TO:
