@@ -119,6 +119,20 @@ def test_a_float32_ridge_head_has_the_float64_derivative_in_its_penalty(mode):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("shape", [(8, 3), (4, 6)], ids=["tall", "wide"])
+def test_each_input_alone_has_the_gradient_of_the_dense_formula(shape):
+    inputs = *problem(*shape)[:3], np.array(0.3)
+
+    def gradients(f):
+        def loss(*inputs):
+            return jnp.sum(jnp.sin(f(*inputs)))
+
+        return [jax.jit(jax.grad(loss, i))(*inputs) for i in range(len(inputs))]
+
+    assert_close(gradients(ours), gradients(dense))
+
+
+@pytest.mark.slow
 def test_reverse_over_reverse_agrees_and_so_does_a_third_derivative():
     x, y, weights, ridge = problem(8, 3)
 

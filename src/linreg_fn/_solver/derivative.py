@@ -29,6 +29,7 @@ from linreg_fn._solver.report import Estimates, Solved
 from linreg_fn._solver.rows import Block
 
 Unknowns = tuple[Array, Array, Array]
+Map = Callable[[Unknowns], Unknowns]
 
 
 class Problem(NamedTuple):
@@ -180,19 +181,33 @@ def _root(solved: Solved, problem: Problem) -> tuple[Array, Array]:
         w += jnp.pad(jnp.where(involved, units * null, 0), ((1, 0), (0, 0)))
         return s, w, invert(metric * w - f)
 
-    def solve_transpose(right: Unknowns) -> Unknowns:
-        left: Unknowns = jax.vjp(solve, right)[1](right)[0]
-        return left
-
-    def tangent_solve(linear: Callable[[Unknowns], Unknowns], right: Unknowns) -> Any:
-        return lax.custom_linear_solve(
-            linear, right, lambda _, b: solve(b), lambda _, b: solve_transpose(b)
-        )
-
     w = solved.w.at[0].set(0)  # At the mean of x, the fit passes through the mean of y.
     known = fixed.weights[:, None] * fixed.residual, w, invert(metric * w)
-    _, w, _ = lax.custom_root(equations, known, lambda _, guess: guess, tangent_solve)
+    _, w, _ = lax.custom_root(equations, known, lambda _, guess: guess, partial(_linear, solve))
     return w, residual_at(w)
+
+
+def _linear(solve: Map, linear: Map, right: Unknowns) -> Unknowns:
+    """linear⁻¹(right), whose derivatives are further calls of `solve`."""
+    ends = len(right[0]), len(right[0]) + len(right[1])
+
+    def split(stacked: Array) -> Unknowns:
+        s, w, u = jnp.split(stacked, ends)
+        return s, w, u
+
+    # JAX cannot transpose a solve if only some of its right-hand sides vary, so they make one.
+    def stacked(function: Map) -> Callable[[Array], Array]:
+        return lambda b: jnp.concatenate(function(split(b)))
+
+    def forward(_: object, b: Array) -> Array:
+        return stacked(solve)(b)
+
+    def backward(_: object, b: Array) -> Any:
+        return jax.vjp(stacked(solve), b)[1](b)[0]
+
+    return split(
+        lax.custom_linear_solve(stacked(linear), jnp.concatenate(right), forward, backward)
+    )
 
 
 def _metric_units(solved: Solved) -> Array:

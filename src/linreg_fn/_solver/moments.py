@@ -53,7 +53,13 @@ def _moments(x: Array, y: Array, weights: Array | None) -> Moments:
     def kept(a: Array) -> Array:
         return jnp.where(valid & (weighing.n_obs > 0), a, 0)
 
-    origin, scale = kept(frame.shift * frame.scale), power_of_two(kept(frame.scale))
+    origin, scale = kept(frame.shift * frame.scale), kept(frame.scale)
+    if weights is not None:
+        # Rows that are all dead still have derivatives in their weights, about a point among them.
+        dead = rows.x[jnp.argmax(jnp.all(jnp.isfinite(rows.x), axis=1))]
+        dead = jnp.where(jnp.isfinite(dead) & valid & (weighing.n_obs == 0), dead, 0)
+        origin, scale = origin + dead, scale + jnp.abs(dead)
+    scale = power_of_two(scale)
     return Moments(
         n_obs=weighing.n_obs,
         weight_sum=kept(weighing.total * weighing.unit**2),

@@ -75,7 +75,7 @@ class Moments:
     """Any number of weighted rows z = [x, y], of c = p + k columns, reduced to O(c²) numbers.
 
     Only `perturbation` and `log_weight_sum` carry derivatives. No field is ever NaN: bad rows
-    are reported in `invalid`. With no live row, `scale` is 1 and all else is 0.
+    are reported in `invalid`. With no live row, all but `origin` and `scale` is 0.
 
     Attributes:
         n_obs: The number of live rows, as a float.

@@ -51,8 +51,8 @@ def least_squares(
         solution = _traced(x, y, weights, ridge, intercept=intercept)
         return solution
     rows = from_host(x, y[:, None] if single else y, weights)
-    if ridge is None and n >= p:
-        ridge = np.zeros((), x.dtype)
+    if isinstance(ridge, np.ndarray) or (ridge is None and n >= p):  # These share a program.
+        ridge = np.full(p, 0 if ridge is None else ridge, x.dtype)
     if entries(rows) > SMALL:
         return _in_stages(rows, ridge, intercept=intercept, single=single)
     # A call costs more than a small problem's work, so its steps make one program. Dependent
