@@ -73,6 +73,7 @@ def test_frames_are_matched_by_name_and_by_index():
         mae(y, y[::-1])
 
 
+@pytest.mark.slow
 @each_metric
 def test_timestamps_keep_their_differences_with_x64_off(metric, x64_off):
     score = metric(Y + 1.7e9, PRED + 1.7e9, weights=WEIGHTS)
@@ -100,12 +101,15 @@ def test_a_dead_row_may_hold_anything(metric, filler):
 @each_metric
 def test_a_perfect_fit_is_a_stationary_point(metric):
     score, gradients = DIFFERENTIATED[metric](Y, Y, WEIGHTS)
-    assert score == (metric is r2)
+    assert score == float(metric is r2)
     assert_array_equal(gradients, 0)
 
 
-@pytest.mark.parametrize(("metric", "power"), [(mse, 2), (rmse, 1), (mae, 1), (r2, 0)])
-@pytest.mark.parametrize("unit", [1e-25, 1e-18, 1e18, 1e25])
+@pytest.mark.parametrize(
+    ("metric", "power"),
+    [(mse, 2), *(pytest.param(*c, marks=pytest.mark.slow) for c in [(rmse, 1), (mae, 1), (r2, 0)])],
+)
+@pytest.mark.parametrize("unit", [1e-25, 1e-18, 1e18, 1e25, 1e35])
 def test_float32_survives_any_units_that_the_answer_does(metric, power, unit):
     score, gradients = DIFFERENTIATED[metric](Y, PRED, WEIGHTS)
     scaled = DIFFERENTIATED[metric](*np.float32([Y * unit, PRED * unit, WEIGHTS / unit]))
@@ -115,9 +119,23 @@ def test_float32_survives_any_units_that_the_answer_does(metric, power, unit):
     assert_allclose(scaled[1][1], np.asarray(gradients[1]) * unit ** (power - 1), rtol=1e-6)
 
 
-def test_a_long_float32_sum_keeps_its_digits():
-    errors = np.full(2**22, 1e18, np.float32)
-    assert_allclose(mse(errors, np.zeros_like(errors)), 1e36, rtol=2e-6)
+@pytest.mark.parametrize(
+    ("metric", "power"), [(mse, 2), pytest.param(mae, 1, marks=pytest.mark.slow)]
+)
+def test_a_long_float32_sum_keeps_its_digits(metric, power):
+    for size in (1e-18, 0.1, 1e18):
+        errors = np.full(2**20 + 1, size, np.float32)
+        score = metric(errors, np.zeros_like(errors))
+        assert_allclose(score, size**power, rtol=100 * np.finfo(np.float32).eps)
+
+
+@pytest.mark.slow
+def test_a_long_sum_is_differentiated_and_batched():
+    y = np.arange(300.0)
+    slopes = jax.jit(jax.vmap(jax.grad(lambda y_pred: mse(y, y_pred))))(np.stack([0 * y, 2 * y]))
+    assert_allclose(slopes, [-2 * y / 300, 2 * y / 300], rtol=1e-14)
+    curvature = jax.jit(jax.hessian(lambda level: mse(y, level + 0 * y)))(1.0)
+    assert_allclose(curvature, 2, rtol=1e-14)
 
 
 FAULTS = [

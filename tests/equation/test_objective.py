@@ -2,10 +2,11 @@
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
-from linreg_fn import gradient, hessian, squared_error
+from linreg_fn import gradient, hessian, predict, squared_error
 
 W, X, Y = (
     np.array([0.0, 1.0]),
@@ -54,3 +55,17 @@ def test_no_row_raises_or_gives_zero():
     with pytest.raises(ValueError, match="X is empty"):
         squared_error(W, X[:0], Y[:0])
     assert jax.jit(squared_error)(W, X[:0], Y[:0]) == 0
+
+
+def test_coefficients_indexed_by_the_columns_of_a_frame_are_matched_by_name():
+    frame, w = pd.DataFrame(X, columns=["one", "x"]), pd.Series({"x": 1.0, "one": 0.0})
+    assert_array_equal(predict(w, frame), X @ W)
+    assert squared_error(w, frame, Y) == 5
+    assert_array_equal(gradient(w, frame, Y), [-10, -6])
+    assert_array_equal(predict(pd.Series(W), frame), X @ W)
+
+
+def test_a_long_float32_sum_keeps_its_digits():
+    ones = np.ones((2**20 + 1, 1), np.float32)
+    error = squared_error(np.float32([0.3]), ones, 0 * ones[:, 0])
+    assert_allclose(error, 0.09 * len(ones), rtol=100 * np.finfo(np.float32).eps)

@@ -1,7 +1,7 @@
 """Scores of predictions against the truth.
 
 Each is a weighted mean over rows, then a plain mean over outputs. Values are divided by a power of
-two before they are squared or summed, so a score overflows only when the answer does.
+two before they are squared or summed, so a score overflows only if it or a residual must.
 """
 
 from collections.abc import Callable
@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
+from linreg_fn._equation.sums import sum_rows
 from linreg_fn._inputs import ArrayLike, check_rows, is_traced, read_predictions
 from linreg_fn._solver.linalg import power_of_two, root
 
@@ -85,10 +86,11 @@ def r2(y: ArrayLike, y_pred: ArrayLike, *, weights: ArrayLike | None = None) -> 
 
 
 def _mse(y: _Rows, y_pred: _Rows, weights: _Weights) -> _Outputs:
-    # The gradient passes through unit², which must stay in range even where the score does not.
-    headroom = float(np.finfo(y.dtype).max) ** 0.25
-    unit = jnp.maximum(_unit((y - y_pred) / headroom, weights), 1)
-    return _mean(_in_units(y - y_pred, unit, weights) ** 2, weights) * unit * unit
+    # A gradient would pass through the square of a unit, so the weights are scaled instead: large
+    # residuals are divided by the count before they are squared, and small ones after the sum.
+    count = jnp.where(_unit(y - y_pred, weights) > 1, power_of_two(sum_rows(weights)), 1)
+    residual = _in_units(y - y_pred, jnp.ones_like(count), weights)
+    return sum_rows(weights / count[None] * residual * residual) * (count / _total(weights))
 
 
 def _rmse(y: _Rows, y_pred: _Rows, weights: _Weights) -> _Outputs:
@@ -118,8 +120,12 @@ def _r2(y: _Rows, y_pred: _Rows, weights: _Weights) -> _Outputs:
 
 
 def _mean(values: _Rows, weights: _Weights) -> _Outputs:
-    total = jnp.sum(weights)
-    return jnp.sum(weights * values, axis=0) / jnp.where(total == 0, 1, total)
+    return sum_rows(weights * values) / _total(weights)
+
+
+def _total(weights: _Weights) -> Float[Array, "1"]:
+    total = sum_rows(weights)
+    return jnp.where(total == 0, 1, total)
 
 
 def _unit(values: _Rows, weights: _Weights) -> _Outputs:

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
+from linreg_fn._equation.sums import sum_rows
 from linreg_fn._inputs import (
     ArrayLike,
     Numbers,
@@ -73,7 +74,7 @@ def hessian(X: ArrayLike) -> Array:
 def _squared_error(
     w: Float[Array, "p *k"], X: Float[Array, "n p"], y: Float[Array, "n *k"]
 ) -> Float[Array, ""]:
-    return jnp.sum((y - matmul(X, w)) ** 2) * _one_if_finite(X, y)
+    return sum_rows((y - matmul(X, w)) ** 2).sum() * _one_if_finite(X, y)
 
 
 @jax.jit
@@ -114,10 +115,20 @@ product = jax.jit(_product)
 
 def read_product(w: ArrayLike, X: ArrayLike) -> tuple[Numbers, Numbers]:
     """The arguments of `product`, which is Xw. X may be a single row."""
-    coefficients, design = read_table(w, "w"), read_table(X, "X")
+    coefficients = read_table(w, "w")
+    design = _in_order_of(coefficients, read_table(X, "X"), X)
     _check_columns(coefficients.values.shape, design.values.shape)
     dtype = float_dtype(coefficients.values, design.values)
     return as_float(coefficients, dtype), as_float(design, dtype)
+
+
+def _in_order_of(coefficients: Table, design: Table, X: ArrayLike) -> Table:
+    """Match a frame by name to pandas coefficients that are indexed by its columns."""
+    index, names = coefficients.row_labels, design.names
+    if index is None or names is None or coefficients.values.shape[:1] != (len(names),):
+        return design
+    labels = tuple(str(index[at]) for at in range(len(names)))
+    return read_table(X, "X", labels) if labels != names and set(labels) == set(names) else design
 
 
 def _check_columns(w: tuple[int, ...], X: tuple[int, ...]) -> None:
@@ -138,7 +149,8 @@ def _read_design(X: ArrayLike) -> Table:
 
 
 def _read_objective(w: ArrayLike, X: ArrayLike, y: ArrayLike) -> tuple[Table, Table, Table]:
-    coefficients, design, target = read_table(w, "w"), _read_design(X), read_table(y, "y")
+    coefficients, target = read_table(w, "w"), read_table(y, "y")
+    design = _in_order_of(coefficients, _read_design(X), X)
     w_shape, X_shape = coefficients.values.shape, design.values.shape
     _check_columns(w_shape, X_shape)
     if target.values.shape != (expected := X_shape[:1] + w_shape[1:]):

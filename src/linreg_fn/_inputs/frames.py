@@ -52,7 +52,7 @@ def read_frame(frame: _Frame | _Series, argument: str, columns: Names) -> Table:
     values = np.empty((len(frame), len(parts)), np.float32 if single else np.float64, order="F")
     for at, part in enumerate(parts):
         values[:, at] = part
-    return Table(argument, values, names)
+    return Table(argument, values, names, nw.maybe_get_index(frame))
 
 
 def read_objects(values: NDArray[Any], place: str) -> NDArray[np.float64]:
@@ -61,7 +61,8 @@ def read_objects(values: NDArray[Any], place: str) -> NDArray[np.float64]:
     missing = {type(None), type(pandas.NA)} if pandas else {type(None)}
     for kind in dict.fromkeys(map(type, values.flat)):
         if kind not in missing and not issubclass(kind, Real | Decimal | np.bool_):
-            advice = ENCODE_TIME if hasattr(kind, "isoformat") else ENCODE_TEXT
+            temporal = hasattr(kind, "strftime") or hasattr(kind, "total_seconds")
+            advice = ENCODE_TIME if temporal else ENCODE_TEXT
             raise TypeError(f"{place} holds {kind.__name__} values, not real numbers. {advice}")
     numbers = [np.nan if type(item) in missing else float(item) for item in values.flat]
     return np.array(numbers, np.float64).reshape(values.shape)
@@ -80,10 +81,11 @@ def _read_series(series: _Series, argument: str, columns: Names) -> Table:
             for at, column in enumerate(columns):
                 read_objects(cells[at : at + 1], f"column {column!r} of {argument}")
             return Table(argument, _read_column(nw.from_native(row, series_only=True), argument))
-    if name is None or (columns is not None and len(columns) != 1):
-        return Table(argument, _read_column(series, argument))
+    # A series that bears a feature's name is that column, even if it is as long as a row.
+    if name is None or (columns is not None and len(columns) != 1 and name not in columns):
+        return Table(argument, _read_column(series, argument), None, index)
     _positions(columns or (), (name,), argument)
-    return Table(argument, _read_column(series, f"column {name!r} of {argument}"), (name,))
+    return Table(argument, _read_column(series, f"column {name!r} of {argument}"), (name,), index)
 
 
 def _positions(wanted: tuple[str, ...], present: tuple[str, ...], argument: str) -> list[int]:
@@ -104,9 +106,11 @@ def _read_column(column: _Series, place: str) -> NDArray[Any]:
     if dtype.is_temporal():
         raise TypeError(f"{place} holds dates or times ({dtype}). {ENCODE_TIME}")
     if dtype in (nw.String, nw.Categorical, nw.Enum, nw.Binary) or dtype.is_nested():
-        if len(column) and column.null_count() == len(column):
+        # With no value to go by, a library may call a column text.
+        if column.null_count() == len(column):
             return np.full(len(column), np.nan)
-        kind = "text" if dtype == nw.String else f"{type(dtype).__name__.lower()} values"
+        name = "categorical" if dtype == nw.Enum else type(dtype).__name__.lower()
+        kind = "text" if dtype == nw.String else f"{name} values"
         raise TypeError(f"{place} holds {kind}, not numbers. {ENCODE_TEXT}")
     if dtype.is_integer() and dtype.base_type() in (nw.Int128, nw.UInt128):
         column = column.cast(nw.Float64)

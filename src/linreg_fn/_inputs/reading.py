@@ -74,7 +74,7 @@ def as_array(value: Any, argument: str) -> Numbers:
 
 
 def _real(table: Table) -> Table:
-    argument, values, _ = table
+    argument, values = table.argument, table.values
     kind = getattr(values.dtype, "kind", None)
     if kind in ("f", "i", "u", "b"):
         return table

@@ -26,6 +26,12 @@ Numbers: TypeAlias = Array | NDArray[Any]
 Names: TypeAlias = tuple[str, ...] | None
 
 
+class Labels(Protocol):
+    """A pandas index."""
+
+    def __getitem__(self, position: int, /) -> object: ...
+
+
 class Table(NamedTuple):
     """An argument's numbers, with what a message needs to point into them.
 
@@ -33,11 +39,13 @@ class Table(NamedTuple):
         argument: The parameter's name.
         values: Real numbers of any shape. A missing value is NaN.
         names: The column names of a data frame, or the name of a series.
+        row_labels: The index of a pandas frame or series.
     """
 
     argument: str
     values: Numbers
     names: Names = None
+    row_labels: Labels | None = None
 
     def place(self, column: int) -> str:
         """How a message refers to one column."""
