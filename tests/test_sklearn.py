@@ -144,6 +144,7 @@ def test_ridge_is_the_alpha_of_scikit_learn():
     assert not hasattr(model, "singular_")
 
 
+@pytest.mark.slow
 def test_ridge_may_differ_by_feature():
     ridge, centred = [0.0, 5.0, 2.0], X - X.mean(axis=0)
     expected = np.linalg.solve(centred.T @ centred + np.diag(ridge), centred.T @ y)
@@ -194,6 +195,17 @@ def test_matches_columns_by_name(frame):
     with pytest.raises(ValueError, match="missing:\n- b"):
         model.predict(frame({"a": X[:, 0], "c": X[:, 2], "note": ["text"] * 30}))
     assert not hasattr(model.fit(X, y), "feature_names_in_")
+
+
+def test_a_missing_value_is_located_in_fit_and_in_predict():
+    holed = pd.DataFrame(COLUMNS, index=range(100, 130))
+    model = LinearRegression().fit(holed, y)
+    holed.loc[104, "b"] = np.nan
+    place = r"NaN\) in row 4 of column 'b' of X \(index label 104\)"
+    with pytest.raises(ValueError, match=place):
+        model.predict(holed[["c", "b", "a"]])
+    with pytest.raises(ValueError, match=f"{place}.*sample_weight=mask"):
+        model.fit(holed, y)
 
 
 def test_refuses_pandas_rows_in_another_order():

@@ -18,12 +18,17 @@ from numpy.typing import NDArray
 
 from linreg_fn._inputs import (
     ArrayLike,
+    Names,
     Problem,
+    Table,
     check_indexes,
+    check_rows,
+    check_status,
     read_problem,
     read_ridge,
     read_table,
 )
+from linreg_fn._inputs.table import Labels
 from linreg_fn._model.fit import checked_fit
 from linreg_fn._model.result import Fit, geometry
 from linreg_fn._solver import least_squares
@@ -47,6 +52,7 @@ _Floats = NDArray[np.float64]
 # The solver finds NaN and inf in its own pass, and then names the row and the column.
 _CHECK_X = {"ensure_all_finite": False}
 _CHECK_Y = {"ensure_all_finite": False, "ensure_2d": False, "dtype": np.float64}
+_MASK = "To leave such rows out, pass sample_weight=mask, false on those rows."
 
 
 # Some of scikit-learn, such as RANSACRegressor, asks whether an estimator is of that class.
@@ -140,6 +146,7 @@ class LinearRegression(linear_model.LinearRegression):
                 problem.ridge,
                 intercept=bool(self.fit_intercept),
             )
+            check_status(problem, solution.status, _MASK)
             model: Fit = jax.device_get(checked_fit(problem, solution))
 
         self.coef_ = np.array(model.coef).T
@@ -154,9 +161,13 @@ class LinearRegression(linear_model.LinearRegression):
     def predict(self, X: ArrayLike) -> _Floats:
         """X·coef_ᵀ + intercept_, `(n,)` or `(n, k)`. A frame's columns are matched by name."""
         check_is_fitted(self)
-        columns = _select(X, list(getattr(self, "feature_names_in_", [])))
+        columns = _select(X, list(self._names() or ()))
         with _naming_bad_columns(X=columns):
-            rows = _float64(validate_data(self, columns, reset=False), "X")
+            features = validate_data(self, columns, reset=False, ensure_all_finite=False)
+            rows = _float64(features, "X")
+        if not np.isfinite(rows).all():
+            table = Table("X", rows, self._names(), _row_labels(X))
+            check_rows([table], None, "Fill in such values, or drop their rows.")
         return rows @ self.coef_.T + self.intercept_
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
@@ -189,10 +200,16 @@ class LinearRegression(linear_model.LinearRegression):
         weights = None if sample_weight is None else _float64(sample_weight, "sample_weight")
         if weights is not None and weights.ndim == 0:
             weights = np.full(len(target), weights)
-        names = tuple(getattr(self, "feature_names_in_", ())) or None
-        ridge = read_ridge(self.ridge, rows.shape[1], rows.dtype, names)
+        ridge = read_ridge(self.ridge, rows.shape[1], rows.dtype, self._names())
         problem = read_problem(rows, target, weights, design=True)
-        return problem._replace(ridge=ridge, feature_names=names)
+        return problem._replace(ridge=ridge, feature_names=self._names(), row_labels=_row_labels(X))
+
+    def _names(self) -> Names:
+        return tuple(getattr(self, "feature_names_in_", ())) or None
+
+
+def _row_labels(X: object) -> Labels | None:
+    return X.index if is_pandas_like_dataframe(X) else None
 
 
 def _float64(value: object, argument: str) -> _Floats:

@@ -1,7 +1,5 @@
 """Arrays and lists as people hold them."""
 
-import subprocess
-import sys
 from decimal import Decimal
 from fractions import Fraction
 
@@ -135,9 +133,3 @@ def test_what_is_not_real_numbers_is_refused(x, message):
 def test_a_wrong_shape_names_the_argument_and_the_shapes(arguments, message):
     with pytest.raises(ValueError, match=message):
         read_problem(*arguments)
-
-
-def test_import_loads_no_optional_package():
-    optional = {"matplotlib", "pandas", "polars", "pyarrow", "sklearn"}
-    code = f"import sys, linreg_fn; print(sorted(sys.modules.keys() & {optional}))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -84,11 +84,18 @@ def test_other_columns_are_named_with_a_way_to_encode_them(frame, value, advice)
         read_problem(frame(a=Y, odd=[value] * 3), Y)
 
 
+@pytest.mark.parametrize("value", [pd.Period("2020-01"), timedelta(1)])
+def test_times_held_as_objects_get_the_advice_for_times(value):
+    with pytest.raises(TypeError, match="days since an origin"):
+        read_problem(pd.Series([value] * 3, dtype=object), Y)
+
+
 @pytest.mark.parametrize(
     "column",
     [
         pd.Series([4, 6, 8], dtype="category"),
         pd.Categorical([4, 6, 8]),
+        pd.cut(pd.Series([4, 6, 8]), 2),
         pl.Series(["4", "6", "8"], dtype=pl.Categorical),
         pa.array([4, 6, 8]).dictionary_encode(),
     ],

@@ -35,20 +35,19 @@ def is_traced(*values: object) -> bool:
     return any(isinstance(value, jax.core.Tracer) for value in values)
 
 
-def check_status(problem: Problem, status: Array) -> Status | None:
+def check_status(problem: Problem, status: Array, advice: str = _MASK) -> Status | None:
     """Raise the ValueError of a concrete EMPTY or INVALID_INPUT. Give None for a traced call."""
-    x, y, weights, ridge, feature_names, output_names, x_argument = problem
     # Under `grad` alone the status can be concrete while the data are not.
-    if is_traced(status, x, y, weights, ridge):
+    if is_traced(status, problem.x, problem.y, problem.weights, problem.ridge):
         return None
     code = Status(np.asarray(status).item())
     if code in (Status.EMPTY, Status.INVALID_INPUT):
-        check_penalty(ridge, feature_names)
-        check_rows([Table(x_argument, x, feature_names), Table("y", y, output_names)], weights)
+        check_penalty(problem.ridge, problem.feature_names)
+        check_rows(problem.tables, problem.weights, advice)
         raise ValueError(
             "There is no row of positive weight."
             if code == Status.EMPTY
-            else f"A live row holds NaN or inf, or a weight is negative. {_MASK}"
+            else f"A live row holds NaN or inf, or a weight is negative. {advice}"
         )
     return code
 
@@ -111,11 +110,19 @@ def _check_finite(table: Table, live: Numbers, advice: str) -> None:
     rows = np.asarray(table.values).reshape(len(live), -1)
     bad = np.flatnonzero(live & ~np.isfinite(rows).all(axis=1))
     if len(bad):
-        row = bad[0]
+        row = int(bad[0])
         column = int(np.isfinite(rows[row]).argmin())
         what = "a missing value (NaN)" if np.isnan(rows[row, column]) else rows[row, column]
         others = f" {len(bad)} rows of {table.argument} are not finite." if len(bad) > 1 else ""
-        raise ValueError(f"Found {what} in row {row} of {table.place(column)}.{others} {advice}")
+        place = f"row {row} of {table.place(column)}{_row_label(table, row)}"
+        raise ValueError(f"Found {what} in {place}.{others} {advice}")
+
+
+def _row_label(table: Table, row: int) -> str:
+    """After a filter or a split, the position is not what pandas prints beside the row."""
+    if table.row_labels is None or (text := str(table.row_labels[row])) == str(row):
+        return ""
+    return f" (index label {text})"
 
 
 def _caller_level() -> int:

@@ -6,7 +6,7 @@ import numpy as np
 
 from linreg_fn._inputs.precision import FLOAT32, as_float, float_dtype, is_float
 from linreg_fn._inputs.reading import check_indexes, read_table
-from linreg_fn._inputs.table import Names, Numbers, Table
+from linreg_fn._inputs.table import Labels, Names, Numbers, Table
 
 
 class Problem(NamedTuple):
@@ -20,6 +20,7 @@ class Problem(NamedTuple):
         feature_names: The columns of x, if it had names.
         output_names: The columns of y, if it had names.
         x_argument: What the caller's signature calls x.
+        row_labels: The pandas index of x or y, if either had one.
     """
 
     x: Numbers
@@ -29,6 +30,15 @@ class Problem(NamedTuple):
     feature_names: Names
     output_names: Names
     x_argument: str
+    row_labels: Labels | None = None
+
+    @property
+    def tables(self) -> list[Table]:
+        """x and y, as `check_rows` takes them."""
+        return [
+            Table(self.x_argument, self.x, self.feature_names, self.row_labels),
+            Table("y", self.y, self.output_names, self.row_labels),
+        ]
 
 
 def read_problem(
@@ -82,6 +92,7 @@ def read_problem(
         features.names,
         target.names,
         name,
+        target.row_labels if features.row_labels is None else features.row_labels,
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from linreg_fn._inference import audit
-from linreg_fn._inputs import Names, Problem, Table, check_rows
+from linreg_fn._inputs import Names, Problem, check_rows
 from linreg_fn._model.result import Fit, check_single
 
 Floats = NDArray[np.float64]
@@ -17,8 +17,7 @@ def read_rows(model: Fit, x: object, y: object, weights: object, caller: str) ->
     """Data that go with `model`, with a frame's columns in the model's order."""
     check_single(model, caller)
     problem = audit.read_rows(model, x, y, weights)
-    features = Table("x", problem.x, problem.feature_names)
-    check_rows([features, Table("y", problem.y, problem.output_names)], problem.weights)
+    check_rows(problem.tables, problem.weights)
     return problem
 
 

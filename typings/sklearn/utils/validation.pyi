@@ -6,7 +6,9 @@ from numpy.typing import NDArray
 
 def check_is_fitted(estimator: object) -> None: ...
 @overload
-def validate_data(estimator: object, /, X: object, *, reset: bool) -> NDArray[np.generic]: ...
+def validate_data(
+    estimator: object, /, X: object, *, reset: bool, ensure_all_finite: bool
+) -> NDArray[np.generic]: ...
 @overload
 def validate_data(
     estimator: object,
