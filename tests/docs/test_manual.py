@@ -37,3 +37,20 @@ def test_links_lead_somewhere(page):
         assert target.exists(), path
         if anchor and target.suffix == ".md":
             assert anchor in anchors(target), f"{path}#{anchor}"
+
+
+def linked_tests(text):
+    return re.findall(r"\[`?(test_\w+)`?\]\(([^)#]+\.py)\)", text)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_linked_tests_exist(page):
+    for name, path in linked_tests(prose(page)):
+        source = (page.parent / path).read_text(encoding="utf-8")
+        assert re.search(rf"^def {name}\(", source, flags=re.M), f"{name} is not in {path}"
+
+
+def test_every_step_of_the_derivation_links_to_a_test():
+    _, *sections = prose(ROOT / "docs" / "derivation.md").split("\n## ")
+    assert sections
+    assert [text.splitlines()[0] for text in sections if not linked_tests(text)] == []
