@@ -18,6 +18,7 @@ def run(x64_off):
         yield lambda name: runpy.run_path(str(EXAMPLES / f"{name}.py"))
 
 
+@pytest.mark.slow
 def test_check_gradient(run):
     checks = run("check_gradient")["checks"]
     assert [check.ok for check in checks.values()] == [True, True, False, False]
@@ -36,6 +37,7 @@ def test_variable_projection(run):
     np.testing.assert_allclose([found["rates"], found["amplitudes"]], [[0.5, 3], [2, 5]], rtol=0.01)
 
 
+@pytest.mark.slow
 def test_american_put(run):
     found = run("american_put")
     # Finite differences give 4.478, and the simulation's standard error is under 0.01.

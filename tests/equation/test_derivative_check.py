@@ -56,6 +56,7 @@ def test_least_squares_gradient(dtype, setting, where):
     assert "sign" in flipped.hint
 
 
+@pytest.mark.slow
 def test_every_algebraic_form_is_accepted(any_dtype):
     f, X, y, best = regression(any_dtype, offset=1000)
     forms = [
@@ -74,6 +75,7 @@ def test_a_flipped_sign_at_tiny_data_is_named(dtype):
     assert check.error == pytest.approx(2, rel=0.5)
 
 
+@pytest.mark.slow
 def test_an_optimum_that_is_only_rounding(dtype):
     """y is orthogonal to X, so neither the point nor the gradient offers a scale."""
     _, X, y, best = regression(dtype)
@@ -89,6 +91,7 @@ def test_an_optimum_that_is_only_rounding(dtype):
     assert not check(1)
 
 
+@pytest.mark.slow
 def test_subtle_slips_are_rejected(dtype):
     f, X, y, best = regression(dtype)
     small = 1e-6 if dtype == np.float64 else 1e-2
@@ -118,6 +121,7 @@ def test_the_error_does_not_depend_on_units(dtype):
     assert (scaled.error, scaled.worst_index) == (pytest.approx(plain.error), plain.worst_index)
 
 
+@pytest.mark.slow
 def test_an_entry_too_small_to_move_f_is_still_judged(dtype):
     at = np.array([-30, 30], dtype)
     assert check_derivative(lambda z: jnp.exp(z).sum(), jnp.exp, at)
@@ -146,7 +150,8 @@ SMOOTH = {
 }
 
 
-@pytest.mark.parametrize("name", mostly_slow(SMOOTH, "a Jacobian"))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SMOOTH)
 def test_nonlinear_functions(dtype, name):
     f, right, at = SMOOTH[name]
     at = np.array(at, dtype)
@@ -154,6 +159,7 @@ def test_nonlinear_functions(dtype, name):
     assert "multiply it by 0.9804" in check_derivative(f, lambda z: 1.02 * right(z), at).hint
 
 
+@pytest.mark.slow
 def test_a_derivative_that_is_identically_zero(dtype):
     at = np.array([0.3, 1, 2], dtype)
     assert check_derivative(lambda z: jax.nn.softmax(z).sum(), np.zeros_like, at)
@@ -173,6 +179,7 @@ def test_hessian(dtype, setting):
     assert (check.ok, check.worst_index) == (False, (2, 2))
 
 
+@pytest.mark.slow
 def test_hessian_of_a_vector_function():
     def right(z):
         return np.einsum("i,ij,ik->ijk", 6 * z, np.eye(3), np.eye(3))
@@ -188,6 +195,11 @@ def test_transposes(dtype):
     both = check_derivative(lambda z: A @ z, lambda z: -A.T, at)
     assert both.hint == "It is transposed, and has the wrong sign."
 
+
+@pytest.mark.slow
+def test_a_transposed_gradient_in_a_matrix(dtype):
+    A = np.array([[2, 1, 0], [0.5, 3, 1], [-1, 0.25, 4]], dtype)
+
     def log_det(M):
         return jnp.linalg.slogdet(M)[1]
 
@@ -196,6 +208,7 @@ def test_transposes(dtype):
     assert check_derivative(log_det, np.linalg.inv, A + A.T)
 
 
+@pytest.mark.slow
 def test_an_ill_conditioned_function(dtype):
     hilbert = (1 / (1 + np.add.outer(np.arange(3), np.arange(3)))).astype(dtype)
     b = np.array([1, -2, 1], dtype)
@@ -211,6 +224,7 @@ def test_an_ill_conditioned_function(dtype):
     assert not check(1)
 
 
+@pytest.mark.slow
 def test_pytrees():
     def f(params):
         return (params["w"] ** 2).sum() * params["b"]
@@ -237,6 +251,7 @@ def test_pytrees():
     assert check_derivative(lambda z: (z, z**2), lambda z: (1, 2 * z), 3)
 
 
+@pytest.mark.slow
 def test_functions_that_only_some_transformations_take():
     def branching(z):
         return z**2 if z > 0 else -z
@@ -252,6 +267,7 @@ def test_functions_that_only_some_transformations_take():
     assert check_derivative(square, lambda z: 2.0, 3.0, order=2)
 
 
+@pytest.mark.slow
 def test_more_entries_than_one_batch():
     at = np.linspace(-1, 1, 150)
     slip = np.where(np.arange(150) == 140, 1.001, 1)

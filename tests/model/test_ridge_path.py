@@ -100,8 +100,23 @@ KINDS = [
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("shape", [TALL, WIDE], ids=["tall", "wide"])
-def test_equals_exact_fits_and_refits(dtype, shape, kind):
+def test_equals_exact_fits_and_refits(kind):
+    assert_exact_for(kind, TALL, np.float64)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS)
+def test_equals_exact_fits_and_refits_in_float32(x64_off, kind):
+    assert_exact_for(kind, TALL, np.float32)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS)
+def test_equals_exact_fits_and_refits_of_a_wide_design(dtype, kind):
+    assert_exact_for(kind, WIDE, dtype)
+
+
+def assert_exact_for(kind, shape, dtype):
     x, y, weights = design(kind, shape, dtype)
     ridges = RIDGES.astype(dtype)
     # Centring on an outlier costs the other rows eps times its size; 1 − h would cost the square.
@@ -120,6 +135,7 @@ def test_no_intercept_and_several_outputs(shape):
     assert_exact(last, x, y, weights, RIDGES, intercept=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", [1e-25, 1e25])
 def test_extreme_units_in_float32(x64_off, unit):
     x, y, weights = design("plain", TALL, np.float32)
@@ -151,6 +167,7 @@ def test_faults_in_a_traced_call():
     np.testing.assert_allclose([one_row.intercept**2, one_row.loo_mse], y[2] ** 2)
 
 
+@pytest.mark.slow
 def test_faults_in_a_concrete_call():
     x, y, weights = sample(TALL)
     frame = pd.DataFrame(x, columns=list("abcde"))
@@ -183,6 +200,7 @@ def test_no_features_and_no_rows():
         ridge_path(np.zeros((0, 2)), [], [1.0])
 
 
+@pytest.mark.slow
 def test_a_wide_design_builds_nothing_of_size_p_squared():
     x, y, weights = sample((6, 1000))
     gradient = jax.grad(lambda *data: traced(*data).loo_mse.sum(), argnums=(0, 1, 2, 3))
@@ -243,11 +261,12 @@ def awkward(kind, shape):
     return left @ right, y, RIDGES + 0.5, np.ones(len(x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "kind",
     ["plain", "repeated singular values", "four live rows", "dummy trap", "leverage one"],
 )
-@pytest.mark.parametrize("shape", [TALL, pytest.param(WIDE, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("shape", [TALL, WIDE])
 def test_two_derivatives_of_the_errors(shape, kind):
     data = awkward(kind, shape)
     np.testing.assert_allclose(
@@ -255,6 +274,7 @@ def test_two_derivatives_of_the_errors(shape, kind):
     )
 
 
+@pytest.mark.slow
 def test_derivatives_at_a_zero_penalty():
     x, y, weights = sample(TALL)
     data = (x, y, RIDGES, weights)
@@ -301,6 +321,7 @@ def test_derivatives_of_the_coefficients():
         np.testing.assert_allclose(ours(data, move), theirs(data, move), rtol=1e-8, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_derivatives_of_faults():
     x, y, weights = design("masked NaN", TALL, np.float64)
     move = direction((x, y, RIDGES, weights))

@@ -43,7 +43,8 @@ def run(folder, *command):
     return result.stdout
 
 
-@pytest.mark.parametrize("checker", [mypy, pytest.param(pyright, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("checker", [mypy, pyright])
 def test_right_calls_pass_wrong_ones_are_caught_and_no_signature_has_any(checker, tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM + "".join(f"reveal_type({n})\n" for n in PUBLIC))
     reports = checker(tmp_path)

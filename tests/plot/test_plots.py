@@ -117,6 +117,7 @@ def test_a_term_that_is_not_estimable_is_marked():
     ]
 
 
+@pytest.mark.slow
 def test_ridge_path_sorts_its_penalties_and_gives_zero_a_place():
     path = ridge_path(X, Y, [100.0, 0.0, 1.0])
     ax = plot.ridge_path(path)
@@ -138,6 +139,7 @@ def test_a_long_ridge_path_names_only_its_largest_coefficients():
     assert len(ax.lines) == 12 + 1
 
 
+@pytest.mark.slow
 def test_diagnostics_are_those_of_r(reference):
     expected = json.loads((reference / "golden" / "mtcars_weighted.json").read_text())
     r = {name: np.array(values) for name, values in expected["diagnostics"].items()}
@@ -157,6 +159,7 @@ def test_diagnostics_are_those_of_r(reference):
     assert_allclose(size**2 * h / (4 * (1 - h)), 0.5)
 
 
+@pytest.mark.slow
 def test_rows_without_a_standardized_residual_are_counted():
     lone = np.c_[X[:, :2], np.arange(32) == 7]
     for y, missing in [(Y, 1), (lone @ [1, 2, 3], 32)]:
@@ -173,6 +176,7 @@ def test_the_trend_shows_curvature():
     assert_allclose(trend, ((fitted - 0.4) / 0.8) ** 2, atol=0.01)
 
 
+@pytest.mark.slow
 def test_names_are_plain_text_and_given_axes_are_used():
     x, y = pd.DataFrame(X, columns=AWKWARD), pd.Series(Y, name=AWKWARD[1])
     model, one = fit(x, y, weights=ONES), x[AWKWARD[1]]

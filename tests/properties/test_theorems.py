@@ -195,7 +195,7 @@ def test_simple_regression_agrees_with_the_normal_equation_and_the_formula(dtype
     X, y, *_ = cast(problem, dtype)
     line = np.array(simple_regression(X[:, 1], y)[::-1])
     problem = problem._replace(X=problem.X[:, :2])
-    assert_same_solution(line, normal_equation(design_matrix(X[:, 1]), y), problem)
+    assert_same_solution(line, normal_equation(np.asarray(design_matrix(X[:, 1])), y), problem)
     x, y = problem.X[:, 1], problem.y
     slope = (x - x.mean()) @ (y - y.mean()) / np.sum((x - x.mean()) ** 2)
     assert_same_solution(line, [y.mean() - slope * x.mean(), slope], problem)

@@ -23,11 +23,11 @@ FILES = {
     "winequality-red": ("quality", [], None),
 }
 READERS = {
-    "pandas": lambda path, sep: pd.read_csv(path, sep=sep, float_precision="round_trip"),
+    "pandas": lambda path, sep: pd.read_csv(path, sep=sep),
     "polars": lambda path, sep: pl.read_csv(path, separator=sep, infer_schema_length=None),
 }
 # Each file has a shape of its own to compile.
-QUICK = ("Duncan", "airquality")
+QUICK = ("Duncan",)
 
 
 @pytest.mark.parametrize("reader", READERS)

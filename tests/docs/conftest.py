@@ -1,0 +1,20 @@
+"""A doctest cannot carry a mark, so those that compile programs of their own are marked here."""
+
+import pytest
+
+SLOW_DOCTESTS = (
+    "docs/ecosystem.md",
+    "docs/jax.md",
+    "src/linreg_fn/_model/ridge_path.py",
+    "src/linreg_fn/plot/_coefficients.py",
+    "src/linreg_fn/plot/_residuals.py",
+    "src/linreg_fn/sklearn.py",
+)
+
+
+# First, so that `-m` sees the marks.
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.startswith(SLOW_DOCTESTS):
+            item.add_marker(pytest.mark.slow)
