@@ -8,6 +8,7 @@ import pytest
 
 from linreg_fn import fit_stream
 from linreg_fn._scale import tally
+from linreg_fn._scale.chunks import SIZES
 from scale.checks import assert_trees_close, assert_within_contract, dense, rows
 
 
@@ -56,6 +57,7 @@ def test_frames_lists_and_mixed_dtypes():
     assert_within_contract(model, x, y)
 
 
+@pytest.mark.slow
 def test_float32_chunks_give_float32_with_x64_on():
     x, y, _ = rows(30, np.float32)
     model = fit_stream([(x, y)])
@@ -69,6 +71,42 @@ def test_rounding_is_judged_across_chunks(x64_off):
     x, y, _ = rows(20)
     x[1] = x[0] + 1e-6
     assert fit_stream([(x[:2], y[:2]), (x[2:], y[2:])]).n_obs == 20
+    with pytest.raises(ValueError, match=r"column 1 of x .* change its units"):
+        fit_stream([(x * [1, 1e-50], y)])
+    with pytest.raises(ValueError, match=r"^y does not fit"):
+        fit_stream([(x, y + 1e9)])
+
+
+@pytest.mark.slow
+def test_rounding_is_judged_across_buffers(x64_off):
+    x, y, _ = rows(SIZES[-1])
+
+    def chunks(step, jitter):
+        for k in range(3):
+            yield np.column_stack([1.7e9 + step * k + jitter * x[:, 0], x[:, 1]]), y + k
+
+    # Each buffer is constant, but the column is not.
+    with pytest.raises(ValueError, match=r"column 0 of x .* enable x64 .* subtract an origin"):
+        fit_stream(chunks(60, 0))
+    # Each buffer is blurred, but the column is not.
+    model = fit_stream(chunks(1e8, 100))
+    np.testing.assert_allclose(np.asarray(model.coef)[0], 1e-8, rtol=1e-4)
+
+
+def test_the_chunk_that_overflows_float32_is_named(x64_off):
+    x, y, _ = rows(20)
+    with pytest.raises(ValueError, match=r"chunk 1 .* y has values .* outside the range"):
+        fit_stream([(x, y), (x, y * 1e39), (x, y)])
+    assert fit_stream([(x, y), (x, y * 1e39, np.zeros(20)), (x, y)]).n_obs == 40
+
+
+def test_jax_arrays_of_new_lengths_compile_nothing(caplog):
+    x, y, _ = rows(30)
+    chunks = jax.device_put([(x[:n], y[:n], np.ones(n, bool)) for n in range(5, 12)])
+    fit_stream(chunks[:2])
+    with jax.log_compiles():
+        assert np.asarray(fit_stream(chunks[2:]).n_obs) == sum(range(7, 12))
+    assert "Compiling" not in caplog.text
 
 
 X, Y = np.array([[1.0, 0], [2, 1], [4, 0], [3, 1]]), np.array([1.0, 2, 3, 5])

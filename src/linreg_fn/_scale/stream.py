@@ -1,5 +1,6 @@
 """`fit_stream`: one pass over chunks of any sizes, in constant memory."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -26,6 +27,7 @@ from linreg_fn._inputs import (
 from linreg_fn._inputs.precision import FLOAT32, is_readable
 from linreg_fn._model.result import Fit
 from linreg_fn._scale.chunks import SIZES, check_chunk, column_order, padded, sizes
+from linreg_fn._scale.rounding import Rounding
 from linreg_fn._scale.summary import fit_moments
 from linreg_fn._scale.tally import Tally, add, narrow, tally
 
@@ -51,7 +53,8 @@ def fit_stream(
 
     Raises:
         ValueError: There is no live row, or a chunk is bad. The message gives the chunk's number,
-            and the row within it, both counted from 0.
+            and the row within it, both counted from 0. With x64 off, a column that float32 would
+            blur is an error too, as in `fit`, once the last chunk has been read.
 
     Examples:
         >>> model = fit_stream([([1.0, 2.0], [3.0, 5.0]), ([3.0], [7.0])])
@@ -59,7 +62,7 @@ def fit_stream(
         (2.0, 1.0)
     """
     intercept = check_flag(intercept, "intercept")
-    stream, number = None, 0
+    stream = None
     with _watched(chunks, progress) as source:
         for number, chunk in enumerate(source):
             with _numbered(number):
@@ -73,8 +76,7 @@ def fit_stream(
                 stream.append(x, y, weights, dtype)
     if stream is None:
         raise ValueError("There is no live row: chunks gave no rows. Was the iterator used up?")
-    with _numbered(number):
-        moments = stream.finish().moments
+    moments = stream.finish().moments
     if stream.dtype != moments.origin.dtype:
         moments = narrow(moments, stream.dtype)
     return fit_moments(moments, stream.outputs, stream.names[0], ridge, intercept)
@@ -84,7 +86,7 @@ class _Stream:
     """The tally so far, and the rows that wait on the host until they fill a buffer.
 
     The tally is in the widest float there is, since any later chunk may need it. The buffer is
-    float64, so that what float32 would do to a column is judged on many rows, not on one chunk.
+    float64 even with x64 off, so that `Rounding` sees what the cast takes from it.
     """
 
     def __init__(self, x: Table, y: Table, dtype: np.dtype[Any]) -> None:
@@ -94,7 +96,8 @@ class _Stream:
         self.sizes = max(sizes(x.values, y.values), list(SIZES[:2]), key=len)
         size = self.sizes[-1]
         self.buffers = [np.empty((size, *shape)) for shape in ((self.p,), self.outputs, ())]
-        self.waiting = self.written = 0
+        self.rounding = [Rounding(self.p), Rounding(math.prod(self.outputs))]
+        self.waiting = 0
         self.total: Tally | None = None
 
     def append(self, x: Table, y: Table, weights: Numbers | None, dtype: np.dtype[Any]) -> None:
@@ -105,13 +108,19 @@ class _Stream:
             self._add(rows.x, rows.y, rows.weights)
             return
         given = [np.asarray(x.values), np.asarray(y.values)]
-        if weights is not None or not all(np.isfinite(values).all() for values in given):
+        in_range = all(map(_is_in_range, given))
+        if weights is not None or not in_range:
             check_chunk([x, y], weights)
+        if not in_range:
+            for table in (x, y):
+                as_float(table, default_float(), keep="range", weights=weights)
         self._pack([*given, np.broadcast_to(1.0 if weights is None else weights, len(given[0]))])
 
     def finish(self) -> Tally:
         if self.waiting:
             self._flush()
+        for at, argument in enumerate("xy"):
+            self.rounding[at].check(Table(argument, self.buffers[at], self.names[at]))
         assert self.total is not None
         return self.total
 
@@ -119,7 +128,7 @@ class _Stream:
         if table.values.ndim == 2:
             self.names[at] = self.names[at] or table.names
             if order := column_order(table.names, self.names[at], table.argument):
-                table = Table(table.argument, table.values[:, order], self.names[at])
+                table = table._replace(values=table.values[:, order], names=self.names[at])
         shape, expected = table.values.shape, self.buffers[at].shape[1:]
         if shape[1:] != expected:
             raise ValueError(
@@ -135,19 +144,16 @@ class _Stream:
                 buffer[self.waiting : self.waiting + count] = values[:count]
             given = [values[count:] for values in given]
             self.waiting += count
-            self.written = max(self.written, self.waiting)
             if self.waiting == size:
                 self._flush()
 
     def _flush(self) -> None:
-        # The rows left from the last flush help to judge the cast of a short tail.
-        x, y, weights = (buffer[: self.written] for buffer in self.buffers)
-        dtype, count = default_float(), self.waiting
-        x_cast, y_cast = (
-            as_float(table, dtype, keep="spread", weights=weights)[:count]
-            for table in (Table("x", x, self.names[0]), Table("y", y, self.names[1]))
-        )
-        self._add(*padded(x_cast, y_cast, weights[:count], self.sizes))
+        x, y, weights = (buffer[: self.waiting] for buffer in self.buffers)
+        if default_float() == FLOAT32:
+            for rounding, rows in zip(self.rounding, (x, y), strict=True):
+                rounding.add(rows, weights > 0)
+        x_cast, y_cast = (as_float(Table("", rows), default_float()) for rows in (x, y))
+        self._add(*padded(x_cast, y_cast, weights, self.sizes))
         self.waiting = 0
 
     def _add(self, x: Numbers, y: Numbers, weights: Numbers | None) -> None:
@@ -163,7 +169,11 @@ def _read_chunk(chunk: object) -> tuple[Table, Table, Numbers | None, np.dtype[A
         raise TypeError(f"a chunk is (x, y) or (x, y, weights), not {type(chunk).__name__}.")
     if len(chunk) not in (2, 3):
         raise ValueError(f"a chunk is (x, y) or (x, y, weights), not {len(chunk)} items.")
-    x, y, weights = (*chunk, None)[:3]
+    # Even a reshape or a cast of a JAX array would compile for each length.
+    x, y, weights = (
+        np.asarray(item) if isinstance(item, jax.Array) and is_readable(item) else item
+        for item in (*chunk, None)[:3]
+    )
     check_indexes(x=x, y=y, weights=weights)
     features, target = read_table(x, "x"), read_table(y, "y")
     # Stand-ins that need no cast get the usual check of shapes.
@@ -176,6 +186,13 @@ def _read_chunk(chunk: object) -> tuple[Table, Table, Numbers | None, np.dtype[A
         row_weights,
         dtype,
     )
+
+
+def _is_in_range(values: NDArray[Any]) -> bool:
+    """Whether all of `values` are finite in the widest float there is."""
+    largest = float(np.finfo(default_float()).max)
+    with np.errstate(invalid="ignore"):
+        return -largest <= float(values.min(initial=0)) and float(values.max(initial=0)) <= largest
 
 
 @contextmanager

@@ -12,7 +12,6 @@ from linreg_fn._inputs import (
     ArrayLike,
     Names,
     Status,
-    Table,
     check_flag,
     check_penalty,
     is_traced,
@@ -89,17 +88,18 @@ def summarize(
         >>> summarize([1.0, 2.0, 3.0], [2.0, 4.0, 7.0])
         Summary(n_obs=3, features=1, dtype=float32)
     """
-    x, y, weights, _, names, output_names, _ = read_problem(x, y, weights)
+    problem = read_problem(x, y, weights)
+    x, y, weights = problem[:3]
     total = tally(*padded(x, y, weights, sizes(x, y)))
     if axis_name is not None:
         total = add_across(total, axis_name)
     invalid = total.moments.invalid
     if not is_traced(invalid, x, y, weights) and invalid:
-        check_chunk([Table("x", x, names), Table("y", y, output_names)], weights)
-        raise ValueError("A live row holds NaN or inf, or a weight is negative.")
+        check_chunk(problem.tables, weights)
+        raise ValueError("A live row holds NaN or inf, a weight is negative, or the sums overflow.")
     return Summary(
-        feature_names=names,
-        _output_names=output_names if y.ndim == 2 else None,
+        feature_names=problem.feature_names,
+        _output_names=problem.output_names if y.ndim == 2 else None,
         _outputs=y.shape[1:],
         _tally=total,
     )
