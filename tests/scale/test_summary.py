@@ -65,6 +65,7 @@ def test_no_live_row_is_the_identity():
             solve(merge(nothing, nothing))
 
 
+@pytest.mark.slow
 def test_inference_and_prediction_are_those_of_fit():
     x, y, w = rows(30)
     model = solve(merge(*(summarize(x[i::2], y[i::2], weights=w[i::2]) for i in range(2))))
@@ -75,6 +76,7 @@ def test_inference_and_prediction_are_those_of_fit():
     assert_trees_close(*results, 1e-12)
 
 
+@pytest.mark.slow
 def test_ridge_without_an_intercept():
     x, y, _ = rows(30)
     model = solve(summarize(x, y), ridge=[3.0, 0.5], intercept=False)
@@ -104,7 +106,7 @@ def test_faults_are_named():
     x, y, _ = rows(5)
     good = summarize(x, y)
     with pytest.raises(ValueError, match=r"x \(n, 2\) and y \(n,\) with x \(n, 1\) and y \(n, 1\)"):
-        merge(good, summarize(x[:, :1], y[:, None]))
+        jax.eval_shape(lambda: merge(good, summarize(x[:, :1], y[:, None])))
     with pytest.raises(ValueError, match="float32 summary with a float64"):
         merge(good, jax.tree.map(lambda a: a.astype("f4") if a.dtype == "f8" else a, good))
     with pytest.raises(ValueError, match="vmap"):
@@ -130,6 +132,7 @@ def awkward_chunks(dtype):
     return x, y, w
 
 
+@pytest.mark.slow
 def test_gradient_through_empty_and_constant_chunks():
     def gradient(f):
         return jax.jit(jax.grad(lambda *a: sum(map(jnp.sum, f(*a))), (0, 1, 2)))(
@@ -149,7 +152,8 @@ def test_second_derivatives():
 
 @pytest.mark.slow
 def test_gradient_in_extreme_units():
-    x, y, w = awkward_chunks("f4")
+    # Reversed, so that the dead chunk comes last.
+    x, y, w = (a[::-1] for a in awkward_chunks("f4"))
     expected = jax.grad(lambda x: dense(x, y.astype(float), w.astype(float))[1])(x.astype(float))
     gradient = jax.jit(jax.grad(lambda x: in_three_chunks(x, y, w)[1]))
     for unit in (1e-25, 1e25):

@@ -19,7 +19,14 @@ def only_derivatives(value: Array) -> Array:
 
 @only_derivatives.defjvp
 def _keep_tangent(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    return only_derivatives(*primals), tangents[0]
+    # Not `only_derivatives` again: JAX forgets such an inner rule when it linearises a `scan`.
+    return change(primals[0]), tangents[0]
+
+
+def change(value: Array) -> Array:
+    """As `only_derivatives`, for a value that is cheap to compute."""
+    finite = jnp.where(jnp.isfinite(value), value, 0)
+    return finite - lax.stop_gradient(finite)
 
 
 def row_sums(

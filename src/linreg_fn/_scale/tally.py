@@ -13,7 +13,7 @@ from jax.tree_util import register_dataclass
 from jaxtyping import Float, UInt32
 
 from linreg_fn._scale.blocks import Block, as_block, as_moments, combine_with_growth, each
-from linreg_fn._scale.sums import moved_sums, only_derivatives
+from linreg_fn._scale.sums import change, moved_sums
 from linreg_fn._solver import moments
 from linreg_fn._solver.control import opaque
 from linreg_fn._solver.double_word import two_sum
@@ -85,7 +85,7 @@ def add(a: Tally, b: Tally) -> Tally:
     block = block._replace(
         n_obs=(high.astype(weight.dtype) * float(WORD) + low.astype(weight.dtype))[None],
         weight_sum=weight[None],
-        log_weight_sum=logs[None] + only_derivatives(block.log_weight_sum),
+        log_weight_sum=logs[None] + change(block.log_weight_sum),
         factor=factor[..., None],
     )
     merged = _unbatched(block, a.moments.invalid | b.moments.invalid)
@@ -160,7 +160,9 @@ def narrow(wide: Moments, dtype: np.dtype[Any]) -> Moments:
 
 def _unbatched(block: Block, invalid: Array) -> Moments:
     single: Moments = jax.tree.map(lambda field: field[0], as_moments(block))
-    return replace(single, invalid=single.invalid | invalid)
+    assert block.sums is not None
+    perturbation = change(block.sums[..., 0])
+    return replace(single, perturbation=perturbation, invalid=single.invalid | invalid)
 
 
 def _select(condition: Array, a: _Tree, b: _Tree) -> _Tree:
