@@ -92,6 +92,21 @@ def test_frames_are_matched_by_name():
         lr.cluster_covariance(model, frame, Y, pd.Series(LABELS)[::-1], weights=WEIGHTS)
 
 
+def test_new_names_compile_nothing(caplog):
+    first, second = (pd.DataFrame(X, columns=list(names)) for names in ("abc", "def"))
+
+    def use(frame):
+        model = fitted(frame)
+        lr.influence(model, frame, Y, weights=WEIGHTS)
+        robust = lr.robust_covariance(model, frame, Y, weights=WEIGHTS)
+        return str(lr.infer(model, covariance=robust))
+
+    use(first)
+    with jax.log_compiles():
+        assert "\nf  " in use(second)
+    assert "Compiling" not in caplog.text
+
+
 OF_ROWS = [
     lr.robust_covariance,
     lr.influence,
@@ -193,6 +208,21 @@ def test_an_exact_fit_has_no_studentized_residuals():
     assert np.isfinite(np.delete(found, 5)).all()
     constant = lr.infer(fitted(y=np.full(N, 0.1)))
     assert np.isnan([constant.r2, constant.f, *np.asarray(constant.t)[1:]]).all()
+
+
+@pytest.mark.parametrize("size", [1e3, 1e9])
+def test_a_gross_outlier_keeps_its_studentized_residual(size):
+    y = Y + size * (np.arange(N) == 5)
+    found = jax.device_get(lr.influence(fitted(y=y), X, y, weights=WEIGHTS))
+    without = fitted(weights=WEIGHTS * (np.arange(N) != 5))
+    miss = y[5] - without.intercept.item() - X[5] @ np.asarray(without.coef)
+    expected = miss * np.sqrt(WEIGHTS[5] * (1 - found.leverage[5]) * (N - P - 2) / without.rss)
+    np.testing.assert_allclose(found.studentized[5], expected, rtol=1e-14 * size)
+
+
+def test_weights_whose_sum_overflows_are_refused():
+    with pytest.raises(ValueError, match="Divide them by a constant"):
+        lr.infer(fitted(weights=WEIGHTS * 1e307))
 
 
 def test_a_deficient_fit_answers_what_the_data_determine():

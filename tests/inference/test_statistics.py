@@ -52,10 +52,10 @@ def test_t_statistics_ignore_units(seed, exponents):
 @given(seeds, st.sampled_from([np.nan, np.inf, 1e300, 0.0]))
 def test_a_zero_weight_equals_a_dropped_row(seed, filler):
     x, y, weights = sample(seed)
-    live = np.random.default_rng(seed).permutation(N + 6) < N
+    live = np.random.default_rng(seed).permutation(N + 8) < N
 
     def spread(values, fill):
-        padded = np.full((N + 6, *values.shape[1:]), fill)
+        padded = np.full((N + 8, *values.shape[1:]), fill)
         padded[live] = values
         return padded
 
@@ -69,7 +69,7 @@ def test_a_zero_weight_equals_a_dropped_row(seed, filler):
         fitted_statistics(x, y, weights),
     )
     dead = [by_row[name][~live] for name in PER_ROW]
-    np.testing.assert_array_equal(dead, np.tile([[0], [np.nan], [0], [np.nan]], 6))
+    np.testing.assert_array_equal(dead, np.tile([[0], [np.nan], [0], [np.nan]], 8))
 
 
 @given(seeds)
@@ -132,6 +132,7 @@ def test_intervals_cover_at_their_level():
         assert np.all((coverage > 0.94) & (coverage < 0.96)), coverage
 
 
+@pytest.mark.slow
 def test_df_and_level_change_the_tests_alone():
     usual, normal = lr.infer(fitted()), lr.infer(fitted(), df=np.inf, level=0.6826894921370859)
     np.testing.assert_allclose(normal.upper - normal.estimate, usual.stderr, rtol=1e-12)

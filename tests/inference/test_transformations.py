@@ -15,6 +15,7 @@ from inference.support import (
     X,
     Y,
     assert_agree,
+    clustered,
     fitted_statistics,
     sample,
     statistics,
@@ -188,6 +189,31 @@ def test_gradient_over_many_blocks():
     value = jax.jit(loss)
     expected = (value(y + step * direction) - value(y - step * direction)) / (2 * step)
     np.testing.assert_allclose(jax.jit(jax.grad(loss))(y) @ direction, expected, rtol=1e-7)
+
+
+def test_long_sums_of_float32_scores(x64_off):
+    rng, n = np.random.default_rng(0), 2**22
+    x, groups = np.linspace(-1, 1, n, dtype=np.float32), np.arange(n) * 3 // n
+    rare = rng.random(n) < np.array([0.02, 0.1, 0.03])[groups]
+    design = np.column_stack([np.ones(n), x])
+    pull = design @ np.linalg.inv(design.T @ design)
+
+    def scores(y):
+        return pull * (y - design @ (y @ pull))[:, None]
+
+    sums = np.add.reduceat(scores(rare), np.searchsorted(groups, range(3)))
+    found = lr.cluster_covariance(lr.fit(x, rare), x, rare, groups)
+    np.testing.assert_allclose(np.diag(found), 1.5 * (sums**2).sum(axis=0), rtol=1e-3)
+    # The residuals of a curve keep their sign, so their running sum is far larger than any one.
+    found = lr.hac_covariance(lr.fit(x, x * x), x, x * x, lags=0)
+    np.testing.assert_allclose(np.diag(found), (scores(x * x) ** 2).sum(axis=0), rtol=2e-5)
+
+
+def test_float32_clusters_with_a_dead_row_that_has_no_label():
+    x, y, weights = (np.append(a, a[:1] * 0, axis=0).astype("f4") for a in (X, Y, WEIGHTS))
+    groups = np.vstack([GROUPS, [np.nan, 0]])
+    found = lr.cluster_covariance(lr.fit(x, y, weights=weights), x, y, groups, weights=weights)
+    assert_agree({"two_way": found}, {"two_way": clustered(GROUPS)}, 1e-5)
 
 
 def test_memory_is_linear_in_the_rows():

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import linreg_fn as lr
 
@@ -120,6 +121,21 @@ def test_robust_covariances(case, reference):
         else:
             covariance = lr.hac_covariance(*data, lags=golden["lag"], weights=weights)
         agree_by_term(case, lr.infer(case.model, covariance=covariance), golden)
+
+
+@pytest.mark.slow
+def test_wine_p_values_against_a_centred_design(reference):
+    """Density is 0.997 ± 0.002, which costs R's sandwich digits. Centred, it costs none."""
+    case = load(reference, "wine_red")
+    x, y = case.x.to_numpy(float), case.y.to_numpy(float)
+    centred, (n, p) = x - x.mean(axis=0), x.shape
+    slopes = np.linalg.pinv(centred / x.std(axis=0)) / x.std(axis=0)[:, None]
+    pull = np.vstack([1 / n - x.mean(axis=0) @ slopes, slopes])
+    residual = y - y.mean() - centred @ (slopes @ (y - y.mean()))
+    t = pull @ y / np.linalg.norm(pull * residual, axis=1)
+    covariance = lr.robust_covariance(case.model, case.x, case.y, kind="HC0")
+    found = lr.infer(case.model, covariance=covariance).p
+    np.testing.assert_allclose(found, 2 * stats.t.sf(np.abs(t), n - p - 1), rtol=1e-10)
 
 
 def test_diagnostics(case):

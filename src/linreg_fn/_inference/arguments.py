@@ -1,11 +1,13 @@
 """The checks and arguments that the inference functions share."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
+from jax.sharding import NamedSharding, PartitionSpec
 
 from linreg_fn._inputs import Names, Numbers, Status, as_float, is_traced, read_table
 from linreg_fn._model.result import Fit, check_single, geometry
@@ -29,6 +31,11 @@ def check_model(model: Fit, caller: str, *, needs_residuals: bool = True) -> Non
             f"{caller} is not defined for a penalised fit: a ridge biases the coefficients. "
             "Fit again with ridge=0."
         )
+    if np.isinf(geometry(model).weight_sum):
+        raise ValueError(
+            f"The weights of model sum past the range of {model.coef.dtype}. Divide them by a "
+            "constant, which changes no standard error, and fit again."
+        )
     if needs_residuals and n_obs <= rank:
         raise ValueError(
             f"model has no residual degrees of freedom: {n_obs:.0f} live rows and rank {rank} "
@@ -50,6 +57,11 @@ def name_terms(model: Fit) -> tuple[str, ...]:
     return ("(Intercept)",) * geometry(model).has_intercept + features
 
 
+def unnamed(model: Fit) -> Fit:
+    """`model` for a kernel. Names are static, so each new set of them would compile it again."""
+    return replace(model, feature_names=None)
+
+
 def dtype_of(model: Fit) -> np.dtype[Any]:
     """The precision of `model`, which is that of its statistics."""
     return jax.dtypes.canonicalize_dtype(model.coef.dtype)
@@ -57,7 +69,20 @@ def dtype_of(model: Fit) -> np.dtype[Any]:
 
 def read_numbers(value: object, argument: str, model: Fit, columns: Names = None) -> Numbers:
     """Any argument in the precision of `model`. A frame gives `columns`, in that order."""
-    return as_float(read_table(value, argument, columns), dtype_of(model))
+    return unsplit(as_float(read_table(value, argument, columns), dtype_of(model)))
+
+
+def unsplit(values: Numbers) -> Numbers:
+    """`values`, gathered if they are split over an explicit mesh axis.
+
+    JAX refuses to sum over such an axis, though it partitions a sum over an automatic one.
+    """
+    if not isinstance(values, Array) or not any(jax.typeof(values).sharding.spec):
+        return values
+    placed = jax.typeof(values).sharding if is_traced(values) else values.sharding
+    whole = NamedSharding(placed.mesh, PartitionSpec())  # type: ignore[no-untyped-call]
+    gathered: Array = jax.reshard(values, whole)  # type: ignore[no-untyped-call]
+    return gathered
 
 
 def read_tail(level: object, model: Fit) -> Numbers:

@@ -67,7 +67,7 @@ def read_rows(model: Fit, x: object, y: object, weights: object) -> Problem:
         )
 
     def narrow(values: Numbers) -> Numbers:
-        return as_float(Table("", values), arguments.dtype_of(model))
+        return arguments.unsplit(as_float(Table("", values), arguments.dtype_of(model)))
 
     row_weights = None if problem.weights is None else narrow(problem.weights)
     return problem._replace(x=narrow(problem.x), y=narrow(problem.y), weights=row_weights)
@@ -76,8 +76,7 @@ def read_rows(model: Fit, x: object, y: object, weights: object) -> Problem:
 def check_belongs(problem: Problem, faults: Mapping[str, Array], result: object) -> None:
     """Raise if the `mismatches` of a concrete call show other rows than the fit's."""
     if arguments.is_concrete(faults, result) and any(faults[name] for name in _MESSAGES):
-        x = Table("x", problem.x, problem.feature_names)
-        check_rows([x, Table("y", problem.y, problem.output_names)], problem.weights)
+        check_rows(problem.tables, problem.weights)
         arguments.refuse(faults, _MESSAGES, result)
 
 

@@ -1,6 +1,7 @@
 """What a `Fit` tells without its data: the coefficient table, intervals and collinearity."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Literal
 
@@ -62,10 +63,9 @@ def infer(
     """
     arguments.check_model(model, "infer")
     given = arguments.read_covariance(covariance, model)
-    result: Inference = _infer(
-        model, given, arguments.read_df(df, model), arguments.read_tail(level, model)
-    )
-    return result
+    df, tail = arguments.read_df(df, model), arguments.read_tail(level, model)
+    result: Inference = _infer(arguments.unnamed(model), given, df, tail)
+    return replace(result, _caption=replace(result._caption, terms=arguments.name_terms(model)))
 
 
 def predict_interval(
@@ -99,7 +99,7 @@ def predict_interval(
     arguments.check_model(model, "predict_interval")
     if kind not in ("prediction", "confidence"):
         raise ValueError(f'kind must be "prediction" or "confidence", not {kind!r}.')
-    rows = read_features(x, model.coef, model.feature_names)
+    rows = arguments.unsplit(read_features(x, model.coef, model.feature_names))
     precision = None
     if weights is not None:
         check_indexes(x=x, weights=weights)
@@ -115,8 +115,9 @@ def predict_interval(
                 raise ValueError(
                     f"weights must be finite and not negative, but row {row} has {values[row]:g}."
                 )
+    tail = arguments.read_tail(level, model)
     limits: tuple[Array, Array] = _interval(
-        model, rows, precision, arguments.read_tail(level, model), kind == "prediction"
+        arguments.unnamed(model), rows, precision, tail, kind == "prediction"
     )
     return limits
 
@@ -134,7 +135,7 @@ def vif(model: Fit) -> Array:
         2.778
     """
     arguments.check_model(model, "vif", needs_residuals=False)
-    factors: Array = _vif(model)
+    factors: Array = _vif(arguments.unnamed(model))
     return factors
 
 
@@ -182,7 +183,7 @@ def _infer(
             df_model=df_model,
             n_obs=model.n_obs,
             exact=with_outputs(model, is_exact(model) & terms.defined),
-            terms=arguments.name_terms(model),
+            terms=(),
             classical=given is None,
         ),
     )

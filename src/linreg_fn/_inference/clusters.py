@@ -14,6 +14,9 @@ from numpy.typing import NDArray
 from linreg_fn._inputs import Numbers, is_traced
 from linreg_fn._inputs.frames import as_frame
 
+# Room for this many clusters costs next to nothing, so any smaller number is given it too.
+_FEW_CLUSTERS = 64
+
 
 def read_clusters(
     groups: object, n: int, weights: Numbers | None, limits: tuple[int, ...]
@@ -31,7 +34,8 @@ def read_clusters(
     if len(codes) == 2:
         codes.append(_host_codes(codes[0].astype(np.int64) * n + codes[1]))
     # A power of two, so that data with a few clusters more or fewer share a compilation.
-    return list(codes), tuple(min(n, 1 << int(way.max(initial=0)).bit_length()) for way in codes)
+    bounds = (1 << int(way.max(initial=_FEW_CLUSTERS - 1)).bit_length() for way in codes)
+    return list(codes), tuple(min(n, bound) for bound in bounds)
 
 
 def _columns(groups: Any, n: int) -> list[Numbers]:

@@ -56,7 +56,8 @@ def robust_covariance(
     result: Array
     data: Any = problem.x, problem.y if problem.y.ndim == 2 else problem.y[:, None], problem.weights
     source = from_host(*data) if arguments.is_concrete(model, data) else Rows(*data)
-    result, faults = sandwich.heteroskedastic(model, source, np.int32(_KINDS.index(kind)))
+    code = np.int32(_KINDS.index(kind))
+    result, faults = sandwich.heteroskedastic(arguments.unnamed(model), source, code)
     audit.check_belongs(problem, faults, result)
     message = (
         f"{kind} divides by 1 − leverage, and a row has leverage 1: it alone determines a term, as "
@@ -105,7 +106,9 @@ def cluster_covariance(
     limits = _read_limits(num_groups, len(problem.x))
     codes, sizes = read_clusters(groups, len(problem.x), problem.weights, limits)
     result: Array
-    result, faults = sandwich.clustered(model, *problem[:3], codes, sizes=sizes, limits=limits)
+    result, faults = sandwich.clustered(
+        arguments.unnamed(model), *problem[:3], codes, np.array(limits, np.int32), sizes=sizes
+    )
     audit.check_belongs(problem, faults, result)
     if arguments.is_concrete(faults, result) and faults["missing"]:
         missing = np.min(codes, axis=0) < 0
@@ -152,7 +155,8 @@ def hac_covariance(
     arguments.check_model(model, "hac_covariance")
     problem = audit.read_rows(model, x, y, weights)
     result: Array
-    result, faults = sandwich.autocorrelated(model, *problem[:3], _read_lags(lags, len(problem.x)))
+    longest = _read_lags(lags, len(problem.x))
+    result, faults = sandwich.autocorrelated(arguments.unnamed(model), *problem[:3], longest)
     audit.check_belongs(problem, faults, result)
     arguments.refuse(faults, {"lags": _LAGS_RANGE}, result)
     return result

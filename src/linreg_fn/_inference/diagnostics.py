@@ -3,15 +3,17 @@
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import Bool, Float
 
 from linreg_fn._inference import arguments, audit
 from linreg_fn._inference.results import Influence
-from linreg_fn._inference.rows import Data, anchor_of, view_of
+from linreg_fn._inference.rows import Data, View, anchor_of, view_of
 from linreg_fn._inference.terms import (
     by_output,
     is_exact,
     is_least_squares,
     only,
+    rounding_norm,
     spoil,
     terms_of,
     total_weight,
@@ -19,6 +21,7 @@ from linreg_fn._inference.terms import (
 )
 from linreg_fn._inputs import ArrayLike
 from linreg_fn._model.result import Fit, geometry
+from linreg_fn._solver.linalg import matmul
 from linreg_fn._solver.rows import Rows
 
 
@@ -48,7 +51,7 @@ def influence(
     arguments.check_model(model, "influence")
     problem = audit.read_rows(model, x, y, weights)
     result: Influence
-    result, faults = _influence(model, problem.x, problem.y, problem.weights)
+    result, faults = _influence(arguments.unnamed(model), *problem[:3])
     audit.check_belongs(problem, faults, result)
     return result
 
@@ -78,6 +81,12 @@ def _influence(
     # The part of the rss that is left without the row. Where it cancels, no digit of it is known.
     left = 1 - squared / terms.df
     cancelled = left <= error / slack
+    # It cancels most for a gross outlier, so the worst row's is summed from the other residuals.
+    worst = jnp.arange(len(x))[:, None] == jnp.argmax(jnp.where(alone, 0, squared), axis=0)[None]
+    summed = _rss_without(model, rows, residual, worst, slack)[None] / terms.df
+    noise = rounding_norm(model) / jnp.where(noisy[0], terms.residual_norm, 1)
+    left = jnp.where(worst, summed, left)
+    cancelled = jnp.where(worst, summed <= (error / slack + noise[None]) ** 2, cancelled)
     shrink = jnp.maximum(terms.df - 1, 1) / (terms.df * jnp.where(cancelled, 1, left))
     studentized = residual * jnp.sqrt(jnp.where(live, share, 1) * shrink / slack)
     studentized = jnp.where(cancelled, jnp.where(residual > 0, jnp.inf, -jnp.inf), studentized)
@@ -92,3 +101,21 @@ def _influence(
         **{name: with_outputs(model, value) for name, value in fields.items()},
     )
     return result, faults
+
+
+def _rss_without(
+    model: Fit,
+    rows: View,
+    residual: Float[Array, "n k"],
+    dropped: Bool[Array, "n k"],
+    slack: Float[Array, "n 1"],
+) -> Float[Array, " k"]:
+    """Σ share·residual² of the fit without one row i of each output.
+
+    Dropping row i adds hⱼᵢ·eᵢ/(1 − hᵢ) to residual j, where h is the hat matrix.
+    """
+    push = jnp.where(dropped, rows.share[:, None] * residual / slack, 0)
+    moved = residual + matmul(rows.basis, matmul(rows.basis.T, push))
+    if geometry(model).has_intercept:
+        moved += push.sum(axis=0, keepdims=True)
+    return jnp.where(dropped, 0, rows.share[:, None] * moved * moved).sum(axis=0)

@@ -50,16 +50,16 @@ def heteroskedastic(
     return _finish(bread, relative, total, {"leverage": alone})
 
 
-@partial(jax.jit, static_argnames=("sizes", "limits"))
+@partial(jax.jit, static_argnames="sizes")
 def clustered(
     model: Fit,
     x: Array,
     y: Array,
     weights: Array | None,
     codes: list[Int[Array, " n"]],
+    limits: Int[Array, " 2"],
     *,
     sizes: tuple[int, ...],
-    limits: tuple[int, ...],
 ) -> tuple[Float[Array, "q q ..."], Faults]:
     """(n − 1)/df · G/(G − 1) · Σ ψ_g ψ_gᵀ over the clusters' sums; two ways less their overlap."""
     data = Data(x, by_output(model, y), weights)
@@ -74,14 +74,14 @@ def clustered(
     def of_output(residual: Float[Array, " n"]) -> Float[Array, "q q"]:
         scores = pull * (rows.share * residual)[:, None]
         first, *others = (
-            count / jnp.maximum(count - 1, 1) * _gram(jax.ops.segment_sum(scores, way, size))
+            count / jnp.maximum(count - 1, 1) * _gram(_cluster_sums(scores, way, size))
             for way, size, count in zip(codes, sizes, counts, strict=True)
         )
         return first + others[0] - others[1] if others else first
 
     relative = jnp.moveaxis(lax.map(of_output, rows.residual.T), 0, -1)
     relative = relative * (model.n_obs - 1) / terms_of(model).df
-    ways = list(zip(codes, sizes, counts, limits, strict=False))
+    ways = list(zip(codes, sizes, counts, limits.astype(x.dtype), strict=False))
     checks = {
         "missing": [(rows.live & (way < 0)).any() for way, *_ in ways],
         "too many": [
@@ -99,7 +99,7 @@ def autocorrelated(
 ) -> tuple[Float[Array, "q q ..."], Faults]:
     """Σ (1 − |s − t|/(lags + 1))₊ ψ_s ψ_tᵀ, with time counted in live rows.
 
-    View s and t share lags + 1 − |s − t| windows of lags + 1 rows. So this is the sum of the
+    Rows s and t share lags + 1 − |s − t| windows of lags + 1 rows. So this is the sum of the
     windows' squared totals over lags + 1, at the same cost for any number of lags.
     """
     data = Data(x, by_output(model, y), weights)
@@ -111,9 +111,10 @@ def autocorrelated(
 
     def of_output(residual: Float[Array, " n"]) -> Float[Array, "q q"]:
         scores = (pull * (rows.share * residual)[:, None])[order]
-        before = jnp.pad(jnp.cumsum(scores, axis=0), ((1, 0), (0, 0)))
-        ending_inside = before[1:] - before[jnp.clip(time - lags, 0, n)]
-        ending_after = jnp.where((time >= n - lags)[:, None], before[-1:] - before[:-1], 0)
+        before = _running_sums(scores)
+        ending_inside = (before[:, 1:] - before[:, jnp.clip(time - lags, 0, n)]).sum(axis=0)
+        to_the_end = (before[:, -1:] - before[:, :-1]).sum(axis=0)
+        ending_after = jnp.where((time >= n - lags)[:, None], to_the_end, 0)
         return _gram(ending_inside) + _gram(ending_after)
 
     relative = jnp.moveaxis(lax.map(of_output, rows.residual.T), 0, -1)
@@ -121,6 +122,24 @@ def autocorrelated(
     total = audit.tally(data, rows)
     faults = {"lags": (lags < 0) | (lags >= total.live.astype(lags.dtype))}
     return _finish(bread, relative, total, faults)
+
+
+def _cluster_sums(
+    scores: Float[Array, "n q"], codes: Int[Array, " n"], size: int
+) -> Float[Array, "size q"]:
+    """Each cluster's sum. Added one by one, a million float32 scores lose all but two digits."""
+    if scores.dtype == jnp.float64:
+        return jax.ops.segment_sum(scores, codes, size)
+    ordered, order = lax.sort_key_val(codes, jnp.arange(len(codes), dtype=codes.dtype))
+    edges = jnp.searchsorted(ordered, jnp.arange(size + 1, dtype=codes.dtype))
+    return jnp.diff(_running_sums(scores[order])[:, edges], axis=1).sum(axis=0)
+
+
+def _running_sums(scores: Float[Array, "n q"]) -> Float[Array, "2 n+1 q"]:
+    """The sum of the scores before each row, in two words: a window is a small difference."""
+    high = jnp.pad(jnp.cumsum(scores, axis=0), ((1, 0), (0, 0)))
+    lost = lax.stop_gradient(scores - jnp.diff(high, axis=0))
+    return jnp.stack([high, jnp.pad(jnp.cumsum(lost, axis=0), ((1, 0), (0, 0)))])
 
 
 def _bread(model: Fit, source: Rows) -> _Bread:

@@ -91,16 +91,19 @@ def is_estimable(
 
 
 def is_least_squares(model: Fit) -> Bool[Array, ""]:
-    """Whether `model` is an unpenalised fit of at least one valid row."""
+    """Whether `model` is an unpenalised fit of at least one valid row, with Σ weight in range."""
     solved = (model.status == Status.OK.value) | (model.status == Status.RANK_DEFICIENT.value)
-    return solved & ~geometry(model).penalised
+    return solved & ~geometry(model).penalised & jnp.isfinite(geometry(model).weight_sum)
 
 
 def is_exact(model: Fit) -> Bool[Array, " k"]:
     """Whether the residuals of each output are only rounding error."""
-    shape = geometry(model)
-    noise = _EXACT_FIT_EPS * epsilon(model.coef) * summand_norm(model, shape.x_norm)
-    return by_output(model, shape.residual_norm) <= noise
+    return by_output(model, geometry(model).residual_norm) <= rounding_norm(model)
+
+
+def rounding_norm(model: Fit) -> Float[Array, " k"]:
+    """The norm of the rounding errors in each output's residuals."""
+    return _EXACT_FIT_EPS * epsilon(model.coef) * summand_norm(model, geometry(model).x_norm)
 
 
 def summand_norm(model: Fit, x_norm: Float[Array, " p"]) -> Float[Array, " k"]:

@@ -96,7 +96,7 @@ def wald_test(
         )
     test: WaldTest
     test, faults = _wald(
-        model,
+        arguments.unnamed(model),
         rows.reshape(r, q),
         target.reshape(r if target.ndim else 1, -1),
         arguments.read_covariance(covariance, model),
