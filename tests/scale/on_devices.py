@@ -12,7 +12,7 @@ import numpy as np
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from linreg_fn import fit_sharded, solve, summarize
+from linreg_fn import fit_sharded, robust_covariance, solve, summarize
 from scale.checks import dense, rows
 
 N = 2000
@@ -58,13 +58,19 @@ def against_the_formula(axis_type):
     @jax.jit
     @jax.shard_map(mesh=mesh, in_specs=P("a"), out_specs=P())
     def own(x, y, w):
-        return solve(summarize(x, y, weights=w, axis_name="a")).coef
+        return solve(summarize(x, y, weights=w, axis_name="a"))
 
     even = jax.device_put((x[1:], y[1:], w[1:]), NamedSharding(mesh, P("a")))
-    pairs = [(sharded(x, y, w), dense(x, y, w)[0]), (own(*even), dense(x, y, w)[0])]
-    expected = jax.grad(lambda *a: dense(*a)[0].sum(), (0, 1, 2))(x, y, w)
-    with jax.set_mesh(mesh):
-        actual = jax.grad(lambda *a: sharded(*a).sum(), (0, 1, 2))(x, y, w)
+    model = own(*even)
+    design = np.column_stack([np.ones(len(x)), x])
+    pull = np.linalg.pinv(design * np.sqrt(w)[:, None]) * np.sqrt(w)
+    scores = pull * (y - design @ (pull @ y))
+    robust = robust_covariance(model, *even[:2], weights=even[2], kind="HC0")
+    actual, expected = (
+        jax.tree.leaves(jax.jit(jax.value_and_grad(f, (0, 1, 2)))(x, y, w))
+        for f in (lambda *a: sharded(*a).sum(), lambda *a: dense(*a)[0].sum())
+    )
+    pairs = [(model.coef, (pull @ y)[1:]), (robust, scores @ scores.T)]
     pairs += zip(actual, expected, strict=True)
     return [float(np.abs(np.asarray(a) - np.asarray(b)).max() / np.abs(b).max()) for a, b in pairs]
 

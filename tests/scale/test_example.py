@@ -2,10 +2,12 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 EXAMPLE = Path(__file__).parents[2] / "docs" / "examples" / "parquet_resume.py"
 
 
+@pytest.mark.slow
 def test_a_resumed_parquet_fit_equals_one_pass(capsys):
     resumed, direct = runpy.run_path(str(EXAMPLE))["main"]()
     assert "n_obs=75000" in capsys.readouterr().out

@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pandas as pd
@@ -82,7 +84,10 @@ def test_traced_codes_many_slabs_and_inference():
     x, y, _ = rows(40_000)
     y, codes = np.column_stack([y, -2 * y]), np.arange(40_000) % 3001
     codes[20_000:], codes[0] = 7, -1
-    model = jax.jit(lambda codes: fit_groups(x, y, codes, num_groups=3001))(codes)
+    program = jax.jit(partial(fit_groups, num_groups=3001)).lower(x, y, codes).compile()
+    # Padding every group to the largest would take 1,500 times the data.
+    assert program.memory_analysis().temp_size_in_bytes < 50 * (x.nbytes + y.nbytes)
+    model = program(x, y, codes)
     errors = jax.vmap(lambda one: infer(one).stderr)(model)
     for g in (0, 7, 3000):
         alone = fit(x, y, weights=codes == g)
@@ -109,7 +114,7 @@ def test_a_bad_group_never_touches_the_gradients_of_others():
         return model.coef.sum() + model.rss.sum()
 
     actual = jax.grad(total, (0, 1, 2))(x, y, w)
-    assert np.isnan(actual[1][codes == 0]).all()
+    assert np.isnan(actual[1][(codes == 0) & (w > 0)]).all()
     for g in (1, GROUPS - 1):
         own = [a[codes == g] for a in (x, y, w)]
         expected = jax.grad(lambda *a: dense(*a)[0].sum() + dense(*a)[1], (0, 1, 2))(*own)

@@ -17,6 +17,7 @@ def by_lstsq(x, y, window, starts):
     return np.array([np.linalg.lstsq(a - a.mean(axis=0), b - b.mean())[0] for a, b in views])
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(seed=st.integers(0, 1000), unit=st.sampled_from([1e-25, 1.0, 1e25]))
 def test_windows_equal_separate_fits(x64_off, seed, unit):
@@ -27,6 +28,7 @@ def test_windows_equal_separate_fits(x64_off, seed, unit):
         assert_within_contract(member(model, i), *(a[i : i + WINDOW] for a in (x, y, w)))
 
 
+@pytest.mark.slow
 def test_a_fault_spoils_only_the_windows_that_hold_it(x64_off):
     x, y, w = rows(N, np.float32)
     expected = by_lstsq(x, y, WINDOW, range(N - WINDOW + 1))
@@ -51,6 +53,14 @@ def test_window_after_a_spike():
     y, x[7] = 2 * x, 1e9
     slopes = np.asarray(fit_rolling(x, y, window=5).coef)[:, 0]
     np.testing.assert_allclose(np.delete(slopes, range(3, 8)), 2, rtol=1e-14)
+
+
+def test_a_nan_spoils_only_the_windows_that_hold_it():
+    x = np.arange(20.0)
+    y, x[7] = 2 * x, np.nan
+    model, holds = fit_rolling(x, y, window=5), np.isin(range(16), range(3, 8))
+    np.testing.assert_array_equal(model.status, np.where(holds, Status.INVALID_INPUT, Status.OK))
+    np.testing.assert_allclose(np.ravel(model.coef), np.where(holds, np.nan, 2), rtol=1e-14)
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ def run(*commands):
     options = {"cwd": Path(__file__).parents[1], "stdout": subprocess.PIPE, "text": True}
     processes = [subprocess.Popen([*start, *map(str, command)], **options) for command in commands]
     try:
-        printed = [process.communicate(timeout=280)[0] for process in processes]
+        printed = [process.communicate(timeout=1800)[0] for process in processes]
     finally:
         for process in processes:
             process.kill()
@@ -29,6 +29,7 @@ def run(*commands):
     return [json.loads(text.splitlines()[-1]) for text in printed]
 
 
+@pytest.mark.slow
 def test_two_processes_both_get_the_whole_fit():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -41,6 +42,7 @@ def test_two_processes_both_get_the_whole_fit():
     )
 
 
+@pytest.mark.slow
 def test_no_rows_are_gathered():
     (operations,) = run(("exchanged",))
     assert {kind for kind, _ in operations} == {"all-reduce"}

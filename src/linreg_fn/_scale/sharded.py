@@ -2,11 +2,12 @@
 
 import math
 from functools import partial
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Float
 
 from linreg_fn._inputs import ArrayLike, check_flag, read_problem
@@ -14,6 +15,8 @@ from linreg_fn._model.fit import checked_fit
 from linreg_fn._model.result import Fit
 from linreg_fn._scale.tally import add_across, tally
 from linreg_fn._solver import Solution, solve_moments
+
+_Tree = TypeVar("_Tree")
 
 
 def fit_sharded(
@@ -80,5 +83,15 @@ def _solve_sharded(
 
     split, whole = PartitionSpec(axes), PartitionSpec()  # type: ignore[no-untyped-call]
     solve = jax.shard_map(on_each_device, mesh=mesh, in_specs=(split, whole), out_specs=whole)
-    solution: Solution = solve((x, y, weights), ridge)
+    solution: Solution = solve(_placed((x, y, weights), mesh, axes), _placed(ridge, mesh, ()))
     return solution
+
+
+def _placed(arrays: _Tree, mesh: Mesh, axes: tuple[str, ...]) -> _Tree:
+    """`arrays` split by rows over `axes`. `shard_map` does that itself only for automatic axes."""
+    if not mesh.explicit_axes:
+        return arrays
+    explicit = tuple(axis for axis in axes if axis in mesh.explicit_axes)
+    spec = PartitionSpec(*([explicit] if explicit else []))  # type: ignore[no-untyped-call]
+    placed: _Tree = jax.reshard(arrays, NamedSharding(mesh, spec))  # type: ignore[no-untyped-call]
+    return placed
