@@ -36,25 +36,42 @@ def rewritten(source, target, **changes):
     return target
 
 
-def test_version_1_files_keep_their_meaning():
+def assert_round_trip(value, folder):
+    for shaped in (value, jax.tree.map(lambda leaf: np.stack([leaf] * 3), value)):
+        save(folder / "value", shaped)
+        assert_same(load(str(folder / "value")), shaped)
+    assert [path.name for path in folder.iterdir()] == ["value"]
+
+
+def assert_is_the_line(model):
+    assert model.feature_names == ("größe",)
+    np.testing.assert_allclose(predict(model, X), 0.4 + 0.8 * X["größe"], rtol=1e-14)
+    # The rss is 2.4 on 3 degrees of freedom, and Σ(x − x̄)² is 10.
+    np.testing.assert_allclose(np.square(infer(model).stderr), [0.88, 0.08], rtol=1e-13)
+
+
+def test_a_version_1_fit_keeps_its_meaning():
+    assert_is_the_line(load(FIXTURES / "fit-v1.npz"))
+
+
+@pytest.mark.slow
+def test_a_version_1_summary_keeps_its_meaning():
     summary = load(FIXTURES / "summary-v1.npz")
     assert merge(summary, summarize(X, Y)).n_obs == 10
-    for model in (load(FIXTURES / "fit-v1.npz"), solve(summary)):
-        assert model.feature_names == ("größe",)
-        np.testing.assert_allclose(predict(model, X), 0.4 + 0.8 * X["größe"], rtol=1e-14)
-        # The rss is 2.4 on 3 degrees of freedom, and Σ(x − x̄)² is 10.
-        np.testing.assert_allclose(infer(model).stderr ** 2, [0.88, 0.08], rtol=1e-13)
+    assert_is_the_line(solve(summary))
 
 
-def test_round_trip(dtype, tmp_path):
+def test_round_trip(fixture, tmp_path):
+    assert_round_trip(load(fixture), tmp_path)
+
+
+@pytest.mark.slow
+def test_round_trip_of_several_outputs_and_a_large_count(dtype, tmp_path):
     summary = summarize(X, pd.DataFrame({"up": Y / 3, "down": -Y}), weights=Y / 7)
     for _ in range(31):
         summary = merge(summary, summary)
     for value in (summary, solve(summary)):
-        for shaped in (value, jax.tree.map(lambda leaf: np.stack([leaf] * 3), value)):
-            save(tmp_path / "value", shaped)
-            assert_same(load(str(tmp_path / "value")), shaped)
-    assert [path.name for path in tmp_path.iterdir()] == ["value"]
+        assert_round_trip(value, tmp_path)
 
 
 def test_float64_is_refused_with_x64_off(x64_off, fixture):
@@ -120,6 +137,8 @@ def test_save_refuses_what_load_would(fixture, tmp_path, monkeypatch):
         jax.jit(lambda value: save(tmp_path / "a", value))(value)
     with pytest.raises(FileNotFoundError, match="absent"):
         save(tmp_path / "absent" / "a", value)
+    with pytest.raises(ValueError, match=r"unknown code|not those of a summary"):
+        save(tmp_path / "a", jax.tree.map(lambda leaf: np.full_like(leaf, 7), value))
     monkeypatch.setattr(layout, "MAX_BYTES", 10)
     with pytest.raises(ValueError, match="past the limit"):
         save(tmp_path / "a", value)

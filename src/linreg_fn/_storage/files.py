@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from linreg_fn._model.result import Fit
 from linreg_fn._scale.summary import Summary
 from linreg_fn._storage.layout import FORMAT, VERSION, Declared, check_layout, check_size
-from linreg_fn._storage.values import Arrays, from_arrays, to_arrays
+from linreg_fn._storage.values import Arrays, check_numbers, from_arrays, to_arrays
 
 # The header is read before the layout is known. Each of its members is one word.
 _MAX_HEADER_BYTES = 512
@@ -47,6 +47,7 @@ def save(path: str | os.PathLike[str], value: Fit | Summary) -> None:
         check_layout(
             str(arrays["kind"]), {k: Declared(a.shape, a.dtype) for k, a in arrays.items()}
         )
+        check_numbers(arrays)
     except ValueError as error:
         raise ValueError(f"Cannot save this value to {os.fspath(path)}: {error}.") from None
     # A rename is atomic only within one file system, so the draft lies beside its target.
@@ -83,7 +84,9 @@ def load(path: str | os.PathLike[str]) -> Fit | Summary:
     """
     with Path(path).open("rb") as file:
         try:
-            return from_arrays(_read(file))
+            arrays = _read(file)
+            check_numbers(arrays)
+            return from_arrays(arrays)
         except MemoryError:
             raise
         except ValueError as error:

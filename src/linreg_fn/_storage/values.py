@@ -38,6 +38,19 @@ def to_arrays(value: Fit | Summary) -> Arrays:
     return arrays
 
 
+def check_numbers(arrays: Arrays) -> None:
+    """Refuse arrays of the right layout that no `Fit` or `Summary` holds."""
+    if arrays["kind"] == "fit":
+        if not np.isin(arrays["status"], list(Status)).all():
+            raise ValueError("its status holds an unknown code")
+        return
+    finite = all(np.isfinite(a).all() for a in arrays.values() if a.dtype.kind == "f")
+    triangular = not any(np.tril(arrays[name], -1).any() for name in ("factor", "factor_low"))
+    positive = (arrays["weight_sum"] >= 0).all() and (arrays["scale"] > 0).all()
+    if not (finite and triangular and positive):
+        raise ValueError("its numbers are not those of a summary")
+
+
 def from_arrays(arrays: Arrays) -> Fit | Summary:
     """The value that arrays of the right layout stand for."""
     value = _fit(arrays) if arrays["kind"] == "fit" else _summary(arrays)
@@ -46,8 +59,6 @@ def from_arrays(arrays: Arrays) -> Fit | Summary:
 
 
 def _fit(arrays: Arrays) -> Fit:
-    if not np.isin(arrays["status"], list(Status)).all():
-        raise ValueError("its status holds an unknown code")
     named: dict[str, Any] = dict(arrays)
     named["feature_names"] = _names(arrays, "feature_names")
     named["has_intercept"] = bool(arrays["has_intercept"])
@@ -69,13 +80,6 @@ def _summary_arrays(summary: Summary) -> dict[str, Any]:
 
 
 def _summary(arrays: Arrays) -> Summary:
-    finite = all(np.isfinite(a).all() for a in arrays.values() if a.dtype.kind == "f")
-    triangular = not (
-        np.tril(arrays["factor"], -1).any() or np.tril(arrays["factor_low"], -1).any()
-    )
-    positive = (arrays["weight_sum"] >= 0).all() and (arrays["scale"] > 0).all()
-    if not (finite and triangular and positive):
-        raise ValueError("its numbers are not those of a summary")
     named: dict[str, Any] = dict(arrays)
     batch, dtype = arrays["n_obs"].shape, arrays["weight_sum"].dtype
     outputs = arrays["y_mean"].shape[len(batch) :]
