@@ -58,6 +58,19 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--optimised", action="store_true", help="compile as a user's program does")
+
+
+def pytest_configure(config):
+    """Compiling is most of the suite's time, and these flags halve it. Products are still fused."""
+    if not config.getoption("--optimised"):
+        flags = ["--xla_backend_optimization_level=1", os.environ.get("XLA_FLAGS", "")]
+        if jax.__version_info__ < (0, 11):
+            flags.append("--xla_cpu_use_fusion_emitters=false")
+        os.environ["XLA_FLAGS"] = " ".join(flags)
+
+
 def pytest_ignore_collect(collection_path):
     """Keep the search for doctests from importing helpers and scripts."""
     if collection_path.suffix == ".py" and not collection_path.name.startswith("test_"):
