@@ -5,6 +5,7 @@ defaults, as a reader would run them.
 """
 
 import os
+import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -69,6 +70,12 @@ def pytest_configure(config):
         if jax.__version_info__ < (0, 11):
             flags.append("--xla_cpu_use_fusion_emitters=false")
         os.environ["XLA_FLAGS"] = " ".join(flags)
+    if not hasattr(config, "workerinput"):  # The workers inherit one cache, for this run alone.
+        folder = tempfile.TemporaryDirectory(prefix="linreg-fn-tests-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["LINREG_FN_TEST_CACHE"] = folder.name
+    jax.config.update("jax_compilation_cache_dir", os.environ["LINREG_FN_TEST_CACHE"])
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
 
 
 def pytest_ignore_collect(collection_path):

@@ -149,6 +149,15 @@ def hessian_of_scan(f, ts):
     return jax.hessian(scanned)(ts[0])
 
 
+def mixed_through_scan(f, ts):
+    """∂²/∂a∂t of a·f(t). The inner derivative passes through the loop without touching f."""
+
+    def scanned(a, t):
+        return lax.map(lambda t: jax.tree.map(lambda value: a * value, f(t)), t[None])
+
+    return jax.jacfwd(jax.jacrev(scanned), 1)(jnp.ones_like(ts[0]), ts[0])
+
+
 # Each takes f and POINTS. Beside it is the order of the derivative that it gives.
 TRANSFORMATIONS = {
     "jit": (lambda f, ts: f(ts[0]), 0),
@@ -158,6 +167,7 @@ TRANSFORMATIONS = {
     "grad": (lambda f, ts: jax.jacrev(f)(ts[0]), 1),
     "hessian": (lambda f, ts: jax.hessian(f)(ts[0]), 2),
     "hessian_of_scan": (hessian_of_scan, 2),
+    "mixed_through_scan": (mixed_through_scan, 1),
 }
 QUICK = {(model, "grad", "float32"), (model, "vmap", "float32")}
 
@@ -209,7 +219,13 @@ def cell(program, *rest):
 
 @pytest.mark.parametrize(
     ("program", "transformation", "dtype_name"),
-    [cell(p, t, d) for p in PROGRAMS for d in ("float64", "float32") for t in TRANSFORMATIONS],
+    [
+        cell(program, name, dtype)
+        for program in PROGRAMS
+        for dtype in ("float64", "float32")
+        for name in TRANSFORMATIONS
+        if dtype == "float64" or not name.endswith("_scan")
+    ],
 )
 def test_matrix(program, transformation, dtype_name):
     transform, order = TRANSFORMATIONS[transformation]

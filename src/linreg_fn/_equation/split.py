@@ -88,7 +88,7 @@ def _count_test_rows(test_size: object, n: int) -> int:
     if isinstance(test_size, Integral):
         count = int(test_size)
     elif 0 < float(test_size) < 1:
-        count = math.ceil(float(test_size * n))
+        count = math.ceil(float(test_size) * n)
     else:
         raise ValueError(f"test_size must be a share between 0 and 1, or an int, not {test_size}.")
     if not 0 < count < n:

@@ -1,6 +1,5 @@
 """`ridge_path`: the fit and its leave-one-out error at many penalties."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -9,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.custom_derivatives import SymbolicZero
 from jax.tree_util import register_dataclass
 from jaxtyping import Float, Int
 
@@ -26,11 +24,11 @@ from linreg_fn._inputs import (
     read_table,
     warn_if_deficient,
 )
-from linreg_fn._model.durable import durable
 from linreg_fn._model.leave_one_out import differentiable_errors, residual_and_gap, unpenalised
 from linreg_fn._model.spectrum import decompose
 from linreg_fn._solver import least_squares
 from linreg_fn._solver.linalg import matmul
+from linreg_fn._solver.twofold import with_derivatives_of
 
 # Penalties that share a pass over the rows: enough for a matrix product to run at its full rate,
 # while memory stays O(n) however long the path is.
@@ -187,10 +185,10 @@ def _clean_path(
         return coef, spectrum.y_mean - matmul(spectrum.x_mean, coef), loo_sum
 
     coef, offset, loo_sum = lax.map(at, lax.stop_gradient(ridges), batch_size=PENALTIES_A_PASS)
-    coef, offset = _with_derivatives(
+    coef, offset = with_derivatives_of(
         partial(_refit, intercept=intercept), (coef, offset), x, y, weights, ridges
     )
-    loo_sum = _with_derivatives(
+    loo_sum = with_derivatives_of(
         partial(_loo_sums, intercept=intercept), loo_sum, x, y, weights, ridges, spectrum, base
     )
 
@@ -226,27 +224,3 @@ def _loo_sums(
 
     sums: Array = lax.map(jax.checkpoint(at), ridges)
     return sums
-
-
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _with_derivatives(function: Callable[..., Any], value: Any, *arguments: Any) -> Any:
-    """`value`, which equals `function(*arguments)`. The function runs only for derivatives."""
-    return value
-
-
-@partial(_with_derivatives.defjvp, symbolic_zeros=True)
-def _with_derivatives_jvp(
-    function: Callable[..., Any], primals: tuple[Any, ...], tangents: tuple[Any, ...]
-) -> tuple[Any, Any]:
-    leaves, tree = jax.tree.flatten(primals[1:])
-    moving = {
-        index: tangent
-        for index, tangent in enumerate(jax.tree.leaves(tangents[1:]))
-        if not isinstance(tangent, SymbolicZero)
-    }
-
-    def of_moving(moved: dict[int, Array]) -> Any:
-        return function(*jax.tree.unflatten(tree, (dict(enumerate(leaves)) | moved).values()))
-
-    _, tangent = jax.jvp(of_moving, ({index: leaves[index] for index in moving},), (moving,))
-    return durable(primals[0], lambda: _with_derivatives(function, *primals)), tangent

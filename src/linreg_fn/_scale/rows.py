@@ -11,11 +11,11 @@ from linreg_fn._inputs import Numbers
 
 
 class Rows(NamedTuple):
-    """Features, outputs and weights. `None` stands for weights of 1."""
+    """Features (n, p), outputs (n,) or (n, k), and weights. `None` stands for weights of 1."""
 
-    x: Float[Numbers, "n p"]
-    y: Float[Numbers, "n ..."]
-    weights: Float[Numbers, " n"] | None
+    x: Numbers
+    y: Numbers
+    weights: Numbers | None
 
     @property
     def width(self) -> int:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from linreg_fn._scale.blocks import Block, as_moments, each
 from linreg_fn._solver import Solution, solve_moments
+from linreg_fn._solver.twofold import twofold
 
 # Entries in a slab's largest array. A few such arrays fit a CPU core's cache, and XLA does not
 # hand them to other threads, which costs more than it saves. An accelerator needs wide steps.
@@ -78,6 +79,4 @@ def solve_block(
 
 def sums_on_demand(kernel: Callable[..., Solution], *arrays: Any) -> Solution:
     """`kernel(*arrays, sums=...)`, whose blocks carry sums only if it is differentiated."""
-    plain = jax.custom_jvp(lambda *inputs: kernel(*inputs, sums=False))
-    plain.defjvp(partial(jax.jvp, partial(kernel, sums=True)))
-    return plain(*arrays)
+    return twofold(partial(kernel, sums=False), partial(kernel, sums=True), *arrays)

@@ -4,29 +4,18 @@ Their values are never read, so a program that takes no derivative does not comp
 batch is the last axis.
 """
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
+from linreg_fn._solver.control import change
+from linreg_fn._solver.twofold import twofold
 
-@jax.custom_jvp
+
 def only_derivatives(value: Array) -> Array:
-    """Zero, with the derivatives of `value`, of every order."""
-    return jnp.zeros_like(value)
-
-
-@only_derivatives.defjvp
-def _keep_tangent(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    # Not `only_derivatives` again: JAX forgets such an inner rule when it linearises a `scan`.
-    return change(primals[0]), tangents[0]
-
-
-def change(value: Array) -> Array:
-    """As `only_derivatives`, for a value that is cheap to compute."""
-    finite = jnp.where(jnp.isfinite(value), value, 0)
-    return finite - lax.stop_gradient(finite)
+    """Zero, with the derivatives of `value`, which is computed only if they are taken."""
+    return twofold(jnp.zeros_like, change, value)
 
 
 def row_sums(

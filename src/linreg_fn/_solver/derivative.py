@@ -12,21 +12,21 @@ is never itself differentiated. No square root of a weight appears, so zero weig
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Float
 
+from linreg_fn._solver.control import change
 from linreg_fn._solver.frame import log_weight_sum, rescale
 from linreg_fn._solver.linalg import cholesky, epsilon, matmul, reciprocal, solve_transposed
 from linreg_fn._solver.rank import relative_units
 from linreg_fn._solver.refine import residual
 from linreg_fn._solver.report import Estimates, Solved
 from linreg_fn._solver.rows import Block
+from linreg_fn._solver.twofold import with_derivatives_of
 
 Unknowns = tuple[Array, Array, Array]
 Map = Callable[[Unknowns], Unknowns]
@@ -91,25 +91,14 @@ def scaled_ridge(solved: Solved, ridge: Array | None) -> Array:
     return rescale(ridge, frame.scale[: len(frame.ridge)] * frame.weighing.unit)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
 def differentiable(pose: Pose, solved: Solved, *inputs: Any) -> Estimates:
     """`solved.estimates`, with their derivatives in the `inputs` of `pose(solved, *inputs)`."""
-    return solved.estimates
 
+    def implicit(solved: Solved, *inputs: Any) -> Estimates:
+        solved = lax.stop_gradient(solved)
+        return _implicit(solved, pose(solved, *inputs))
 
-def _differentiable_jvp(pose: Pose, primals: Any, tangents: Any) -> tuple[Estimates, Estimates]:
-    solved, *inputs = primals
-    moving = [i for i, t in enumerate(tangents[1:]) if not isinstance(t, SymbolicZero | None)]
-
-    def of_moving(*values: Array) -> Estimates:
-        changed = dict(zip(moving, values, strict=True))
-        return _implicit(solved, pose(solved, *(changed.get(i, a) for i, a in enumerate(inputs))))
-
-    _, change = jax.jvp(of_moving, [inputs[i] for i in moving], [tangents[1 + i] for i in moving])
-    return differentiable(pose, solved, *inputs), change
-
-
-differentiable.defjvp(_differentiable_jvp, symbolic_zeros=True)
+    return with_derivatives_of(implicit, solved.estimates, solved, *inputs)
 
 
 def _implicit(solved: Solved, problem: Problem) -> Estimates:
@@ -131,7 +120,7 @@ def _implicit(solved: Solved, problem: Problem) -> Estimates:
     whitener = solved.inverse.whitener
     q, q_drift = matmul(problem.x, whitener.T), matmul(whitener, drift[:p])
     near = matmul(q.T, _weigh(problem, q)) - total * jnp.outer(q_drift, q_drift)
-    near = jnp.eye(len(near), dtype=near.dtype) + _change(near)
+    near = jnp.eye(len(near), dtype=near.dtype) + change(near)
     return Estimates(
         w=w,
         rss=jnp.sum(r * _weigh(problem, r), 0),
@@ -151,12 +140,9 @@ def _root(solved: Solved, problem: Problem) -> tuple[Array, Array]:
     units = _metric_units(solved)[:, None]
     metric = jnp.pad(jnp.where(jnp.any(involved), units**-2, 0), ((1, 0), (0, 0)))
 
-    def residual_at(w: Array) -> Array:
-        return fixed.residual + _change(problem.y - _times(problem, w))
-
-    def equations(unknowns: Unknowns) -> Unknowns:
+    def equations(unknowns: Unknowns, r: Array) -> Unknowns:
         s, w, u = unknowns
-        weighted = _weigh(problem, residual_at(w))
+        weighted = _weigh(problem, r)
         if problem.relief is not None:
             weighted *= problem.relief
         # The row space does not move with the weights; saying so keeps their noise out of it.
@@ -183,8 +169,11 @@ def _root(solved: Solved, problem: Problem) -> tuple[Array, Array]:
 
     w = solved.w.at[0].set(0)  # At the mean of x, the fit passes through the mean of y.
     known = fixed.weights[:, None] * fixed.residual, w, invert(metric * w)
-    _, w, _ = lax.custom_root(equations, known, lambda _, guess: guess, partial(_linear, solve))
-    return w, residual_at(w)
+    r = fixed.residual + change(problem.y - _times(problem, w))
+    # The equations are linear, so one Newton step, of value zero, has all the root's derivatives.
+    misfit = jax.tree.map(change, equations(known, r))
+    _, step, _ = _linear(solve, lambda d: equations(d, -_times(problem, d[1])), misfit)
+    return w - step, r + _times(problem, step)
 
 
 def _linear(solve: Map, linear: Map, right: Unknowns) -> Unknowns:
@@ -223,11 +212,6 @@ def _metric_units(solved: Solved) -> Array:
     lowest = jnp.min(jnp.where(involved, units, 1), initial=1)
     others = jnp.clip(scale / smallest, epsilon(scale) ** 0.25, 1 / epsilon(scale)) * lowest
     return jnp.where(involved, units, others)
-
-
-def _change(a: Array) -> Array:
-    """Zero, with the derivatives of `a`."""
-    return a - lax.stop_gradient(a)
 
 
 def _times(problem: Problem, w: Array) -> Array:

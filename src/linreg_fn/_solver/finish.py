@@ -21,6 +21,7 @@ PROMISED = 100.0
 
 def improved(rows: Rows, state: Factored) -> Iterate:
     """The solution of one pass, refined if it has to be."""
+    best: Iterate
     best, inexact, cancelled = _first_solution(state)
     best = when(inexact, _refined, best, rows, state)
     return best._replace(rss=when(cancelled, _summed_rss, best.rss, rows, state, best.w[0][1:]))

@@ -15,6 +15,7 @@ from linreg_fn._solver.linalg import (
     largest_of,
     matmul,
     reciprocal,
+    short_matmul,
     total_of,
 )
 
@@ -83,9 +84,9 @@ class Inverse(NamedTuple):
 
     def __call__(self, g: Float[Array, "p k"]) -> Float[Array, "p k"]:
         """G⁺g."""
-        free = matmul(self.whitener, g)
+        free = short_matmul(self.whitener, g)
         if self.penalised is None:
-            return matmul(free.T, self.whitener).T
+            return short_matmul(free.T, self.whitener).T
         basis, core, coupling, damping = self.penalised
         g = damping[:, None] * (g - matmul(coupling.T, free))
         inside = matmul(basis.T, g)
@@ -122,7 +123,7 @@ def full_rank(factor: Float[Array, "p p"], columns: Columns) -> tuple[Inverse, B
     """Invert a triangular factor of G, and say whether its columns are indeed independent."""
     whitener, p = inverse_transposed(factor), len(factor)
     # What the other columns leave of column j, relative to its norm, is 1/‖Fⱼ·Dⱼ‖.
-    inflation = jnp.sum(jnp.square(whitener * columns.norms[None]), axis=0)
+    inflation = total_of(jnp.square(whitener * columns.norms[None]))
     independent = jnp.all(inflation < (RANK_TOLERANCE * epsilon(factor)) ** -2)
     inverse = Inverse(
         whitener=whitener,
@@ -143,7 +144,7 @@ def conditioning(normal: Float[Array, "p p"], inverse: Inverse, columns: Columns
     def row_sum_norm(matrix: Array, sizes: Array) -> Array:
         return largest_of(total_of(jnp.abs(matrix) * sizes[:, None]) * sizes)
 
-    explicit = matmul(inverse.whitener.T, inverse.whitener)
+    explicit = short_matmul(inverse.whitener.T, inverse.whitener)
     largest = row_sum_norm(normal, reciprocal(columns.centred))
     smallest = (row_sum_norm(explicit, sizes) for sizes in (columns.centred, columns.norms))
     return _from_eigenvalues(inverse, columns, largest, *smallest)

@@ -29,6 +29,13 @@ def matmul(a: ArrayLike, b: ArrayLike) -> Array:
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
 
 
+def short_matmul(a: Array, b: Float[Array, "m k"]) -> Array:
+    """`matmul`, written out if m is short."""
+    if len(b) > SHORT:
+        return matmul(a, b)
+    return total_of(a[..., None] * b.reshape((1,) * (a.ndim - 1) + b.shape), a.ndim - 1)
+
+
 def total_of(a: Array, axis: int = 0) -> Array:
     """The sum along `axis`."""
     return _reduced(jnp.add, a, axis) if 0 < a.shape[axis] <= SHORT else jnp.sum(a, axis)

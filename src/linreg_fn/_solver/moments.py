@@ -8,17 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from linreg_fn._solver.control import when
+from linreg_fn._solver.control import opaque, when
 from linreg_fn._solver.derivative import Problem, differentiable, scaled_ridge
 from linreg_fn._solver.factor import stable_factor
 from linreg_fn._solver.frame import Frame, Weighing, log_weight_sum, rescale, survey, weigh
 from linreg_fn._solver.gram import gram
 from linreg_fn._solver.inverse import Columns, Inverse, conditioning, describe, full_rank
-from linreg_fn._solver.linalg import matmul, power_of_two
+from linreg_fn._solver.linalg import largest_of, matmul, power_of_two, short_matmul, total_of
 from linreg_fn._solver.rank import reveal
 from linreg_fn._solver.report import Solved, report, stable_error
 from linreg_fn._solver.results import Moments, Solution
 from linreg_fn._solver.rows import HostOrDevice, Rows
+from linreg_fn._solver.twofold import with_derivatives_of
 
 # With QᵀQ this well conditioned, the factor's backward error is at most twice that of one sum.
 ORTHONORMAL_ENOUGH = 0.25
@@ -56,10 +57,10 @@ def _moments(x: Array, y: Array, weights: Array | None) -> Moments:
     origin, scale = kept(frame.shift * frame.scale), kept(frame.scale)
     if weights is not None:
         # Rows that are all dead still have derivatives in their weights, about a point among them.
-        dead = rows.x[jnp.argmax(jnp.all(jnp.isfinite(rows.x), axis=1))]
+        dead = lax.stop_gradient(z)[jnp.argmax(jnp.all(jnp.isfinite(z), axis=1))]
         dead = jnp.where(jnp.isfinite(dead) & valid & (weighing.n_obs == 0), dead, 0)
         origin, scale = origin + dead, scale + jnp.abs(dead)
-    scale = power_of_two(scale)
+    scale, zeros = power_of_two(scale), jnp.zeros_like(factor)
     return Moments(
         n_obs=weighing.n_obs,
         weight_sum=kept(weighing.total * weighing.unit**2),
@@ -68,35 +69,26 @@ def _moments(x: Array, y: Array, weights: Array | None) -> Moments:
         offset=kept(factor[0, 1:] / factor[0, 0] * frame.scale),
         factor=kept(factor[1:, 1:] * weighing.unit * frame.scale[None]),
         scale=scale,
-        perturbation=_perturbation(z, weights, origin, scale),
+        perturbation=with_derivatives_of(_products, zeros, z, weights, origin, scale),
         invalid=~valid,
     )
 
 
-@jax.custom_jvp
-def _perturbation(z: Array, weights: Array | None, origin: Array, scale: Array) -> Array:
-    return jnp.zeros_like(jnp.pad(jnp.diag(origin), (1, 0)))
-
-
-@_perturbation.defjvp
-def _perturbation_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    def products(z: Array, weights: Array | None, origin: Array, scale: Array) -> Array:
-        origin, scale = lax.stop_gradient((origin[None], scale[None]))
-        if weights is None:
-            weights = jnp.ones(len(z), z.dtype)
-        usable = (weights != 0) | jnp.isfinite(jnp.sum(jnp.square((z - origin) / scale), axis=1))
-        a = (jnp.where(usable[:, None], z, origin) - origin) * (1 / scale)
-        a = jnp.pad(a, ((0, 0), (1, 0)), constant_values=1)
-        return matmul(a.T, jnp.where(usable, weights, 0)[:, None] * a)
-
-    return _perturbation(*primals), jax.jvp(products, primals, tangents)[1]
+def _products(z: Array, weights: Array | None, origin: Array, scale: Array) -> Array:
+    origin, scale = lax.stop_gradient((origin[None], scale[None]))
+    if weights is None:
+        weights = jnp.ones(len(z), z.dtype)
+    usable = (weights != 0) | jnp.isfinite(jnp.sum(jnp.square((z - origin) / scale), axis=1))
+    a = (jnp.where(usable[:, None], z, origin) - origin) * (1 / scale)
+    a = jnp.pad(a, ((0, 0), (1, 0)), constant_values=1)
+    return matmul(a.T, jnp.where(usable, weights, 0)[:, None] * a)
 
 
 @partial(jax.jit, static_argnames=("intercept", "outputs"))
 def _solve_moments(
     reduced: Moments, ridge: Array | None, *, intercept: bool, outputs: tuple[int, ...]
 ) -> Solution:
-    fixed, fixed_ridge = lax.stop_gradient((reduced, ridge))
+    fixed, fixed_ridge = opaque(lax.stop_gradient((reduced, ridge)))
     p = len(fixed.origin) - (outputs[0] if outputs else 1)
     solved = _solve(fixed, fixed_ridge, p, intercept)
     constants = fixed.factor, fixed.origin, fixed.offset, fixed.scale
@@ -111,16 +103,17 @@ def _solve(reduced: Moments, ridge: Array | None, p: int, centre: bool) -> Solve
     valid = ~reduced.invalid & jnp.all((penalty >= 0) & jnp.isfinite(penalty))
     penalty = jnp.where(valid, penalty, 0)
 
-    unit = power_of_two(jnp.sqrt(reduced.weight_sum))
+    # The barriers keep a batch from repeating each division and root for every entry of a factor.
+    unit = opaque(power_of_two(jnp.sqrt(reduced.weight_sum)))
     total = rescale(reduced.weight_sum, unit)
     weighing = Weighing(unit, total, reduced.n_obs, reduced.log_weight_sum, valid)
     mean = reduced.origin + reduced.offset
-    size = jnp.maximum(jnp.max(jnp.abs(reduced.factor), axis=0) / unit, jnp.abs(mean))
-    scale = power_of_two(jnp.maximum(size, jnp.pad(jnp.sqrt(penalty) / unit, (0, c - p))))
+    size = jnp.maximum(largest_of(jnp.abs(reduced.factor)) / unit, jnp.abs(mean))
+    scale = opaque(power_of_two(jnp.maximum(size, jnp.pad(jnp.sqrt(penalty) / unit, (0, c - p)))))
     shift, offset = (a / scale * float(centre) for a in (reduced.origin, reduced.offset))
     frame = Frame(scale, shift, rescale(penalty, scale[:p] * unit), weighing)
 
-    data = factor = reduced.factor / (unit * scale)[None]
+    data = factor = opaque(reduced.factor * opaque(1 / (unit * scale))[None])
     if not centre:
         data = factor = jnp.concatenate([jnp.sqrt(total) * (mean / scale)[None], data])
     if ridge is not None:
@@ -130,7 +123,7 @@ def _solve(reduced: Moments, ridge: Array | None, p: int, centre: bool) -> Solve
     if len(factor) > c:
         factor = jnp.linalg.qr(factor, mode="r")
     ones = jnp.sqrt(total) * float(centre)
-    columns = describe(shift, offset, jnp.sum(data * data, axis=0), frame.ridge, ones)
+    columns = opaque(describe(shift, offset, total_of(data * data), frame.ridge, ones))
 
     upper, right = factor[:p, :p], factor[:p, p:]
     inverse, independent = full_rank(upper, columns)
@@ -142,11 +135,11 @@ def _solve(reduced: Moments, ridge: Array | None, p: int, centre: bool) -> Solve
         deficient = valid & (reduced.n_obs > 0) & ~independent
         state = when(deficient, _least_norm, state, upper, right, columns, scale[:p])
     inverse, coef = state
-    fitted = matmul(data[:, :p], coef)
-    rss, explained = jnp.sum((data[:, p:] - fitted) ** 2, axis=0), jnp.sum(fitted**2, axis=0)
-    w = jnp.concatenate([(columns.mean[p:] - matmul(columns.mean[:p], coef))[None], coef])
-    estimate = conditioning(matmul(upper.T, upper), inverse, columns)
-    misfit = rss + jnp.sum(frame.ridge[:, None] * coef * coef, axis=0)
+    fitted = short_matmul(data[:, :p], coef)
+    rss, explained = total_of((data[:, p:] - fitted) ** 2), total_of(fitted**2)
+    w = jnp.concatenate([(columns.mean[p:] - short_matmul(columns.mean[:p], coef))[None], coef])
+    estimate = conditioning(short_matmul(upper.T, upper), inverse, columns)
+    misfit = rss + total_of(frame.ridge[:, None] * coef * coef)
     error = stable_error(misfit, columns, estimate)
     fit = w, jnp.zeros_like(w), rss, explained
     return Solved(*fit, error, frame, columns, inverse, estimate, valid)

@@ -91,13 +91,18 @@ def from_host(x: HostOrDevice, y: HostOrDevice, weights: HostOrDevice | None) ->
     """Concrete arrays in the form that is quickest to hand to a compiled program."""
     (n, p), k = x.shape, y.shape[1]
     arrays: tuple[Any, ...] = x, y, weights
-    if all(isinstance(a, np.ndarray | None) for a in arrays) and p <= n <= PADDED_LENGTHS[-1]:
+    if all(map(_on_host, arrays)) and p <= n <= PADDED_LENGTHS[-1]:
         length = next(length for length in PADDED_LENGTHS if length >= n)
         if length * (p + k) <= PADDED_UP_TO:
             arrays = tuple(np.zeros((length, *s), x.dtype) for s in ((p,), (k,), ()))
             arrays[0][:n], arrays[1][:n], arrays[2][:n] = x, y, 1 if weights is None else weights
             return Rows(*arrays)
     return Rows(_shared(x), *jax.device_put(arrays[1:]))
+
+
+def _on_host(a: HostOrDevice | None) -> bool:
+    """Whether the results would be where they belong if `a` were a NumPy array."""
+    return not isinstance(a, Array) or (jax.default_backend() == "cpu" and not a.committed)
 
 
 def _shared(x: HostOrDevice) -> Array | HostMatrix:

@@ -50,7 +50,7 @@ def least_squares(
     if is_traced((x, y, weights, ridge)):
         solution = _traced(x, y, weights, ridge, intercept=intercept)
         return solution
-    rows = from_host(x, y[:, None] if single else y, weights)
+    rows = from_host(x, y.reshape(len(y), 1) if single else y, weights)
     if isinstance(ridge, np.ndarray) or (ridge is None and n >= p):  # These share a program.
         ridge = np.full(p, 0 if ridge is None else ridge, x.dtype)
     if entries(rows) > SMALL:

@@ -1,0 +1,79 @@
+"""A function with two implementations: one that is evaluated, and one that is differentiated.
+
+`jax.custom_jvp` is meant for this, but JAX drops its rule when it linearises a `scan`. A second
+derivative through the loop would then come from the plain implementation, and be silently zero.
+A primitive is kept whole by every transformation.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+from jax import Array, lax
+from jax.extend.core import Primitive, jaxpr_as_fun
+from jax.interpreters import ad, batching, mlir
+
+from linreg_fn._solver.control import change, is_traced
+
+T = TypeVar("T")
+_Flat = Callable[..., Sequence[Array]]
+
+
+def twofold(plain: Callable[..., T], rich: Callable[..., T], *arguments: Any) -> T:
+    """`plain(*arguments)`, or under differentiation `rich(*arguments)`, which has the same value.
+
+    Neither function may read traced arrays other than its arguments.
+    """
+    if not is_traced(arguments):
+        return plain(*arguments)
+    leaves, tree = jax.tree.flatten(arguments)
+    program, shapes = jax.make_jaxpr(plain, return_shape=True)(*arguments)
+
+    def flat_rich(*leaves: Array) -> Sequence[Array]:
+        return jax.tree.leaves(rich(*jax.tree.unflatten(tree, leaves)))
+
+    results = _twofold.bind(*leaves, program=program, rich=flat_rich)
+    value: T = jax.tree.unflatten(jax.tree.structure(shapes), results)
+    return value
+
+
+def with_derivatives_of(function: Callable[..., T], value: T, *arguments: Any) -> T:
+    """`value`, with the derivatives of `function(*arguments)`, which runs only for those."""
+
+    def rich(value: T, *arguments: Any) -> T:
+        moving = jax.tree.map(change, function(*arguments))
+        total: T = jax.tree.map(operator.add, lax.stop_gradient(value), moving)
+        return total
+
+    return twofold(lambda value, *_: value, rich, value, *arguments)
+
+
+def _evaluate(*leaves: Array, program: Any, rich: _Flat) -> Any:
+    return jaxpr_as_fun(program)(*leaves)
+
+
+def _differentiate(primals: Any, tangents: Any, *, program: Any, rich: _Flat) -> Any:
+    moving = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
+
+    def of_moving(*values: Array) -> Sequence[Array]:
+        changed = dict(zip(moving, values, strict=True))
+        return rich(*(changed.get(i, primal) for i, primal in enumerate(primals)))
+
+    values, slopes = jax.jvp(of_moving, [primals[i] for i in moving], [tangents[i] for i in moving])
+    return values, [ad.Zero(jax.typeof(s)) if s.dtype == jax.dtypes.float0 else s for s in slopes]
+
+
+def _batch(leaves: Any, axes: Any, *, program: Any, rich: _Flat) -> Any:
+    plain, rich = (jax.vmap(f, tuple(axes)) for f in (jaxpr_as_fun(program), rich))
+    results = twofold(plain, rich, *leaves)
+    return results, [0] * len(results)
+
+
+_twofold: Any = Primitive("linreg_fn_twofold")
+_twofold.multiple_results = True
+_twofold.def_impl(_evaluate)
+_twofold.def_abstract_eval(lambda *_, program, rich: program.out_avals)
+mlir.register_lowering(_twofold, mlir.lower_fun(_evaluate, multiple_results=True))
+ad.primitive_jvps[_twofold] = _differentiate
+batching.primitive_batchers[_twofold] = _batch
