@@ -209,7 +209,7 @@ class LinearRegression(linear_model.LinearRegression):
 
 
 def _row_labels(X: object) -> Labels | None:
-    return X.index if is_pandas_like_dataframe(X) else None
+    return nw.maybe_get_index(nw.from_native(X)) if is_into_dataframe(X) else None
 
 
 def _float64(value: object, argument: str) -> _Floats:

@@ -2,7 +2,7 @@
 
 import math
 from numbers import Integral, Real
-from typing import TypeVar, overload
+from typing import TypeVar, cast, overload
 
 import jax
 import jax.numpy as jnp
@@ -88,7 +88,8 @@ def _count_test_rows(test_size: object, n: int) -> int:
     if isinstance(test_size, Integral):
         count = int(test_size)
     elif 0 < float(test_size) < 1:
-        count = math.ceil(float(test_size * n))
+        # In the share's own type, as in scikit-learn: float32(0.1) of 10 rows is 1, not 2.
+        count = math.ceil(cast("float", test_size) * n)
     else:
         raise ValueError(f"test_size must be a share between 0 and 1, or an int, not {test_size}.")
     if not 0 < count < n:

@@ -17,7 +17,8 @@ class SupportsArray(Protocol):
 
 
 _Entry: TypeAlias = float | SupportsArray
-ArrayLike: TypeAlias = _Entry | Sequence[_Entry] | Sequence[Sequence[_Entry]]
+# One Sequence in the union: given two, mypy infers list[object] for [[1, 2.5], [3, 4]].
+ArrayLike: TypeAlias = _Entry | Sequence[_Entry | Sequence[_Entry]]
 """What public functions take: an array, a data frame, a series, a list of rows or a number."""
 
 Numbers: TypeAlias = Array | NDArray[Any]
