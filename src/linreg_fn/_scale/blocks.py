@@ -13,9 +13,9 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from linreg_fn._scale.sums import moved_sums, only_derivatives, row_sums
-from linreg_fn._scale.triangular import growth, largest, total
+from linreg_fn._scale.triangular import growth
 from linreg_fn._solver.double_word import two_sum
-from linreg_fn._solver.linalg import power_of_two
+from linreg_fn._solver.linalg import largest_of, power_of_two, total_of
 from linreg_fn._solver.results import Moments
 
 
@@ -50,18 +50,18 @@ def empty(z: Float[Array, "r c b"], *, sums: bool) -> Block:
 def extend(block: Block, z: Float[Array, "r c b"], weights: Float[Array, "r b"]) -> Block:
     """Add a few rows to each block. Their sums are plain, so r must be small."""
     values, w = lax.stop_gradient((z, weights))
-    live, weight = w != 0, total(w)
+    live, weight = w != 0, total_of(w)
     origin, offset = _mean(values, w, weight)
     joined, gap, kept = _pool(block, weight, origin, offset)
     # The centred rows sum to zero, so shifting them all by √kept·gap adds to their products just
     # the term between the two means, kept·weight·gap·gapᵀ.
     centred = (values - origin[None]) + (jnp.sqrt(kept)[None] * gap - offset)[None]
     rows = jnp.where(live[:, None], jnp.sqrt(w)[:, None] * centred, 0)
-    joined = _with_size(joined, block.size + total(jnp.abs(rows)))
+    joined = _with_size(joined, block.size + total_of(jnp.abs(rows)))
     sums = _sums_about(joined, block)
     return joined._replace(
-        n_obs=block.n_obs + total(live.astype(w.dtype)),
-        log_weight_sum=block.log_weight_sum + total(jnp.log(jnp.where(live, weights, 1))),
+        n_obs=block.n_obs + total_of(live.astype(w.dtype)),
+        log_weight_sum=block.log_weight_sum + total_of(jnp.log(jnp.where(live, weights, 1))),
         factor=block.factor + growth(block.factor, rows, joined.size),
         sums=None if sums is None else sums + row_sums(z, weights, joined.origin, joined.scale),
     )
@@ -141,12 +141,12 @@ def _mean(z: Array, w: Array, weight: Array) -> tuple[Array, Array]:
     Where all rows are dead the origin is among them, for the derivatives in their weights.
     """
     live, dead = (w != 0)[:, None], (weight == 0)[None, None]
-    top = largest(jnp.where(live | (dead & jnp.isfinite(z)), z, -jnp.inf))
+    top = largest_of(jnp.where(live | (dead & jnp.isfinite(z)), z, -jnp.inf))
     top = jnp.where(top == -jnp.inf, 0, top)
     share = (w / jnp.where(weight == 0, 1, weight)[None])[:, None]
 
     def mean_from(point: Array) -> Array:
-        return total(jnp.where(live, share * (z - point[None]), 0))
+        return total_of(jnp.where(live, share * (z - point[None]), 0))
 
     origin = top + mean_from(top)
     return origin, mean_from(origin)

@@ -4,28 +4,12 @@ The batch is the last axis, so each step is a few vector operations over the who
 to LAPACK for each small factor would cost more than its arithmetic.
 """
 
-from collections.abc import Callable
-from functools import reduce
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from linreg_fn._solver.linalg import power_of_two
-
-# Up to this many terms, a reduction written out fuses with its neighbours and is much quicker.
-_WRITTEN_OUT = 6
-
-
-def total(terms: Array) -> Array:
-    """The sum over the leading axis."""
-    return _written_out(jnp.add, terms) if len(terms) <= _WRITTEN_OUT else terms.sum(axis=0)
-
-
-def largest(terms: Array) -> Array:
-    """The maximum over the leading axis."""
-    return _written_out(jnp.maximum, terms) if len(terms) <= _WRITTEN_OUT else terms.max(axis=0)
+from linreg_fn._solver.linalg import power_of_two, total_of
 
 
 def growth(
@@ -50,7 +34,7 @@ def growth(
     def reflect(state: tuple[Array, Array], j: Array) -> tuple[tuple[Array, Array], Array]:
         rest, v = state
         top = lax.dynamic_index_in_dim(factor, j, keepdims=False) * inverse
-        dots = total(v * rest)
+        dots = total_of(v * rest)
         alpha, square = (lax.dynamic_slice_in_dim(row, j, 1) for row in (top, dots))
         skip = square < negligible
         beta = jnp.copysign(jnp.sqrt(alpha * alpha + square), alpha)
@@ -62,7 +46,3 @@ def growth(
 
     scaled = rows * inverse[None]
     return lax.scan(reflect, (scaled, scaled[:, :1]), columns)[1]
-
-
-def _written_out(join: Callable[[Array, Array], Array], terms: Array) -> Array:
-    return reduce(join, jnp.unstack(terms))

@@ -19,7 +19,7 @@ def is_traced(tree: object) -> bool:
 
 
 def opaque(tree: T) -> T:
-    """`tree`, hidden from the compiler: it can neither simplify across it nor fuse through it."""
+    """`tree`, hidden from the compiler's algebra. On a CPU, loops are still fused through it."""
     barrier: Callable[[T], T] = lax.optimization_barrier
     return barrier(tree)
 

@@ -134,15 +134,10 @@ def _columns(
     for piece in (jnp.ones((len(x), 1), x.dtype), x, y):
         pieces.append(piece[:, max(panel.start - start, 0) : max(panel.stop - start, 0)])
         start += piece.shape[1]
-    inverse, shift = (
-        jnp.pad(1 / frame.scale, (1, 0), constant_values=1),
-        jnp.pad(frame.shift, (1, 0)),
-    )
-    # Fused, the division would be repeated for every entry.
-    inverse, shift = opaque((inverse[None, panel], shift[None, panel]))
-    a = jnp.concatenate(pieces, axis=1) * inverse - shift
+    inverse = jnp.pad(1 / frame.scale, (1, 0), constant_values=1)[None, panel]
+    a = jnp.concatenate(pieces, axis=1) * inverse - jnp.pad(frame.shift, (1, 0))[None, panel]
     if weights is not None:
-        a *= opaque(jnp.sqrt(rescale(weights, frame.weighing.unit)))[:, None]
+        a *= jnp.sqrt(rescale(weights, frame.weighing.unit))[:, None]
     a = jnp.pad(a, ((0, len(unit) * length - len(a)), (0, 0)))
     return a.reshape(len(unit), length, -1) * unit[:, None, None]
 

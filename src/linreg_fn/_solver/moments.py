@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from linreg_fn._solver.control import opaque, when
+from linreg_fn._solver.control import when
 from linreg_fn._solver.derivative import Problem, differentiable, scaled_ridge
 from linreg_fn._solver.factor import stable_factor
 from linreg_fn._solver.frame import Frame, Weighing, log_weight_sum, rescale, survey, weigh
@@ -88,7 +88,7 @@ def _products(z: Array, weights: Array | None, origin: Array, scale: Array) -> A
 def _solve_moments(
     reduced: Moments, ridge: Array | None, *, intercept: bool, outputs: tuple[int, ...]
 ) -> Solution:
-    fixed, fixed_ridge = opaque(lax.stop_gradient((reduced, ridge)))
+    fixed, fixed_ridge = lax.stop_gradient((reduced, ridge))
     p = len(fixed.origin) - (outputs[0] if outputs else 1)
     solved = _solve(fixed, fixed_ridge, p, intercept)
     constants = fixed.factor, fixed.origin, fixed.offset, fixed.scale
@@ -103,17 +103,16 @@ def _solve(reduced: Moments, ridge: Array | None, p: int, centre: bool) -> Solve
     valid = ~reduced.invalid & jnp.all((penalty >= 0) & jnp.isfinite(penalty))
     penalty = jnp.where(valid, penalty, 0)
 
-    # The barriers keep a batch from repeating each division and root for every entry of a factor.
-    unit = opaque(power_of_two(jnp.sqrt(reduced.weight_sum)))
+    unit = power_of_two(jnp.sqrt(reduced.weight_sum))
     total = rescale(reduced.weight_sum, unit)
     weighing = Weighing(unit, total, reduced.n_obs, reduced.log_weight_sum, valid)
     mean = reduced.origin + reduced.offset
     size = jnp.maximum(largest_of(jnp.abs(reduced.factor)) / unit, jnp.abs(mean))
-    scale = opaque(power_of_two(jnp.maximum(size, jnp.pad(jnp.sqrt(penalty) / unit, (0, c - p)))))
+    scale = power_of_two(jnp.maximum(size, jnp.pad(jnp.sqrt(penalty) / unit, (0, c - p))))
     shift, offset = (a / scale * float(centre) for a in (reduced.origin, reduced.offset))
     frame = Frame(scale, shift, rescale(penalty, scale[:p] * unit), weighing)
 
-    data = factor = opaque(reduced.factor * opaque(1 / (unit * scale))[None])
+    data = factor = reduced.factor * (1 / (unit * scale))[None]
     if not centre:
         data = factor = jnp.concatenate([jnp.sqrt(total) * (mean / scale)[None], data])
     if ridge is not None:
@@ -123,7 +122,7 @@ def _solve(reduced: Moments, ridge: Array | None, p: int, centre: bool) -> Solve
     if len(factor) > c:
         factor = jnp.linalg.qr(factor, mode="r")
     ones = jnp.sqrt(total) * float(centre)
-    columns = opaque(describe(shift, offset, total_of(data * data), frame.ridge, ones))
+    columns = describe(shift, offset, total_of(data * data), frame.ridge, ones)
 
     upper, right = factor[:p, :p], factor[:p, p:]
     inverse, independent = full_rank(upper, columns)

@@ -8,7 +8,6 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from linreg_fn._inputs.status import Status
-from linreg_fn._solver.control import opaque
 from linreg_fn._solver.frame import Frame
 from linreg_fn._solver.inverse import Columns, Conditioning, Inverse
 from linreg_fn._solver.linalg import epsilon, reciprocal, root
@@ -110,7 +109,7 @@ def report(solved: Solved, estimates: Estimates, *, intercept: bool, single: boo
             residual_norm=output(root(estimates.rss) * unit * y_scale),
             weight_sum=estimates.weight_sum * unit * unit,
             log_weight_sum=estimates.log_weight_sum,
-            whitener=estimates.whitener * opaque(1 / (unit * x_scale))[None],
+            whitener=estimates.whitener * (1 / (unit * x_scale))[None],
             null_vector=inverse.null_vector / x_scale,
             penalised=jnp.any(frame.ridge > 0),
             has_intercept=intercept,
