@@ -31,11 +31,15 @@ def test_the_key_alone_decides_the_split():
     assert set(train_test_split(jax.random.key(1), ROWS)[1]) != set(test)
 
 
-@pytest.mark.parametrize("test_size", [0.25, 0.3, 0.01, np.float32(0.1), 3])
+@pytest.mark.parametrize("test_size", [0.25, 0.3, 0.01, 3])
 def test_sizes_are_those_of_scikit_learn(test_size):
     expected = model_selection.train_test_split(ROWS, test_size=test_size)
     parts = train_test_split(KEY, ROWS, test_size=test_size)
     assert [len(part) for part in parts] == [len(part) for part in expected]
+
+
+def test_a_float32_share_is_not_rounded_up_for_its_own_rounding():
+    assert len(train_test_split(KEY, ROWS, test_size=np.float32(0.1))[1]) == 1
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])

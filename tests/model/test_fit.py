@@ -52,6 +52,14 @@ def test_the_fields_are_those_of_the_exact_solution(dtype, ridge):
     assert {model.coef.dtype, model.intercept.dtype, model.rss.dtype, model.n_obs.dtype} == {dtype}
 
 
+@pytest.mark.parametrize("gap", [1, 1e-3, 1e-6, 1e-9])
+def test_the_condition_is_that_of_the_centred_unit_scaled_features(gap):
+    x = X @ [[1, 1], [0, gap]]
+    centred = x - x.mean(axis=0)
+    expected = np.linalg.cond(centred / np.linalg.norm(centred, axis=0))
+    assert 0.1 <= float(fit((x + 100) * [1e-9, 1e9], Y).condition) / expected <= 10
+
+
 def test_without_an_intercept_it_is_zero():
     model = fit(X, Y, weights=WEIGHTS, intercept=False)
     assert_exact(model, X, Y, WEIGHTS, intercept=False)

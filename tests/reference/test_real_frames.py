@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from linreg_fn import fit, predict
+from linreg_fn import RankWarning, fit, predict
 
 # The target, the columns of text, and the first missing value among the other features.
 FILES = {
@@ -39,6 +39,11 @@ def test_a_file_fits_as_its_arrays_do_or_names_its_fault(reference, name, reader
     target, text, missing = FILES[name]
     frame = READERS[reader](path, separator)
     features = [column for column in frame.columns if column not in (target, *text)]
+    if name == "PetersenCL":
+        # The row number is 10·(firm − 1) + year.
+        with pytest.warns(RankWarning, match="'rownames', 'firm', 'year' and the intercept"):
+            fit(frame[features], frame[target], weights=np.ones(len(frame)))
+        features.remove("rownames")
     for column in text:
         with pytest.raises(TypeError, match=f"column '{column}' of x holds text.*Encode"):
             fit(frame[[*features, column]], frame[target])

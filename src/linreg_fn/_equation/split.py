@@ -88,7 +88,7 @@ def _count_test_rows(test_size: object, n: int) -> int:
     if isinstance(test_size, Integral):
         count = int(test_size)
     elif 0 < float(test_size) < 1:
-        # In the share's own type, as in scikit-learn: float32(0.1) of 10 rows is 1, not 2.
+        # In the share's own type, so that float32(0.1) of 10 rows is 1, not 2.
         count = math.ceil(cast("float", test_size) * n)
     else:
         raise ValueError(f"test_size must be a share between 0 and 1, or an int, not {test_size}.")
