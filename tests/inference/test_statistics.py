@@ -144,7 +144,7 @@ def test_df_and_level_change_the_tests_alone():
 @pytest.mark.slow
 def test_each_output_is_its_own_regression():
     outputs = np.stack([Y, 1e9 * sample(1)[1]], axis=1)
-    together = fitted_statistics(X, outputs, WEIGHTS)
+    together = jax.device_get(jax.jit(fitted_statistics)(X, outputs, WEIGHTS))
     for j, y in enumerate(outputs.T):
         shared = ("df_residual", "leverage", "vif")
         found = {name: v if name in shared else v[..., j] for name, v in together.items()}

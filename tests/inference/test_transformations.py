@@ -15,7 +15,6 @@ from inference.support import (
     X,
     Y,
     assert_agree,
-    clustered,
     fitted_statistics,
     sample,
     statistics,
@@ -212,8 +211,9 @@ def test_long_sums_of_float32_scores(x64_off):
 def test_float32_clusters_with_a_dead_row_that_has_no_label():
     x, y, weights = (np.append(a, a[:1] * 0, axis=0).astype("f4") for a in (X, Y, WEIGHTS))
     groups = np.vstack([GROUPS, [np.nan, 0]])
-    found = lr.cluster_covariance(lr.fit(x, y, weights=weights), x, y, groups, weights=weights)
-    assert_agree({"two_way": found}, {"two_way": clustered(GROUPS)}, 1e-5)
+    model = lr.fit(x, y, weights=weights)
+    found = lr.cluster_covariance(model, x, y, groups, weights=weights)
+    assert_agree({"two_way": found}, {"two_way": jax.jit(textbook)(X, Y, WEIGHTS)["two_way"]}, 1e-5)
 
 
 def test_memory_is_linear_in_the_rows():
@@ -225,5 +225,5 @@ def test_memory_is_linear_in_the_rows():
 
 
 def test_windows_go_through_vmap():
-    windows = jax.vmap(lr.infer)(lr.fit_rolling(X, Y, window=12))
+    windows = jax.jit(lambda x, y: jax.vmap(lr.infer)(lr.fit_rolling(x, y, window=12)))(X, Y)
     np.testing.assert_allclose(windows.t[5], lr.infer(lr.fit(X[5:17], Y[5:17])).t, rtol=1e-10)

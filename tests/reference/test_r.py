@@ -132,10 +132,13 @@ def test_wine_p_values_against_a_centred_design(reference):
     slopes = np.linalg.pinv(centred / x.std(axis=0)) / x.std(axis=0)[:, None]
     pull = np.vstack([1 / n - x.mean(axis=0) @ slopes, slopes])
     residual = y - y.mean() - centred @ (slopes @ (y - y.mean()))
-    t = pull @ y / np.linalg.norm(pull * residual, axis=1)
-    covariance = lr.robust_covariance(case.model, case.x, case.y, kind="HC0")
-    found = lr.infer(case.model, covariance=covariance).p
-    np.testing.assert_allclose(found, 2 * stats.t.sf(np.abs(t), n - p - 1), rtol=1e-10)
+    slack = 1 - 1 / n - (centred * slopes.T).sum(axis=1)
+    factors = {"HC0": 1, "HC1": n / (n - p - 1), "HC2": 1 / slack, "HC3": 1 / slack**2}
+    for kind, factor in factors.items():
+        t = pull @ y / np.sqrt(((pull * residual) ** 2 * factor).sum(axis=1))
+        covariance = lr.robust_covariance(case.model, case.x, case.y, kind=kind)
+        found = lr.infer(case.model, covariance=covariance).p
+        np.testing.assert_allclose(found, 2 * stats.t.sf(np.abs(t), n - p - 1), rtol=1e-9)
 
 
 def test_diagnostics(case):

@@ -113,9 +113,9 @@ def test_a_bad_group_never_touches_the_gradients_of_others():
         model = fit_groups(x, y, codes, weights=w, num_groups=GROUPS + 1)
         return model.coef.sum() + model.rss.sum()
 
-    actual = jax.grad(total, (0, 1, 2))(x, y, w)
+    actual = jax.device_get(jax.jit(jax.grad(total, (0, 1, 2)))(x, y, w))
     assert np.isnan(actual[1][(codes == 0) & (w > 0)]).all()
     for g in (1, GROUPS - 1):
         own = [a[codes == g] for a in (x, y, w)]
-        expected = jax.grad(lambda *a: dense(*a)[0].sum() + dense(*a)[1], (0, 1, 2))(*own)
+        expected = jax.jit(jax.grad(lambda *a: dense(*a)[0].sum() + dense(*a)[1], (0, 1, 2)))(*own)
         assert_trees_close([a[codes == g] for a in actual], expected, 1e-9)

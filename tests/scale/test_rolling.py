@@ -95,8 +95,8 @@ def test_gradients_stay_in_their_windows():
         model = fit_rolling(x, y, window=WINDOW, weights=w)
         return model.coef[:100].sum() + model.rss[:100].sum()
 
-    expected = jax.grad(by_formula, (0, 1, 2))(x, y, w)
+    expected = jax.jit(jax.grad(by_formula, (0, 1, 2)))(x, y, w)
     y[350] = np.nan
-    actual = jax.grad(by_windows, (0, 1, 2))(x, y, w)
+    actual = jax.jit(jax.grad(by_windows, (0, 1, 2)))(x, y, w)
     assert_trees_close([a[:250] for a in actual], [a[:250] for a in expected], 1e-9)
     assert np.isnan(actual[1][250:]).all()

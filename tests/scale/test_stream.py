@@ -150,4 +150,4 @@ def test_progress(capsys):
 def test_traced_chunks_have_derivatives():
     x, y, w = rows(12)
     actual = jax.grad(lambda v: fit_stream([(v, y[:5], w[:5]), (x[5:], y[5:], w[5:])]).rss)(x[:5])
-    assert_trees_close(actual, jax.grad(lambda x: dense(x, y, w)[1])(x)[:5], 1e-10)
+    assert_trees_close(actual, jax.jit(jax.grad(lambda x: dense(x, y, w)[1]))(x)[:5], 1e-10)

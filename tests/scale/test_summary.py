@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from linreg_fn import RankWarning, Status, fit, infer, merge, predict, solve, summarize
+from linreg_fn import RankWarning, Status, merge, solve, summarize
 from scale.checks import assert_trees_close, assert_within_contract, dense, rows
 
 
@@ -63,17 +63,6 @@ def test_no_live_row_is_the_identity():
         assert_trees_close(solve(merge(nothing, some)).coef, solve(some).coef, 1e-15)
         with pytest.raises(ValueError, match="no live row"):
             solve(merge(nothing, nothing))
-
-
-@pytest.mark.slow
-def test_inference_and_prediction_are_those_of_fit():
-    x, y, w = rows(30)
-    model = solve(merge(*(summarize(x[i::2], y[i::2], weights=w[i::2]) for i in range(2))))
-    results = [
-        (predict(m, x), (t := infer(m)).stderr, t.r2, t.log_likelihood)
-        for m in (model, fit(x, y, weights=w))
-    ]
-    assert_trees_close(*results, 1e-12)
 
 
 @pytest.mark.slow

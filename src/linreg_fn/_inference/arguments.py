@@ -79,7 +79,7 @@ def unsplit(values: Numbers) -> Numbers:
     """
     if not isinstance(values, Array) or not any(jax.typeof(values).sharding.spec):
         return values
-    placed = jax.typeof(values).sharding if is_traced(values) else values.sharding
+    placed: Any = jax.typeof(values).sharding if is_traced(values) else values.sharding
     whole = NamedSharding(placed.mesh, PartitionSpec())  # type: ignore[no-untyped-call]
     gathered: Array = jax.reshard(values, whole)  # type: ignore[no-untyped-call]
     return gathered
