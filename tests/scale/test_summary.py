@@ -140,9 +140,9 @@ def test_second_derivatives():
 
 
 @pytest.mark.slow
-def test_gradient_in_extreme_units():
-    # Reversed, so that the dead chunk comes last.
-    x, y, w = (a[::-1] for a in awkward_chunks("f4"))
+@pytest.mark.parametrize("order", [1, -1])
+def test_gradient_in_extreme_units(order):
+    x, y, w = (a[::order] for a in awkward_chunks("f4"))
     expected = jax.grad(lambda x: dense(x, y.astype(float), w.astype(float))[1])(x.astype(float))
     gradient = jax.jit(jax.grad(lambda x: in_three_chunks(x, y, w)[1]))
     for unit in (1e-25, 1e25):

@@ -70,6 +70,12 @@ def test_a_dead_row_that_is_not_finite_has_no_derivative_and_spoils_none(tall):
     assert np.isfinite(hessian).all()
 
 
+def test_a_live_row_that_is_not_finite_makes_every_derivative_nan(tall):
+    x, y, weights, ridge = problem(8, 3)
+    x[2, 0] = np.inf
+    assert np.isnan(tall[0](x, y, weights, ridge)[1]).all()
+
+
 def test_zero_columns_leave_the_other_derivatives_as_they_were(tall):
     x, y, weights, _ = problem(8, 3)
     x[:, 1:] = 0

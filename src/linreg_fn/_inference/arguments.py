@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
-from jax.sharding import NamedSharding, PartitionSpec
 
 from linreg_fn._inputs import Names, Numbers, Status, as_float, is_traced, read_table
+from linreg_fn._inputs.reading import unsplit
 from linreg_fn._model.result import Fit, check_single, geometry
 
 
@@ -70,19 +70,6 @@ def dtype_of(model: Fit) -> np.dtype[Any]:
 def read_numbers(value: object, argument: str, model: Fit, columns: Names = None) -> Numbers:
     """Any argument in the precision of `model`. A frame gives `columns`, in that order."""
     return unsplit(as_float(read_table(value, argument, columns), dtype_of(model)))
-
-
-def unsplit(values: Numbers) -> Numbers:
-    """`values`, gathered if they are split over an explicit mesh axis.
-
-    JAX refuses to sum over such an axis, though it partitions a sum over an automatic one.
-    """
-    if not isinstance(values, Array) or not any(jax.typeof(values).sharding.spec):
-        return values
-    placed: Any = jax.typeof(values).sharding if is_traced(values) else values.sharding
-    whole = NamedSharding(placed.mesh, PartitionSpec())  # type: ignore[no-untyped-call]
-    gathered: Array = jax.reshard(values, whole)  # type: ignore[no-untyped-call]
-    return gathered
 
 
 def read_tail(level: object, model: Fit) -> Numbers:

@@ -23,6 +23,7 @@ from linreg_fn._inference.terms import (
     total_weight,
 )
 from linreg_fn._inputs import Numbers, Problem, Table, as_float, check_rows, read_problem
+from linreg_fn._inputs.reading import unsplit
 from linreg_fn._model.result import Fit, geometry
 from linreg_fn._solver.linalg import epsilon, norm
 
@@ -67,7 +68,7 @@ def read_rows(model: Fit, x: object, y: object, weights: object) -> Problem:
         )
 
     def narrow(values: Numbers) -> Numbers:
-        return arguments.unsplit(as_float(Table("", values), arguments.dtype_of(model)))
+        return unsplit(as_float(Table("", values), arguments.dtype_of(model)))
 
     row_weights = None if problem.weights is None else narrow(problem.weights)
     return problem._replace(x=narrow(problem.x), y=narrow(problem.y), weights=row_weights)

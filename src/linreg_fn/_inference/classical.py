@@ -31,6 +31,7 @@ from linreg_fn._inference.terms import (
     with_outputs,
 )
 from linreg_fn._inputs import ArrayLike, check_indexes, read_features
+from linreg_fn._inputs.reading import unsplit
 from linreg_fn._model.result import Fit, geometry
 from linreg_fn._solver.linalg import matmul, norm
 
@@ -99,7 +100,7 @@ def predict_interval(
     arguments.check_model(model, "predict_interval")
     if kind not in ("prediction", "confidence"):
         raise ValueError(f'kind must be "prediction" or "confidence", not {kind!r}.')
-    rows = arguments.unsplit(read_features(x, model.coef, model.feature_names))
+    rows = unsplit(read_features(x, model.coef, model.feature_names))
     precision = None
     if weights is not None:
         check_indexes(x=x, weights=weights)

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
 from narwhals.dependencies import is_pandas_like_dataframe, is_pandas_like_series
 
 from linreg_fn._inputs.frames import ENCODE_TEXT, ENCODE_TIME, as_frame, read_frame, read_objects
@@ -93,3 +94,18 @@ def _real(table: Table) -> Table:
     raise TypeError(
         f"{argument} holds {values.dtype} values, not real numbers. {advice or ''}".strip()
     )
+
+
+def unsplit(values: Numbers) -> Numbers:
+    """`values`, gathered if they are split over an explicit mesh axis.
+
+    JAX refuses to sum over such an axis, though it partitions a sum over an automatic one.
+    """
+    if not isinstance(values, jax.Array) or not any(jax.typeof(values).sharding.spec):
+        return values
+    placed: Any = (
+        jax.typeof(values).sharding if isinstance(values, jax.core.Tracer) else values.sharding
+    )
+    whole = NamedSharding(placed.mesh, PartitionSpec())  # type: ignore[no-untyped-call]
+    gathered: jax.Array = jax.reshard(values, whole)  # type: ignore[no-untyped-call]
+    return gathered

@@ -12,11 +12,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
-from linreg_fn._scale.sums import moved_sums, only_derivatives, row_sums
+from linreg_fn._scale.sums import moved_sums, row_sums
 from linreg_fn._scale.triangular import growth
 from linreg_fn._solver.double_word import two_sum
 from linreg_fn._solver.linalg import largest_of, power_of_two, total_of
 from linreg_fn._solver.results import Moments
+from linreg_fn._solver.twofold import change
 
 
 class Block(NamedTuple):
@@ -105,9 +106,7 @@ def as_moments(block: Block) -> Moments:
         offset=clean(block.offset),
         factor=clean(block.factor),
         scale=clean(block.scale, 1),
-        perturbation=jnp.moveaxis(
-            zeros if block.sums is None else only_derivatives(block.sums), -1, 0
-        ),
+        perturbation=jnp.moveaxis(zeros if block.sums is None else change(block.sums), -1, 0),
         invalid=~valid,
     )
 

@@ -27,8 +27,9 @@ from linreg_fn._scale.slabs import (
     solve_block,
     sums_on_demand,
 )
-from linreg_fn._scale.sums import only_derivatives, row_sums
+from linreg_fn._scale.sums import row_sums
 from linreg_fn._solver.results import Solution
+from linreg_fn._solver.twofold import change
 
 # Rows in a tile. Longer tiles need fewer merges, but more padding and longer plain sums. Wide rows
 # get the longer ones, lest the tiles' factors take many times the memory of the data.
@@ -180,7 +181,7 @@ def _with_derivatives(block: Block, group: Array, z: Array, w: Array) -> Block:
 
     logs = per_group(jnp.log(jnp.where(w != 0, w, 1)).sum(axis=0))
     return block._replace(
-        log_weight_sum=block.log_weight_sum + only_derivatives(logs),
+        log_weight_sum=block.log_weight_sum + change(logs),
         sums=per_group(row_sums(z, w, block.origin[:, group], block.scale[:, group])),
     )
 

@@ -9,14 +9,6 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from linreg_fn._solver.control import change
-from linreg_fn._solver.twofold import twofold
-
-
-def only_derivatives(value: Array) -> Array:
-    """Zero, with the derivatives of `value`, which is computed only if they are taken."""
-    return twofold(jnp.zeros_like, change, value)
-
 
 def row_sums(
     z: Float[Array, "r c b"],

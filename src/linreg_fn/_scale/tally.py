@@ -15,9 +15,10 @@ from jaxtyping import Float, UInt32
 from linreg_fn._scale.blocks import Block, as_block, as_moments, combine_with_growth, each
 from linreg_fn._scale.sums import moved_sums
 from linreg_fn._solver import moments
-from linreg_fn._solver.control import change, opaque
+from linreg_fn._solver.control import opaque
 from linreg_fn._solver.double_word import two_sum
 from linreg_fn._solver.results import Moments
+from linreg_fn._solver.twofold import change
 
 WORD = 2**32
 

@@ -24,12 +24,6 @@ def opaque(tree: T) -> T:
     return barrier(tree)
 
 
-def change(value: Array) -> Array:
-    """Zero, with the derivatives of `value` wherever that is finite."""
-    finite = jnp.where(jnp.isfinite(value), value, 0)
-    return finite - lax.stop_gradient(finite)
-
-
 def when(needed: Array, step: Callable[..., T], state: T, *operands: object) -> T:
     """`step(state, *operands)` if `needed`, else `state`.
 

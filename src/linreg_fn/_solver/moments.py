@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from linreg_fn._inputs.reading import unsplit
 from linreg_fn._solver.control import when
 from linreg_fn._solver.derivative import Problem, differentiable, scaled_ridge
 from linreg_fn._solver.factor import stable_factor
@@ -27,6 +28,7 @@ ORTHONORMAL_ENOUGH = 0.25
 
 def moments(x: HostOrDevice, y: HostOrDevice, weights: HostOrDevice | None) -> Moments:
     """Reduce the rows of x (n, p) and y (n, k) to their means and a centred triangular factor."""
+    x, y, weights = unsplit(x), unsplit(y), None if weights is None else unsplit(weights)
     if len(x) == 0:
         x, y, weights = (np.zeros((1, *s), x.dtype) for s in (x.shape[1:], y.shape[1:], ()))
     reduced: Moments = _moments(x, y, weights)

@@ -18,6 +18,7 @@ import jax
 import numpy as np
 from jax import Array, lax
 
+from linreg_fn._inputs.reading import unsplit
 from linreg_fn._inputs.status import Status
 from linreg_fn._solver.control import is_traced, opaque, when
 from linreg_fn._solver.derivative import differentiable, pose_rows
@@ -43,6 +44,7 @@ def least_squares(
     `x` is (n, p), `y` is (n,) or (n, k), and `ridge` is () or (p,). Faults in the data are
     reported in the status, never raised.
     """
+    x, y, weights = unsplit(x), unsplit(y), None if weights is None else unsplit(weights)
     single, (n, p) = y.ndim == 1, x.shape
     if n == 0:  # One dead row poses the same problem, and has a first row to read.
         x, y, weights = (np.zeros((1, *s), x.dtype) for s in ((p,), y.shape[1:], ()))

@@ -10,11 +10,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
-from linreg_fn._solver.control import change, is_traced
+from linreg_fn._solver.control import is_traced
 
 T = TypeVar("T")
 _Flat = Callable[..., Sequence[Array]]
@@ -36,6 +37,12 @@ def twofold(plain: Callable[..., T], rich: Callable[..., T], *arguments: Any) ->
     results = _twofold.bind(*leaves, program=program, rich=flat_rich)
     value: T = jax.tree.unflatten(jax.tree.structure(shapes), results)
     return value
+
+
+def change(value: Array) -> Array:
+    """Zero, with the derivatives of `value`, which need not be finite and is never computed."""
+    zero: Array = _change.bind(value)
+    return zero
 
 
 def with_derivatives_of(function: Callable[..., T], value: T, *arguments: Any) -> T:
@@ -77,3 +84,10 @@ _twofold.def_abstract_eval(lambda *_, program, rich: program.out_avals)
 mlir.register_lowering(_twofold, mlir.lower_fun(_evaluate, multiple_results=True))
 ad.primitive_jvps[_twofold] = _differentiate
 batching.primitive_batchers[_twofold] = _batch
+
+_change: Any = Primitive("linreg_fn_change")
+_change.def_impl(jnp.zeros_like)
+_change.def_abstract_eval(lambda value: value)
+mlir.register_lowering(_change, mlir.lower_fun(jnp.zeros_like, multiple_results=False))
+ad.primitive_jvps[_change] = lambda values, tangents: (change(*values), *tangents)
+batching.primitive_batchers[_change] = lambda values, axes: (change(*values), *axes)
