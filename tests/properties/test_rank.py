@@ -14,6 +14,10 @@ from properties.test_accuracy import LARGE, SMALL, WIDE, fit_jit, terms
 seeds = st.integers(0, 2**32)
 
 
+def slow(shape):
+    return pytest.param(shape, marks=pytest.mark.slow)
+
+
 def plain_fit(x, y):
     n, p = x.shape
     return jax.device_get(fit_jit(x, y, np.ones(n, x.dtype), np.zeros(p, x.dtype)))
@@ -31,7 +35,7 @@ def leftovers(x):
     return np.array([float(1 / (rows[j][q + j] * gram[j][j])) ** 0.5 for j in range(q)])
 
 
-@pytest.mark.parametrize("shape", [SMALL, LARGE])
+@pytest.mark.parametrize("shape", [SMALL, slow(LARGE)])
 @given(
     seed=seeds,
     kind=st.sampled_from(KINDS),
@@ -51,7 +55,7 @@ def test_rank_depends_neither_on_units_nor_on_rows(shape, dtype, seed, kind, gap
         assert (model.status, model.rank) == (Status.OK, shape[1] + 1)
 
 
-@pytest.mark.parametrize("shape", [SMALL, LARGE, pytest.param(WIDE, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("shape", [SMALL, slow(LARGE), slow(WIDE)])
 @given(seed=seeds, relation=st.sampled_from(["copy", "sum", "complement", "constant", "zero"]))
 def test_a_deficient_fit_has_the_least_norm_in_the_callers_units(shape, dtype, seed, relation):
     rng = np.random.default_rng(seed)

@@ -86,7 +86,8 @@ def test_zero_columns_leave_the_other_derivatives_as_they_were(tall):
     assert_close((found[:24:3], found[24:32], found[32:40]), (expected[0][:, 0], *expected[1:]))
 
 
-@pytest.mark.parametrize("shape", [(9, 4), pytest.param((4, 7), marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [(9, 4), (4, 7)])
 def test_derivatives_along_designs_of_constant_deficient_rank(shape):
     """For X = BC with both of full rank, the least-norm solution is C⁺B⁺y."""
     rng = np.random.default_rng(0)
