@@ -149,11 +149,18 @@ def _classical_distance(
     summands = matmul(jnp.abs(centred), jnp.abs(geometry(model).whitener.T))
     size = jax.lax.stop_gradient(norm(summands, axis=1) + norm(rows, axis=1))
     size = jnp.where(size > 0, size, 1)[:, None]
-    fixed = jax.lax.stop_gradient(rows / size)
-    dependent = _is_singular(jnp.linalg.qr(fixed.T, mode="r").T, power=1)
+    fixed = jnp.linalg.qr(jax.lax.stop_gradient(rows / size).T, mode="r").T
+    dependent = _is_singular(fixed, power=1)
     stand_in = jnp.eye(r, rows.shape[1], dtype=rows.dtype)
-    _, upper = jnp.linalg.qr(jnp.where(dependent, stand_in, rows / size).T)
-    return norm(solve_triangular(upper.T, gap / size, lower=True), axis=0), dependent
+    fixed = jnp.where(dependent, stand_in[:, :r], fixed)
+    # Any change of basis keeps the distance. This one makes the rows orthonormal, so a Cholesky
+    # factor can carry the derivatives: JAX's rule for QR multiplies at the default precision.
+    rows, gap = (
+        solve_triangular(fixed, a, lower=True)
+        for a in (jnp.where(dependent, stand_in, rows / size), gap / size)
+    )
+    lower = jnp.linalg.cholesky(matmul(rows, rows.T))
+    return norm(solve_triangular(lower, gap, lower=True), axis=0), dependent
 
 
 def _given_distance(
