@@ -62,7 +62,7 @@ def extend(block: Block, z: Float[Array, "r c b"], weights: Float[Array, "r b"])
     sums = _sums_about(joined, block)
     return joined._replace(
         n_obs=block.n_obs + total_of(live.astype(w.dtype)),
-        log_weight_sum=block.log_weight_sum + total_of(jnp.log(jnp.where(live, weights, 1))),
+        log_weight_sum=block.log_weight_sum + jnp.log(jnp.where(live, weights, 1)).sum(0),
         factor=block.factor + growth(block.factor, rows, joined.size),
         sums=None if sums is None else sums + row_sums(z, weights, joined.origin, joined.scale),
     )

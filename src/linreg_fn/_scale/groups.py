@@ -17,7 +17,7 @@ from linreg_fn._inputs import ArrayLike, check_flag, check_indexes, check_penalt
 from linreg_fn._model.result import Fit, as_fit
 from linreg_fn._scale.blocks import Block, combine, each, empty, extend
 from linreg_fn._scale.codes import read_codes, sort_codes
-from linreg_fn._scale.rows import Rows
+from linreg_fn._scale.rows import Data, Rows
 from linreg_fn._scale.slabs import (
     ceil_divide,
     cover,
@@ -78,7 +78,7 @@ def fit_groups(
     check_penalty(problem.ridge, problem.feature_names)
     codes, count = read_codes(groups, num_groups, len(problem.x), problem.weights)
     kernel = partial(_solve_groups, intercept=intercept)
-    solution = sums_on_demand(kernel, Rows(*problem[:3]), problem.ridge, *sort_codes(codes, count))
+    solution = sums_on_demand(kernel, problem[:3], problem.ridge, *sort_codes(codes, count))
     return as_fit(solution, problem.feature_names)
 
 
@@ -93,7 +93,7 @@ class _Tiles(NamedTuple):
 
 @partial(jax.jit, static_argnames=("intercept", "sums"))
 def _solve_groups(
-    rows: Rows,
+    data: Data,
     ridge: Array | None,
     order: Int[Array, " n"],
     sizes: Int[Array, " groups"],
@@ -101,6 +101,7 @@ def _solve_groups(
     intercept: bool,
     sums: bool,
 ) -> Solution:
+    rows, outputs = Rows.of(*data), data[1].shape[1:]
     n, count, c = len(order), len(sizes), rows.width
     if not n:
         rows, order = jax.tree.map(lambda a: jnp.zeros((1, *a.shape[1:]), a.dtype), (rows, order))
@@ -127,7 +128,7 @@ def _solve_groups(
     width = slab_size(count, c * c, sums=sums)
 
     def solve_slab(start: Array) -> Solution:
-        return solve_block(part(block, start, width), ridge, intercept, rows.y.shape[1:])
+        return solve_block(part(block, start, width), ridge, intercept, outputs)
 
     return gathered(solve_slab, cover(count, width), count, axis=0)
 

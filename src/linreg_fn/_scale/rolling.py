@@ -17,8 +17,9 @@ from linreg_fn._inputs import ArrayLike, check_flag, check_penalty, read_problem
 from linreg_fn._model.result import Fit, as_fit
 from linreg_fn._scale.blocks import Block, combine, each, empty, extend
 from linreg_fn._scale.codes import static_integer
-from linreg_fn._scale.rows import Rows
+from linreg_fn._scale.rows import Data, Rows
 from linreg_fn._scale.slabs import cover, gathered, part, slab_size, solve_block, sums_on_demand
+from linreg_fn._solver.control import stored
 from linreg_fn._solver.results import Solution
 
 # Cuts in two add fewer rows, but rewrite the factors more often and take longer to compile.
@@ -68,15 +69,16 @@ def fit_rolling(
         raise ValueError(f"window must be from 1 to the {len(problem.x)} rows of x, not {length}.")
     check_penalty(problem.ridge, problem.feature_names)
     kernel = partial(_solve_windows, window=length, intercept=intercept)
-    solution = sums_on_demand(kernel, Rows(*problem[:3]), problem.ridge)
+    solution = sums_on_demand(kernel, problem[:3], problem.ridge)
     return as_fit(solution, problem.feature_names)
 
 
 @partial(jax.jit, static_argnames=("window", "intercept", "sums"))
 def _solve_windows(
-    rows: Rows, ridge: Array | None, *, window: int, intercept: bool, sums: bool
+    data: Data, ridge: Array | None, *, window: int, intercept: bool, sums: bool
 ) -> Solution:
-    count = len(rows.x) - window + 1
+    rows, outputs = Rows.of(*data), data[1].shape[1:]
+    count = len(rows.z) - window + 1
     run = next(run for least, run in _RUNS if window >= least)
     runs = slab_size(max(count // run, 1), run * rows.width**2, sums=sums)
     size = runs * run
@@ -105,10 +107,10 @@ def _solve_windows(
             block = extend(block or empty(z, sums=sums), z, w)
         assert block is not None
         while span > 1:
-            block = each(lambda field: jnp.repeat(field, _PARTS, axis=-1), block)
+            block = each(lambda field: jnp.repeat(field, _PARTS, axis=-1), stored(block))
             block = extend(block, *rows.at(start + _cut(size, span, window)))
             span //= _PARTS
-        return solve_block(block, ridge, intercept, rows.y.shape[1:])
+        return solve_block(block, ridge, intercept, outputs)
 
     return gathered(solve_slab, starts, count, places, axis=0)
 

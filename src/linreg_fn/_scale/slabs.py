@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from linreg_fn._scale.blocks import Block, as_moments, each
 from linreg_fn._solver import Solution, solve_moments
+from linreg_fn._solver.control import stored
 from linreg_fn._solver.twofold import twofold
 
 # Entries in a slab's largest array. A few such arrays fit a CPU core's cache, and XLA does not
@@ -74,7 +75,7 @@ def solve_block(
 ) -> Solution:
     """The solution of each block, with the batch first."""
     solve = partial(solve_moments, intercept=intercept, outputs=outputs)
-    return jax.vmap(solve, (0, None))(as_moments(block), ridge)
+    return jax.vmap(solve, (0, None))(stored(as_moments(block)), ridge)
 
 
 def sums_on_demand(kernel: Callable[..., Solution], *arrays: Any) -> Solution:

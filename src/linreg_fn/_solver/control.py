@@ -24,6 +24,16 @@ def opaque(tree: T) -> T:
     return barrier(tree)
 
 
+def stored(tree: T) -> T:
+    """`tree`, computed once. A CPU would redo a long chain of cheap steps in each of its readers.
+
+    Nothing is fused across a branch, and the compiler cannot tell which one this takes.
+    """
+    blank = partial(jax.tree.map, jnp.zeros_like)
+    result: T = lax.cond(opaque(jnp.array(True)), lambda same: same, blank, tree)
+    return result
+
+
 def when(needed: Array, step: Callable[..., T], state: T, *operands: object) -> T:
     """`step(state, *operands)` if `needed`, else `state`.
 
@@ -77,7 +87,7 @@ def _varying(state: T, reads: object) -> T:
     """
     if not jax.sharding.get_abstract_mesh().manual_axes:
         return state
-    corners = [a[(0,) * a.ndim] == 0 for a in jax.tree.leaves((state, reads)) if a.size]
+    corners = [a[(0,) * a.ndim].astype(bool) for a in jax.tree.leaves((state, reads)) if a.size]
     either = reduce(jnp.logical_or, corners, jnp.array(False))
     tied: T = jax.tree.map(lambda a: jnp.where(either, a, a), state)
     return tied

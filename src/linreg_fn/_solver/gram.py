@@ -24,15 +24,15 @@ from linreg_fn._solver.rows import Block, Rows, fold
 
 # Four standard deviations of the error of a sum of equal terms, in eps per term.
 ERROR_PER_TERM = 0.2
-# Rows in a run. With few runs to average over, they have to be shorter.
-RUN, SHORT_RUN = 256, 64
+# The rows in a run, from each number of rows on. With few runs to average over, they are shorter.
+RUNS = ((2049, 256), (257, 128), (0, 64))
 # Adding up to this many partial sums in plain arithmetic costs about 3 eps.
 PLAIN_TOTALS = 128
 # With more outputs than this, their products with each other cost more than a second product.
 MANY_OUTPUTS = 16
 # From this many columns one run fills the cache, and adding up its products costs enough to make it
-# twice as long.
-BROAD = 128
+# longer.
+BROAD, BROAD_RUN = 128, 512
 # The number of panels on a CPU, from each width on. Narrow products run on one thread, so three
 # panels also keep two cores busy; a broad product is quicker whole.
 PANELS = ((768, 6), (384, 4), (BROAD, 2), (40, 3), (0, 1))
@@ -103,13 +103,13 @@ def gram(rows: Rows, frame: Frame, divisor: Float[Array, "q q"] | None = None) -
 
 def _block_shape(n: int, width: int) -> tuple[int, int]:
     """The rows in one run, and the runs in one block."""
-    length = SHORT_RUN if n <= 4 * SHORT_RUN else RUN
+    length = next(length for least, length in RUNS if n >= least)
     if jax.default_backend() != "cpu":
         runs = max(2**24 // (width * max(width, length)), 1)
     elif width < BROAD:
-        runs = 16
+        runs = 32 if width <= 16 else 16
     else:
-        length, runs = 2 * RUN, 1
+        length, runs = BROAD_RUN, 1
     if n <= length * runs:
         runs = -(-n // length)
         length = -(-n // runs)

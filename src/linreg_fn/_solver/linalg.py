@@ -14,9 +14,12 @@ from linreg_fn._solver.control import opaque, repeat
 # After k steps from a vector with a component c along the top eigenvector, the estimate is within
 # c^(1/k) of the eigenvalue: with four steps and c = 1e-3, within 2.4 of the singular value.
 POWER_STEPS = 4
-# Up to this many terms, a reduction that is written out fuses with its neighbours. In a batch of
+# Up to this many terms, a product that is written out fuses with its neighbours. In a batch of
 # small problems that is several times quicker.
-SHORT = 6
+SHORT_PRODUCT = 6
+# A CPU hands every plain sum or maximum to a library, whose call outlasts a reduction of up to this
+# many terms. The same operation in other words stays in the compiled loop.
+SHORT_REDUCTION = 16
 
 
 def epsilon(like: Array) -> float:
@@ -31,21 +34,24 @@ def matmul(a: ArrayLike, b: ArrayLike) -> Array:
 
 def short_matmul(a: Array, b: Float[Array, "m k"]) -> Array:
     """`matmul`, written out if m is short."""
-    if len(b) > SHORT:
+    if not 0 < len(b) <= SHORT_PRODUCT:
         return matmul(a, b)
-    return total_of(a[..., None] * b.reshape((1,) * (a.ndim - 1) + b.shape), a.ndim - 1)
+    terms = a[..., None] * b.reshape((1,) * (a.ndim - 1) + b.shape)
+    return reduce(jnp.add, jnp.unstack(terms, axis=-2))
 
 
 def total_of(a: Array, axis: int = 0) -> Array:
     """The sum along `axis`."""
-    return _reduced(jnp.add, a, axis) if 0 < a.shape[axis] <= SHORT else jnp.sum(a, axis)
+    if a.shape[axis] > SHORT_REDUCTION:
+        return jnp.sum(a, axis)
+    return _reduced(a, 0.0, lambda u, v: u - (-v), axis)
 
 
 def largest_of(a: Array, axis: int = 0) -> Array:
     """The maximum along `axis`, and 0 if that is empty."""
     if a.shape[axis] == 0:
         return jnp.sum(a, axis)
-    return _reduced(jnp.maximum, a, axis) if a.shape[axis] <= SHORT else jnp.max(a, axis)
+    return _reduced(a, -np.inf, lambda u, v: -jnp.minimum(-u, -v), axis)
 
 
 def diagonal_of(a: Float[Array, "*batch p p"]) -> Float[Array, "*batch p"]:
@@ -91,12 +97,21 @@ def solve_transposed(upper: Float[Array, "p p"], b: Float[Array, "p k"]) -> Floa
     return lax.linalg.triangular_solve(upper.T, b, left_side=True, lower=True)
 
 
+def back_substitute(upper: Float[Array, "p p"], b: Float[Array, "p k"]) -> Float[Array, "p k"]:
+    """R⁻¹b, written out if p is short: in a batch, LAPACK is called once for each member."""
+    if not 0 < len(b) <= SHORT_PRODUCT:
+        # LAPACK takes Rᵀ in the order in which R is stored, so nothing is moved.
+        return lax.linalg.triangular_solve(upper.T, b, left_side=True, lower=True, transpose_a=True)
+    rows = list(b)
+    for i in reversed(range(len(b))):
+        known = (upper[i, j] * rows[j] for j in range(i + 1, len(b)))
+        rows[i] = reduce(jnp.subtract, known, rows[i]) / upper[i, i]
+    return jnp.stack(rows)
+
+
 def inverse_transposed(upper: Float[Array, "p p"]) -> Float[Array, "p p"]:
     """F = R⁻ᵀ, computed so that RFᵀ, and with it XFᵀ, is orthonormal to within κ·eps."""
-    identity = jnp.eye(len(upper), dtype=upper.dtype)
-    # LAPACK takes Rᵀ and gives R⁻¹ in the order in which they are stored, so nothing is moved.
-    options = {"left_side": True, "lower": True, "transpose_a": True}
-    return opaque(lax.linalg.triangular_solve(upper.T, identity, **options).T)
+    return opaque(back_substitute(upper, jnp.eye(len(upper), dtype=upper.dtype)).T)
 
 
 def generic(size: int, dtype: DTypeLike) -> Float[Array, " size"]:
@@ -115,5 +130,6 @@ def largest_eigenvalues(apply: Callable[[Array], Array], like: Float[Array, "p m
     return jnp.sqrt(jnp.sum(jnp.square(repeat(POWER_STEPS, step, start, reads=like)), 0))
 
 
-def _reduced(join: Callable[[Array, Array], Array], a: Array, axis: int) -> Array:
-    return reduce(join, (lax.index_in_dim(a, i, axis, False) for i in range(a.shape[axis])))
+def _reduced(a: Array, start: float, join: Callable[[Array, Array], Array], axis: int) -> Array:
+    result: Array = lax.reduce(a, np.array(start, a.dtype), join, (axis,))
+    return result

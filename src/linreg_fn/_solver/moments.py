@@ -15,7 +15,14 @@ from linreg_fn._solver.factor import stable_factor
 from linreg_fn._solver.frame import Frame, Weighing, log_weight_sum, rescale, survey, weigh
 from linreg_fn._solver.gram import gram
 from linreg_fn._solver.inverse import Columns, Inverse, conditioning, describe, full_rank
-from linreg_fn._solver.linalg import largest_of, matmul, power_of_two, short_matmul, total_of
+from linreg_fn._solver.linalg import (
+    back_substitute,
+    largest_of,
+    matmul,
+    power_of_two,
+    short_matmul,
+    total_of,
+)
 from linreg_fn._solver.rank import reveal
 from linreg_fn._solver.report import Solved, report, stable_error
 from linreg_fn._solver.results import Moments, Solution
@@ -128,7 +135,7 @@ def _solve(reduced: Moments, ridge: Array | None, p: int, centre: bool) -> Solve
 
     upper, right = factor[:p, :p], factor[:p, p:]
     inverse, independent = full_rank(upper, columns)
-    coef = lax.linalg.triangular_solve(upper, right, left_side=True, lower=False)
+    coef = back_substitute(upper, right)
     # Without a live row there is nothing to reveal, but the derivatives must still be finite.
     inverse = inverse._replace(whitener=jnp.where(independent, inverse.whitener, 0))
     state = inverse, jnp.where(independent, coef, 0)
