@@ -1,7 +1,7 @@
 """Speed against correct digits, one panel for each problem."""
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 
 OURS = "linreg_fn.normal_equation"
 MARKERS = "osD^vP"
@@ -25,6 +25,7 @@ def draw(panels, path):
             ax.scatter(1000 * seconds, digits, label=name, **style)
         ax.set(title=title, xscale="log", ylim=(-0.8, 17.2), yticks=range(0, 17, 4))
         ax.margins(x=0.12)
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         ax.xaxis.set_major_formatter("{x:g}")
         ax.xaxis.set_minor_formatter(NullFormatter())
         ax.grid(alpha=0.3, which="both")

@@ -87,3 +87,16 @@ def test_one_pass_over_two_valued_columns_keeps_its_bound(p, dtype):
         model = fit(x, x[:, 0] * dtype.type(2))
         gaps = np.abs(terms(model) - 2 * np.eye(1 + p)[1]) * np.r_[1, sizes]
         assert gaps.max() / (2 * sizes[0]) <= model.error_bound <= CONTRACT * np.finfo(dtype).eps
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("n", [256, 512, 2048])
+def test_one_pass_over_a_batch_of_two_valued_designs_keeps_its_bound(n, dtype):
+    """As above, with few runs to average over. A large batch is not refined for its own sake."""
+    parity = np.bitwise_count(np.arange(n)[:, None] & np.array([[3, 77, 200]])) % 2
+    sizes = np.random.default_rng(n).uniform(1, 2, (2_000, 1, 3)).astype(dtype)
+    x = np.where(parity, sizes, -sizes)
+    model = jax.jit(jax.vmap(fit))(x, x[..., 0] * dtype.type(2))
+    gaps = np.c_[model.intercept, (np.asarray(model.coef) - [[2, 0, 0]]) * sizes[:, 0]]
+    assert np.all(np.abs(gaps).max(axis=1) / (2 * sizes[:, 0, 0]) <= model.error_bound)
+    assert np.max(model.error_bound) <= CONTRACT * np.finfo(dtype).eps
