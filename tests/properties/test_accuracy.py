@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 
 import exact
-from designs import build, recipes
+from designs import KINDS, Recipe, build, recipes
 from linreg_fn import Status, fit, normal_equation
 
 CONTRACT = 100
@@ -31,13 +31,8 @@ def could_be_deficient(kappa, dtype):
     return 1 / kappa <= 200 * np.finfo(dtype).eps
 
 
-@pytest.mark.parametrize("shape", [SMALL, LARGE, pytest.param(WIDE, marks=pytest.mark.slow)])
-@given(recipe=recipes)
-def test_fit_is_within_the_contract_and_within_its_own_bound(shape, dtype, recipe):
-    if shape == WIDE and recipe.ridge == "none":
-        recipe = recipe._replace(ridge="scalar")
-    x, y, weights, ridge = build(recipe, *shape, dtype)
-    model = jax.device_get(fit_jit(x, y, weights, ridge))
+def check_fit(x, y, weights, ridge):
+    model, dtype = jax.device_get(fit_jit(x, y, weights, ridge)), x.dtype
     error, kappa, misfit = exact.measure(terms(model), x, y, weights, ridge, intercept=True)
     if model.status == Status.RANK_DEFICIENT:
         assert could_be_deficient(kappa, dtype)
@@ -47,6 +42,31 @@ def test_fit_is_within_the_contract_and_within_its_own_bound(shape, dtype, recip
     assert error <= model.error_bound
     if kappa <= FULL_ACCURACY_UP_TO[dtype]:
         assert model.error_bound <= 1000 * np.finfo(dtype).eps
+
+
+@pytest.mark.parametrize("shape", [SMALL, LARGE, pytest.param(WIDE, marks=pytest.mark.slow)])
+@given(recipe=recipes)
+def test_fit_is_within_the_contract_and_within_its_own_bound(shape, dtype, recipe):
+    if shape == WIDE and recipe.ridge == "none":
+        recipe = recipe._replace(ridge="scalar")
+    check_fit(*build(recipe, *shape, dtype))
+
+
+@pytest.mark.slow
+def test_a_wide_fit_keeps_the_contract_when_its_ridge_is_almost_lost(dtype):
+    rng = np.random.default_rng(0)
+    for seed in range(300):
+        recipe = Recipe(seed, KINDS[seed % len(KINDS)], 0, 0, 0.05, 1.0, "uniform", "none")
+        x, y, weights, _ = build(recipe, *WIDE, dtype)
+        roots = np.sqrt(weights @ x**2) * np.finfo(dtype).eps * 10 ** rng.uniform(1, 4, WIDE[1])
+        check_fit(x, y, weights, (roots**2).astype(dtype))
+
+
+@pytest.mark.slow
+def test_a_noiseless_fit_keeps_the_contract_next_to_the_rank_tolerance():
+    for seed, collinearity in enumerate(np.linspace(1.05, 1.35, 1_500)):
+        recipe = Recipe(seed, KINDS[seed % len(KINDS)], collinearity, 0, 0, 0.0, "even", "none")
+        check_fit(*build(recipe, *SMALL, np.float64))
 
 
 @pytest.mark.parametrize("shape", [SMALL, pytest.param(LARGE, marks=pytest.mark.slow)])

@@ -25,7 +25,7 @@ from linreg_fn._solver.inverse import (
 from linreg_fn._solver.linalg import cholesky, epsilon, matmul, reciprocal
 from linreg_fn._solver.rank import reveal
 from linreg_fn._solver.rows import Rows, entries, take
-from linreg_fn._solver.wide import wide_ridge
+from linreg_fn._solver.wide import wide_plain, wide_ridge
 
 # Up to this many entries, those of a whole batch counted together, refinement takes about a
 # millisecond, so it is always done.
@@ -44,6 +44,7 @@ class Factored(NamedTuple):
         small: Whether the problem is so small that every digit is worth its cost.
         misled: Whether a frame that was chosen from a sample has to be chosen again.
         unstable: Whether the Cholesky factor was not good enough.
+        coef: A first solution, if there is a better one than `inverse(cross)`.
     """
 
     frame: Frame
@@ -57,6 +58,7 @@ class Factored(NamedTuple):
     small: Bool[Array, ""]
     misled: Bool[Array, ""]
     unstable: Bool[Array, ""]
+    coef: Float[Array, "p k"] | None = None
 
 
 def tolerated_loss(small: Array, eps: float) -> Array:
@@ -142,28 +144,32 @@ def as_wide(rows: Rows, ridge: Array | None, *, centre: bool) -> Factored:
     offset = jnp.sum(roots * z, axis=0) * reciprocal(total)
     z -= roots * offset[None]
     columns = describe(frame.shift, offset, jnp.sum(z * z, axis=0), frame.ridge, jnp.sqrt(total))
-    x, scale = z[:, :p], frame.scale[:p]
+    x, y, scale = z[:, :p], z[:, p:], frame.scale[:p]
     if ridge is None:
-        inverse, _ = reveal(x, columns, scale)
+        inverse, coef = wide_plain(x, y, columns, scale)
     else:
-        inverse = wide_ridge(x, frame.ridge, columns, scale)
+        inverse, coef = wide_ridge(x, y, frame.ridge, columns, scale)
 
     def times(v: Array) -> Array:
         return matmul(x.T, matmul(x, v)) + frame.ridge[:, None] * v
 
+    estimate = power_conditioning(times, inverse, columns)
+    held = inverse.penalised is not None and inverse.penalised.damping > 0
+    lost = jnp.max(jnp.where(held, 0, frame.ridge * reciprocal(columns.norms) ** 2))
     valid = frame.weighing.valid & jnp.all(jnp.isfinite(z))
     return Factored(
         frame=frame,
         sums=None,
         columns=columns,
-        cross=matmul(x.T, z[:, p:]),
+        cross=matmul(x.T, y),
         inverse=inverse,
-        conditioning=power_conditioning(times, inverse, columns),
-        contraction=jnp.zeros((), x.dtype),
+        conditioning=estimate,
+        contraction=lost * estimate.whole**2,
         valid=valid,
         small=_is_small(rows, valid),
         misled=jnp.array(False),
         unstable=jnp.array(True),
+        coef=coef,
     )
 
 

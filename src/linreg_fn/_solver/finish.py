@@ -46,7 +46,8 @@ def conclude(state: Factored, best: Iterate) -> Solved:
 def _first_solution(state: Factored) -> tuple[Iterate, Bool[Array, ""], Bool[Array, ""]]:
     """G⁺XᵀWy, whether it needs refining, and whether only its rss needs another pass."""
     frame, columns, p, eps = state.frame, state.columns, len(state.cross), epsilon(state.cross)
-    coef, total = state.inverse(state.cross), columns.squares[p:]
+    coef = state.inverse(state.cross) if state.coef is None else state.coef
+    total = columns.squares[p:]
     w = jnp.concatenate([(columns.mean[p:] - matmul(columns.mean[:p], coef))[None], coef])
     rss = total - jnp.sum(coef * (state.cross + frame.ridge[:, None] * coef), axis=0)
     error, loss = _one_pass_error(state, coef), tolerated_loss(state.small, eps)
@@ -54,6 +55,8 @@ def _first_solution(state: Factored) -> tuple[Iterate, Bool[Array, ""], Bool[Arr
     accurate = (error <= (PROMISED - 1) * eps * yardstick(w, columns)) & (rss * loss**2 >= total)
     posed = state.valid & (frame.weighing.n_obs > 0)
     enough = jnp.all(accurate) & ~state.unstable & ~state.small
+    if state.coef is not None:  # Refinement that may diverge would spoil a stable solution.
+        enough |= state.contraction >= 0.5
     cancelled = posed & enough & jnp.any(rss * loss < total)
     return Iterate((w, jnp.zeros_like(w)), rss, error), posed & ~enough, cancelled
 

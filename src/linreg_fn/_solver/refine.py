@@ -93,8 +93,9 @@ def refine(
         converging = (size < state.last_step / 2) & (contraction < 0.5)
         error = magnification * size * jnp.where(converging, contraction, 4)
         noise = BRACKET_NOISE * eps**2 * magnification * (magnification * jnp.sqrt(rss) + whole)
-        # What is left of a term that the step cancelled, within the error, is an exact zero.
-        cancelled = (terms <= error[None]) & (jnp.abs(hi) < eps**0.5 * jnp.abs(change))
+        # What is left of a term that the step cancelled is an exact zero, if the fit cannot tell.
+        unseen = terms <= jnp.minimum(error, eps * whole)[None]
+        cancelled = unseen & (jnp.abs(hi) < eps**0.5 * jnp.abs(change))
         w = jnp.where(cancelled, 0, hi), jnp.where(cancelled, 0, lo)
         new = Iterate(w, jnp.where(left > 8 * eps * rss, left, 0), 2 * error + noise)
 
