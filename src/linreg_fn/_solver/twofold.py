@@ -81,6 +81,9 @@ _twofold: Any = Primitive("linreg_fn_twofold")
 _twofold.multiple_results = True
 _twofold.def_impl(_evaluate)
 _twofold.def_abstract_eval(lambda *_, program, rich: program.out_avals)
+# JAX would ask for a rule to expand this primitive if `program` holds high-level operations.
+# `lower_fun` expands those itself, once no derivative can follow.
+_twofold.is_high = lambda *_, **__: False
 mlir.register_lowering(_twofold, mlir.lower_fun(_evaluate, multiple_results=True))
 ad.primitive_jvps[_twofold] = _differentiate
 batching.primitive_batchers[_twofold] = _batch
