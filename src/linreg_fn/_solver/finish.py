@@ -11,7 +11,7 @@ from linreg_fn._solver.batching import in_slabs
 from linreg_fn._solver.control import opaque, when
 from linreg_fn._solver.factored import Factored, tolerated_loss
 from linreg_fn._solver.linalg import epsilon, matmul, reciprocal
-from linreg_fn._solver.refine import Iterate, refine, yardstick
+from linreg_fn._solver.refine import MAX_CONTRACTION, Iterate, refine, yardstick
 from linreg_fn._solver.report import Solved, stable_error
 from linreg_fn._solver.rows import Block, Rows, fold, rows_in_cache
 
@@ -56,7 +56,7 @@ def _first_solution(state: Factored) -> tuple[Iterate, Bool[Array, ""], Bool[Arr
     posed = state.valid & (frame.weighing.n_obs > 0)
     enough = jnp.all(accurate) & ~state.unstable & ~state.small
     if state.coef is not None:  # Refinement that may diverge would spoil a stable solution.
-        enough |= state.contraction >= 0.5
+        enough |= state.contraction >= MAX_CONTRACTION
     cancelled = posed & enough & jnp.any(rss * loss < total)
     return Iterate((w, jnp.zeros_like(w)), rss, error), posed & ~enough, cancelled
 

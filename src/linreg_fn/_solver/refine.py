@@ -25,6 +25,8 @@ MOST_STEPS = 10
 RUN = 32
 # The error of the bracket, in eps² times the norms of the column and the residual.
 BRACKET_NOISE = 8.0
+# Refinement is trusted to converge if a step leaves less than this share of the error.
+MAX_CONTRACTION = 0.5
 
 
 class Iterate(NamedTuple):
@@ -90,7 +92,7 @@ def refine(
         hi, lo = add(w, (change, jnp.zeros_like(change)))
         left = rss - gain - jnp.sum(ridge * slopes * (2 * w[0][1:] + slopes), 0)
         terms, whole = term_sizes(hi, columns), yardstick(hi, columns)
-        converging = (size < state.last_step / 2) & (contraction < 0.5)
+        converging = (size < state.last_step / 2) & (contraction < MAX_CONTRACTION)
         error = magnification * size * jnp.where(converging, contraction, 4)
         noise = BRACKET_NOISE * eps**2 * magnification * (magnification * jnp.sqrt(rss) + whole)
         # What is left of a term that the step cancelled is an exact zero, if the fit cannot tell.
