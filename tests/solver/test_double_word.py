@@ -5,7 +5,7 @@ from fractions import Fraction
 import jax
 import numpy as np
 
-from linreg_fn._solver.double_word import long_sum, multiply, short_sum, two_sum
+from linreg_fn._numerics.double_word import long_sum, multiply, short_sum, two_sum
 
 
 def fractions(*parts):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from linreg_fn import fit
-from linreg_fn._solver.rows import fold, from_host, take
+from linreg_fn._solver.old.rows import fold, from_host, take
 
 
 def placed(values, offset):

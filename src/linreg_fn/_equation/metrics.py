@@ -13,9 +13,9 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
-from linreg_fn._equation.sums import sum_rows
 from linreg_fn._inputs import ArrayLike, check_rows, is_traced, read_predictions
-from linreg_fn._solver.linalg import power_of_two, root
+from linreg_fn._numerics.linalg import power_of_two, root
+from linreg_fn._numerics.sums import sum_rows
 
 _Rows = Float[Array, "n k"]
 _Weights = Float[Array, "n 1"]

@@ -8,7 +8,6 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from linreg_fn._equation.sums import sum_rows
 from linreg_fn._inputs import (
     ArrayLike,
     Numbers,
@@ -21,7 +20,8 @@ from linreg_fn._inputs import (
     is_traced,
     read_table,
 )
-from linreg_fn._solver.linalg import matmul
+from linreg_fn._numerics.linalg import matmul
+from linreg_fn._numerics.sums import sum_rows
 
 
 def squared_error(w: ArrayLike, X: ArrayLike, y: ArrayLike) -> Array:

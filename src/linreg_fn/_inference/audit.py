@@ -25,7 +25,7 @@ from linreg_fn._inference.terms import (
 from linreg_fn._inputs import Numbers, Problem, Table, as_float, check_rows, read_problem
 from linreg_fn._inputs.reading import unsplit
 from linreg_fn._model.result import Fit, geometry
-from linreg_fn._solver.linalg import epsilon, norm
+from linreg_fn._numerics.linalg import epsilon, norm
 
 # The part by which a sum may differ from the fit's, beyond rounding. It admits the step of a
 # finite difference, and moves a standard error by less than the third digit.

@@ -33,7 +33,7 @@ from linreg_fn._inference.terms import (
 from linreg_fn._inputs import ArrayLike, check_indexes, read_features
 from linreg_fn._inputs.reading import unsplit
 from linreg_fn._model.result import Fit, geometry
-from linreg_fn._solver.linalg import matmul, norm
+from linreg_fn._numerics.linalg import matmul, norm
 
 
 def infer(

@@ -12,7 +12,7 @@ from linreg_fn._inference import arguments, audit, sandwich
 from linreg_fn._inference.clusters import read_clusters
 from linreg_fn._inputs import ArrayLike, Numbers, check_indexes, read_table
 from linreg_fn._model.result import Fit
-from linreg_fn._solver.rows import Rows, from_host
+from linreg_fn._solver.old.rows import Rows, from_host
 
 Labels = ArrayLike | Sequence[Hashable] | Sequence[Sequence[Hashable]]
 

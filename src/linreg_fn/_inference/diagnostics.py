@@ -21,8 +21,8 @@ from linreg_fn._inference.terms import (
 )
 from linreg_fn._inputs import ArrayLike
 from linreg_fn._model.result import Fit, geometry
-from linreg_fn._solver.linalg import matmul
-from linreg_fn._solver.rows import Rows
+from linreg_fn._numerics.linalg import matmul
+from linreg_fn._solver.old.rows import Rows
 
 
 def influence(

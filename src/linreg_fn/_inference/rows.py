@@ -11,8 +11,8 @@ from jaxtyping import Bool, Float
 
 from linreg_fn._inference.terms import by_output, total_weight
 from linreg_fn._model.result import Fit, geometry
-from linreg_fn._solver.linalg import epsilon, matmul
-from linreg_fn._solver.rows import Block, Rows, fold
+from linreg_fn._numerics.linalg import epsilon, matmul
+from linreg_fn._solver.old.rows import Block, Rows, fold
 
 # A block of this many rows stays in cache, where XLA's CPU products run several times faster.
 BLOCK_ROWS = 2048

@@ -24,8 +24,8 @@ from linreg_fn._inference.terms import (
     with_outputs,
 )
 from linreg_fn._model.result import Fit, geometry
-from linreg_fn._solver.linalg import matmul, norm
-from linreg_fn._solver.rows import Rows
+from linreg_fn._numerics.linalg import matmul, norm
+from linreg_fn._solver.old.rows import Rows
 
 Faults = dict[str, Bool[Array, ""]]
 

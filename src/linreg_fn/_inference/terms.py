@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float
 
 from linreg_fn._inputs import Status
 from linreg_fn._model.result import Fit, geometry
-from linreg_fn._solver.linalg import epsilon, matmul, norm
+from linreg_fn._numerics.linalg import epsilon, matmul, norm
 
 # The Rank contract calls a column independent once this many eps of it are left.
 RANK_EPS = 200

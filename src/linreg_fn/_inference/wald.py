@@ -20,7 +20,7 @@ from linreg_fn._inference.terms import (
 )
 from linreg_fn._inputs import ArrayLike
 from linreg_fn._model.result import Fit, geometry
-from linreg_fn._solver.linalg import epsilon, matmul, norm
+from linreg_fn._numerics.linalg import epsilon, matmul, norm
 
 # A matrix counts as singular within this many eps of one that is, each entry being measured
 # against the terms that were summed to give it. Such a sum is usually off by a few eps.

@@ -4,7 +4,7 @@ from enum import IntEnum
 
 
 class Status(IntEnum):
-    """The codes in `Fit.status`. A concrete call raises instead of returning the last two.
+    """The codes in `Fit.status`. A concrete call for one fit raises for all but the first two.
 
     Attributes:
         OK: The data determine every term.
@@ -13,12 +13,16 @@ class Status(IntEnum):
         EMPTY: No row has positive weight. The results are zero.
         INVALID_INPUT: A live row holds NaN or inf, or a weight or ridge is negative. The results
             and their derivatives are NaN.
+        TOO_FEW_ROWS: A group or window has fewer live rows than `min_rows`. The results are NaN.
+        NOT_CONVERGED: A search or an iteration reached its limit. The results are NaN.
     """
 
     OK = 0
     RANK_DEFICIENT = 1
     EMPTY = 2
     INVALID_INPUT = 3
+    TOO_FEW_ROWS = 4
+    NOT_CONVERGED = 5
 
 
 class RankWarning(UserWarning):

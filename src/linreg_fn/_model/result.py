@@ -49,6 +49,11 @@ class Fit:
     feature_names: tuple[str, ...] | None = field(metadata={"static": True})
     _geometry: Geometry
 
+    @property
+    def absorbed(self) -> Array:
+        """The degrees of freedom that fixed effects took; 0 without them."""
+        return self._geometry.absorbed
+
     def __repr__(self) -> str:
         # JAX also builds instances whose leaves are tracers, shapes or axis numbers.
         batch = getattr(self.status, "shape", ())

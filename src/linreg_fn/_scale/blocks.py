@@ -12,12 +12,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
+from linreg_fn._numerics.autodiff import change
+from linreg_fn._numerics.double_word import two_sum
+from linreg_fn._numerics.linalg import largest_of, power_of_two, total_of
 from linreg_fn._scale.sums import moved_sums, row_sums
 from linreg_fn._scale.triangular import growth
-from linreg_fn._solver.double_word import two_sum
-from linreg_fn._solver.linalg import largest_of, power_of_two, total_of
 from linreg_fn._solver.results import Moments
-from linreg_fn._solver.twofold import change
 
 
 class Block(NamedTuple):

@@ -15,6 +15,7 @@ from jaxtyping import Int
 
 from linreg_fn._inputs import ArrayLike, check_flag, check_indexes, check_penalty, read_problem
 from linreg_fn._model.result import Fit, as_fit
+from linreg_fn._numerics.autodiff import change
 from linreg_fn._scale.blocks import Block, combine, each, empty, extend
 from linreg_fn._scale.codes import read_codes, sort_codes
 from linreg_fn._scale.rows import Data, Rows
@@ -29,7 +30,6 @@ from linreg_fn._scale.slabs import (
 )
 from linreg_fn._scale.sums import row_sums
 from linreg_fn._solver.results import Solution
-from linreg_fn._solver.twofold import change
 
 # Rows in a tile. Longer tiles need fewer merges, but more padding and longer plain sums. Wide rows
 # get the longer ones, lest the tiles' factors take many times the memory of the data.

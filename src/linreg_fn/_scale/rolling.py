@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 
 from linreg_fn._inputs import ArrayLike, check_flag, check_penalty, read_problem
 from linreg_fn._model.result import Fit, as_fit
+from linreg_fn._numerics.control import stored
 from linreg_fn._scale.blocks import Block, combine, each, empty, extend
 from linreg_fn._scale.codes import static_integer
 from linreg_fn._scale.rows import Data, Rows
 from linreg_fn._scale.slabs import cover, gathered, part, slab_size, solve_block, sums_on_demand
-from linreg_fn._solver.control import stored
 from linreg_fn._solver.results import Solution
 
 # Cuts in two add fewer rows, but rewrite the factors more often and take longer to compile.

@@ -10,10 +10,10 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import NDArray
 
+from linreg_fn._numerics.autodiff import twofold
+from linreg_fn._numerics.control import stored
 from linreg_fn._scale.blocks import Block, as_moments, each
 from linreg_fn._solver import Solution, solve_moments
-from linreg_fn._solver.control import stored
-from linreg_fn._solver.twofold import twofold
 
 # Entries in a slab's largest array. A few such arrays fit a CPU core's cache, and XLA does not
 # hand them to other threads, which costs more than it saves. An accelerator needs wide steps.

@@ -12,13 +12,13 @@ from jax import Array, lax
 from jax.tree_util import register_dataclass
 from jaxtyping import Float, UInt32
 
+from linreg_fn._numerics.autodiff import change
+from linreg_fn._numerics.control import opaque
+from linreg_fn._numerics.double_word import two_sum
 from linreg_fn._scale.blocks import Block, as_block, as_moments, combine_with_growth, each
 from linreg_fn._scale.sums import moved_sums
 from linreg_fn._solver import moments
-from linreg_fn._solver.control import opaque
-from linreg_fn._solver.double_word import two_sum
 from linreg_fn._solver.results import Moments
-from linreg_fn._solver.twofold import change
 
 WORD = 2**32
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from linreg_fn._solver.linalg import power_of_two, total_of
+from linreg_fn._numerics.linalg import power_of_two, total_of
 
 
 def growth(

@@ -1,10 +1,14 @@
 """What the solver takes in place of rows, and what it gives back."""
 
 from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
 from jaxtyping import Bool, Float, Int
+
+Method = Literal["least squares", "lasso", "bounds", "effects", "instruments"]
 
 
 @register_dataclass
@@ -31,7 +35,11 @@ class Geometry:
         null_vector: A generic vector v with X̃v = 0, zero on the estimable features. The data
             determine c·coef exactly when c·v = 0.
         penalised: Whether any ridge is positive.
+        columns: False for the features that a mask left out. Their means, norms and columns of
+            the whitener are zero.
+        absorbed: The degrees of freedom that fixed effects took.
         has_intercept: Whether an intercept was fitted. Static.
+        method: The estimator, which decides what inference holds. Static.
     """
 
     x_mean: Float[Array, "*batch p"]
@@ -45,7 +53,19 @@ class Geometry:
     whitener: Float[Array, "*batch m p"]
     null_vector: Float[Array, "*batch p"]
     penalised: Bool[Array, "*batch"]
+    columns: Bool[Array, "*batch p"]
+    absorbed: Int[Array, "*batch"]
     has_intercept: bool = field(metadata={"static": True})
+    method: Method = field(default="least squares", metadata={"static": True})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Unpickle. What an earlier release did not keep is that of a plain fit."""
+        plain = {
+            "columns": np.ones(np.shape(state["x_mean"]), bool),
+            "absorbed": np.zeros(np.shape(state["weight_sum"]), np.int32),
+            "method": "least squares",
+        }
+        self.__dict__.update(plain | state)
 
 
 @register_dataclass
@@ -67,6 +87,24 @@ class Solution:
     error_bound: Float[Array, "*batch"]
     status: Int[Array, "*batch"]
     geometry: Geometry
+
+
+class Solved(NamedTuple):
+    """What an engine returns: the solution, and what derivatives need beside it.
+
+    A wide problem with a ridge has a Gram matrix of rank above n, which no whitener of n rows
+    inverts. Its whitener is that of the features without a ridge, alone, and it has the other two
+    fields. They are `None` in every other problem.
+
+    Attributes:
+        solution: With an axis for the outputs, even when there is one.
+        pseudoinverse: Pᵀ, where coef = P·(√weight·y). Dead rows are zero.
+        residual: √weight·(y − ŷ), to its own digits however small the ridge makes it.
+    """
+
+    solution: Solution
+    pseudoinverse: Float[Array, "*batch n p"] | None = None
+    residual: Float[Array, "*batch n k"] | None = None
 
 
 @register_dataclass

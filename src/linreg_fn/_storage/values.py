@@ -62,6 +62,9 @@ def _fit(arrays: Arrays) -> Fit:
     named: dict[str, Any] = dict(arrays)
     named["feature_names"] = _names(arrays, "feature_names")
     named["has_intercept"] = bool(arrays["has_intercept"])
+    named["columns"] = np.ones(arrays["estimable"].shape, bool)
+    named["absorbed"] = np.zeros(arrays["status"].shape, np.int32)
+    named["method"] = "least squares"
     named["_geometry"] = Geometry(**{field.name: named[field.name] for field in fields(Geometry)})
     return Fit(**{field.name: named[field.name] for field in fields(Fit)})
 

@@ -4,8 +4,8 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
+from linreg_fn._estimators.ridge.path import RidgePath
 from linreg_fn._inference.results import Inference, confidence_level, term_names
-from linreg_fn._model.ridge_path import RidgePath
 from linreg_fn.plot import _data, _drawing
 
 # Matplotlib's cycle has this many colours. A legend of more would repeat them.

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from linreg_fn._solver.linalg import (
+from linreg_fn._numerics.linalg import (
     epsilon,
     inverse_transposed,
     largest_eigenvalues,

@@ -16,9 +16,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
-from linreg_fn._model.spectrum import Spectrum
-from linreg_fn._solver.inverse import RANK_TOLERANCE
-from linreg_fn._solver.linalg import epsilon, matmul
+from linreg_fn._estimators.ridge.spectrum import Spectrum
+from linreg_fn._numerics.linalg import epsilon, matmul
+from linreg_fn._solver.old.inverse import RANK_TOLERANCE
 
 # Below this gap the subtraction 1 − h loses more than a digit, so the gap is found another way.
 SMALL_GAP = 0.1

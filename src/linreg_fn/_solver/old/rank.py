@@ -11,9 +11,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from linreg_fn._solver.control import iterate
-from linreg_fn._solver.inverse import RANK_TOLERANCE, Columns, Inverse
-from linreg_fn._solver.linalg import (
+from linreg_fn._numerics.control import iterate
+from linreg_fn._numerics.linalg import (
     epsilon,
     generic,
     inverse_transposed,
@@ -22,6 +21,7 @@ from linreg_fn._solver.linalg import (
     reciprocal,
     solve_transposed,
 )
+from linreg_fn._solver.old.inverse import RANK_TOLERANCE, Columns, Inverse
 
 # Pivoting can keep a column that the others explain, as on Kahan's matrix. Below this many eps of
 # its norm such a column is barred and the basis chosen again; the contract asks for 1.

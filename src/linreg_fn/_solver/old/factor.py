@@ -11,11 +11,11 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from linreg_fn._solver.control import iterate
-from linreg_fn._solver.frame import Frame
-from linreg_fn._solver.gram import Gram, gram
-from linreg_fn._solver.linalg import cholesky, epsilon, matmul, solve_transposed
-from linreg_fn._solver.rows import Rows
+from linreg_fn._numerics.control import iterate
+from linreg_fn._numerics.linalg import cholesky, epsilon, matmul, solve_transposed
+from linreg_fn._solver.old.frame import Frame
+from linreg_fn._solver.old.gram import Gram, gram
+from linreg_fn._solver.old.rows import Rows
 
 # Each pass divides κ by at least 16, even for 1,000 float32 columns, and κ starts below 2/eps.
 MOST_PASSES = 8

@@ -8,12 +8,13 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float
 
-from linreg_fn._solver.batching import in_slabs
-from linreg_fn._solver.control import count_in_batch, when
-from linreg_fn._solver.factor import stable_factor
-from linreg_fn._solver.frame import Frame, survey, weigh
-from linreg_fn._solver.gram import Gram, gram
-from linreg_fn._solver.inverse import (
+from linreg_fn._numerics.control import count_in_batch, when
+from linreg_fn._numerics.linalg import cholesky, epsilon, matmul, reciprocal
+from linreg_fn._solver.old.batching import in_slabs
+from linreg_fn._solver.old.factor import stable_factor
+from linreg_fn._solver.old.frame import Frame, survey, weigh
+from linreg_fn._solver.old.gram import Gram, gram
+from linreg_fn._solver.old.inverse import (
     Columns,
     Conditioning,
     Inverse,
@@ -22,10 +23,9 @@ from linreg_fn._solver.inverse import (
     full_rank,
     power_conditioning,
 )
-from linreg_fn._solver.linalg import cholesky, epsilon, matmul, reciprocal
-from linreg_fn._solver.rank import reveal
-from linreg_fn._solver.rows import Rows, entries, take
-from linreg_fn._solver.wide import wide_plain, wide_ridge
+from linreg_fn._solver.old.rank import reveal
+from linreg_fn._solver.old.rows import Rows, entries, take
+from linreg_fn._solver.old.wide import wide_plain, wide_ridge
 
 # Up to this many entries, those of a whole batch counted together, refinement takes about a
 # millisecond, so it is always done.

@@ -9,7 +9,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Float
 
-from linreg_fn._solver.control import opaque, repeat
+from linreg_fn._numerics.control import opaque, repeat
 
 # After k steps from a vector with a component c along the top eigenvector, the estimate is within
 # c^(1/k) of the eigenvalue: with four steps and c = 1e-3, within 2.4 of the singular value.

@@ -9,13 +9,9 @@ import numpy as np
 from jax import Array, lax
 
 from linreg_fn._inputs.reading import unsplit
-from linreg_fn._solver.control import when
-from linreg_fn._solver.derivative import Problem, differentiable, scaled_ridge
-from linreg_fn._solver.factor import stable_factor
-from linreg_fn._solver.frame import Frame, Weighing, log_weight_sum, rescale, survey, weigh
-from linreg_fn._solver.gram import gram
-from linreg_fn._solver.inverse import Columns, Inverse, conditioning, describe, full_rank
-from linreg_fn._solver.linalg import (
+from linreg_fn._numerics.autodiff import with_derivatives_of
+from linreg_fn._numerics.control import when
+from linreg_fn._numerics.linalg import (
     back_substitute,
     largest_of,
     matmul,
@@ -23,11 +19,15 @@ from linreg_fn._solver.linalg import (
     short_matmul,
     total_of,
 )
-from linreg_fn._solver.rank import reveal
-from linreg_fn._solver.report import Solved, report, stable_error
+from linreg_fn._solver.old.derivative import Problem, differentiable, scaled_ridge
+from linreg_fn._solver.old.factor import stable_factor
+from linreg_fn._solver.old.frame import Frame, Weighing, log_weight_sum, rescale, survey, weigh
+from linreg_fn._solver.old.gram import gram
+from linreg_fn._solver.old.inverse import Columns, Inverse, conditioning, describe, full_rank
+from linreg_fn._solver.old.rank import reveal
+from linreg_fn._solver.old.report import Solved, report, stable_error
+from linreg_fn._solver.old.rows import HostOrDevice, Rows
 from linreg_fn._solver.results import Moments, Solution
-from linreg_fn._solver.rows import HostOrDevice, Rows
-from linreg_fn._solver.twofold import with_derivatives_of
 
 # With QᵀQ this well conditioned, the factor's backward error is at most twice that of one sum.
 ORTHONORMAL_ENOUGH = 0.25

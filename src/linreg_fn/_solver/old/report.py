@@ -8,9 +8,9 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from linreg_fn._inputs.status import Status
-from linreg_fn._solver.frame import Frame
-from linreg_fn._solver.inverse import Columns, Conditioning, Inverse
-from linreg_fn._solver.linalg import epsilon, reciprocal, root
+from linreg_fn._numerics.linalg import epsilon, reciprocal, root
+from linreg_fn._solver.old.frame import Frame
+from linreg_fn._solver.old.inverse import Columns, Conditioning, Inverse
 from linreg_fn._solver.results import Geometry, Solution
 
 # The constant in the contract's bound for a backward stable method, 100·eps·(κ + κ²‖r‖/‖y‖).
@@ -112,6 +112,8 @@ def report(solved: Solved, estimates: Estimates, *, intercept: bool, single: boo
             whitener=estimates.whitener * (1 / (unit * x_scale))[None],
             null_vector=inverse.null_vector / x_scale,
             penalised=jnp.any(frame.ridge > 0),
+            columns=jnp.ones(p, bool),
+            absorbed=jnp.zeros((), jnp.int32),
             has_intercept=intercept,
         ),
     )

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
-from linreg_fn._solver.inverse import Columns, Inverse, Penalised
-from linreg_fn._solver.linalg import epsilon, inverse_transposed, matmul, reciprocal
-from linreg_fn._solver.rank import reveal
+from linreg_fn._numerics.linalg import epsilon, inverse_transposed, matmul, reciprocal
+from linreg_fn._solver.old.inverse import Columns, Inverse, Penalised
+from linreg_fn._solver.old.rank import reveal
 
 # A √ridge below this many eps of its column's norm is ignored. Ignoring it perturbs the design, so
 # this is near the least that the Rank contract allows.

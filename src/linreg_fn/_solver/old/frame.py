@@ -12,8 +12,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
-from linreg_fn._solver.linalg import power_of_two, reciprocal
-from linreg_fn._solver.rows import Block, Rows, fold, rows_in_cache, take
+from linreg_fn._numerics.linalg import power_of_two, reciprocal
+from linreg_fn._solver.old.rows import Block, Rows, fold, rows_in_cache, take
 
 # The mean of this many rows is within about 1/16 of a standard deviation of the true one.
 SAMPLE_ROWS = 256

@@ -16,11 +16,11 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from linreg_fn._solver.control import opaque
-from linreg_fn._solver.double_word import two_sum
-from linreg_fn._solver.frame import Frame, rescale
-from linreg_fn._solver.linalg import diagonal_of, matmul, solve_transposed, total_of
-from linreg_fn._solver.rows import Block, Rows, fold
+from linreg_fn._numerics.control import opaque
+from linreg_fn._numerics.double_word import two_sum
+from linreg_fn._numerics.linalg import diagonal_of, matmul, solve_transposed, total_of
+from linreg_fn._solver.old.frame import Frame, rescale
+from linreg_fn._solver.old.rows import Block, Rows, fold
 
 # Four standard deviations of the error of a sum of equal terms, in eps per term.
 ERROR_PER_TERM = 0.2

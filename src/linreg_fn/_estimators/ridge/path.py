@@ -11,6 +11,12 @@ from jax import Array, lax
 from jax.tree_util import register_dataclass
 from jaxtyping import Float, Int
 
+from linreg_fn._estimators.ridge.leave_one_out import (
+    differentiable_errors,
+    residual_and_gap,
+    unpenalised,
+)
+from linreg_fn._estimators.ridge.spectrum import decompose
 from linreg_fn._inputs import (
     ArrayLike,
     Numbers,
@@ -24,11 +30,9 @@ from linreg_fn._inputs import (
     read_table,
     warn_if_deficient,
 )
-from linreg_fn._model.leave_one_out import differentiable_errors, residual_and_gap, unpenalised
-from linreg_fn._model.spectrum import decompose
+from linreg_fn._numerics.autodiff import with_derivatives_of
+from linreg_fn._numerics.linalg import matmul
 from linreg_fn._solver import least_squares
-from linreg_fn._solver.linalg import matmul
-from linreg_fn._solver.twofold import with_derivatives_of
 
 # Penalties that share a pass over the rows: enough for a matrix product to run at its full rate,
 # while memory stays O(n) however long the path is.

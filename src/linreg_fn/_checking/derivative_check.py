@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from linreg_fn._equation.probes import STEP, Floats, Space, choose_steps, probe_points
+from linreg_fn._checking.probes import STEP, Floats, Space, choose_steps, probe_points
 from linreg_fn._inputs import ArrayLike
 
 Point = TypeVar("Point")

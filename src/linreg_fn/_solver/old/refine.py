@@ -12,12 +12,12 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from linreg_fn._solver.control import iterate
-from linreg_fn._solver.double_word import Pair, add, long_sum, multiply, short_sum
-from linreg_fn._solver.frame import Frame
-from linreg_fn._solver.inverse import Columns, Inverse
-from linreg_fn._solver.linalg import epsilon, matmul, reciprocal
-from linreg_fn._solver.rows import Block, Rows, fold, rows_in_cache
+from linreg_fn._numerics.control import iterate
+from linreg_fn._numerics.double_word import Pair, add, long_sum, multiply, short_sum
+from linreg_fn._numerics.linalg import epsilon, matmul, reciprocal
+from linreg_fn._solver.old.frame import Frame
+from linreg_fn._solver.old.inverse import Columns, Inverse
+from linreg_fn._solver.old.rows import Block, Rows, fold, rows_in_cache
 
 # Next to the rank tolerance a step gains about two digits, and there are sixteen to gain.
 MOST_STEPS = 10

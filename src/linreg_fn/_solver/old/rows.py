@@ -12,7 +12,7 @@ from jax.tree_util import register_dataclass
 from jaxtyping import Float, Int
 from numpy.typing import NDArray
 
-from linreg_fn._solver.control import repeat
+from linreg_fn._numerics.control import repeat
 
 T = TypeVar("T")
 HostOrDevice = Array | NDArray[Any]

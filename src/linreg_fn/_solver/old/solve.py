@@ -20,15 +20,15 @@ from jax import Array, lax
 
 from linreg_fn._inputs.reading import unsplit
 from linreg_fn._inputs.status import Status
-from linreg_fn._solver.control import is_traced, opaque, when
-from linreg_fn._solver.derivative import differentiable, pose_rows
-from linreg_fn._solver.factored import SMALL, Factored, as_wide, by_cholesky, stabilised
-from linreg_fn._solver.finish import conclude, improved
-from linreg_fn._solver.frame import SAMPLE_ROWS
-from linreg_fn._solver.refine import Iterate
-from linreg_fn._solver.report import report
+from linreg_fn._numerics.control import is_traced, opaque, when
+from linreg_fn._solver.old.derivative import differentiable, pose_rows
+from linreg_fn._solver.old.factored import SMALL, Factored, as_wide, by_cholesky, stabilised
+from linreg_fn._solver.old.finish import conclude, improved
+from linreg_fn._solver.old.frame import SAMPLE_ROWS
+from linreg_fn._solver.old.refine import Iterate
+from linreg_fn._solver.old.report import report
+from linreg_fn._solver.old.rows import HostOrDevice, Rows, entries, from_host
 from linreg_fn._solver.results import Solution
-from linreg_fn._solver.rows import HostOrDevice, Rows, entries, from_host
 
 
 def least_squares(

@@ -14,9 +14,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
+from linreg_fn._numerics.linalg import epsilon, matmul, norm, power_of_two
 from linreg_fn._solver import moments
-from linreg_fn._solver.inverse import RANK_TOLERANCE
-from linreg_fn._solver.linalg import epsilon, matmul, norm, power_of_two
+from linreg_fn._solver.old.inverse import RANK_TOLERANCE
 
 
 class Spectrum(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from linreg_fn._solver.rows import Rows, entries, rows_in_cache
+from linreg_fn._solver.old.rows import Rows, entries, rows_in_cache
 
 T = TypeVar("T")
 

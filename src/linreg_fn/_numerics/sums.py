@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from linreg_fn._solver.control import opaque
+from linreg_fn._numerics.control import opaque
 
 # Equal terms round one way, so a running sum of m of them errs by up to m/4 eps.
 _BLOCK = 128

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float
 
-from linreg_fn._solver.batching import in_slabs
-from linreg_fn._solver.control import opaque, when
-from linreg_fn._solver.factored import Factored, tolerated_loss
-from linreg_fn._solver.linalg import epsilon, matmul, reciprocal
-from linreg_fn._solver.refine import MAX_CONTRACTION, Iterate, refine, yardstick
-from linreg_fn._solver.report import Solved, stable_error
-from linreg_fn._solver.rows import Block, Rows, fold, rows_in_cache
+from linreg_fn._numerics.control import opaque, when
+from linreg_fn._numerics.linalg import epsilon, matmul, reciprocal
+from linreg_fn._solver.old.batching import in_slabs
+from linreg_fn._solver.old.factored import Factored, tolerated_loss
+from linreg_fn._solver.old.refine import MAX_CONTRACTION, Iterate, refine, yardstick
+from linreg_fn._solver.old.report import Solved, stable_error
+from linreg_fn._solver.old.rows import Block, Rows, fold, rows_in_cache
 
 # The contract's error, in eps.
 PROMISED = 100.0

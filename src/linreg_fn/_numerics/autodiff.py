@@ -15,7 +15,7 @@ from jax import Array, lax
 from jax.extend.core import Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
-from linreg_fn._solver.control import is_traced
+from linreg_fn._numerics.control import is_traced
 
 T = TypeVar("T")
 _Flat = Callable[..., Sequence[Array]]

@@ -19,13 +19,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
-from linreg_fn._solver.frame import log_weight_sum, rescale
-from linreg_fn._solver.linalg import cholesky, epsilon, matmul, reciprocal, solve_transposed
-from linreg_fn._solver.rank import relative_units
-from linreg_fn._solver.refine import residual
-from linreg_fn._solver.report import Estimates, Solved
-from linreg_fn._solver.rows import Block
-from linreg_fn._solver.twofold import change, with_derivatives_of
+from linreg_fn._numerics.autodiff import change, with_derivatives_of
+from linreg_fn._numerics.linalg import cholesky, epsilon, matmul, reciprocal, solve_transposed
+from linreg_fn._solver.old.frame import log_weight_sum, rescale
+from linreg_fn._solver.old.rank import relative_units
+from linreg_fn._solver.old.refine import residual
+from linreg_fn._solver.old.report import Estimates, Solved
+from linreg_fn._solver.old.rows import Block
 
 Unknowns = tuple[Array, Array, Array]
 Map = Callable[[Unknowns], Unknowns]

@@ -1,0 +1,1 @@
+"""Estimators that are composed from least-squares fits."""

@@ -1,0 +1,1 @@
+"""Fixed effects and instruments: least squares after a projection."""

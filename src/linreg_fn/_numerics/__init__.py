@@ -1,0 +1,1 @@
+"""Double words, small linear algebra, control flow and helpers for autodiff."""
