@@ -10,6 +10,7 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Float
 
 from linreg_fn._numerics.control import opaque, repeat
+from linreg_fn._numerics.namespace import is_numpy, stop_gradient, xp
 
 # After k steps from a vector with a component c along the top eigenvector, the estimate is within
 # c^(1/k) of the eigenvalue: with four steps and c = 1e-3, within 2.4 of the singular value.
@@ -29,6 +30,8 @@ def epsilon(like: Array) -> float:
 
 def matmul(a: ArrayLike, b: ArrayLike) -> Array:
     """`a @ b` with every bit of its factors: a GPU's default keeps only ten."""
+    if is_numpy(a, b):
+        return xp.matmul(a, b)
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
 
 
@@ -64,27 +67,27 @@ def power_of_two(a: Array) -> Array:
 
     Its reciprocal is a normal number too, so scaling by either is exact. It has no derivative.
     """
-    info, size = np.finfo(a.dtype), jnp.abs(lax.stop_gradient(a))
-    bits = lax.bitcast_convert_type(size, np.dtype(f"uint{info.bits}"))
-    power = lax.bitcast_convert_type(bits >> info.nmant << info.nmant, a.dtype)
-    usable = (power > 0) & jnp.isfinite(power)
-    return jnp.where(usable, jnp.minimum(power, 2.0**-info.minexp), 1)
+    info, size = np.finfo(a.dtype), xp.abs(stop_gradient(a))
+    bits = size.view(f"uint{info.bits}")
+    power = (bits >> info.nmant << info.nmant).view(a.dtype)
+    usable = (power > 0) & xp.isfinite(power)
+    return xp.where(usable, xp.minimum(power, 2.0**-info.minexp), 1)
 
 
 def root(a: Array) -> Array:
     """√a, with value and derivative 0 where a ≤ 0."""
-    return jnp.where(a <= 0, 0, jnp.sqrt(jnp.where(a <= 0, 1, a)))
+    return xp.where(a <= 0, 0, xp.sqrt(xp.where(a <= 0, 1, a)))
 
 
 def reciprocal(a: Array) -> Array:
     """1/a, with value and derivative 0 where a = 0."""
-    return jnp.where(a == 0, 0, 1 / jnp.where(a == 0, 1, a))
+    return xp.where(a == 0, 0, 1 / xp.where(a == 0, 1, a))
 
 
 def norm(a: Array, axis: int = 0) -> Array:
     """The Euclidean norm along `axis`, safe from overflow and underflow, with derivative 0 at 0."""
-    unit = power_of_two(jnp.max(jnp.abs(lax.stop_gradient(a)), axis, keepdims=True, initial=0))
-    return jnp.squeeze(unit, axis) * root(jnp.sum(jnp.square(a * (1 / unit)), axis))
+    unit = power_of_two(xp.max(xp.abs(stop_gradient(a)), axis, keepdims=True, initial=0))
+    return xp.squeeze(unit, axis) * root(xp.sum(xp.square(a * (1 / unit)), axis))
 
 
 def cholesky(gram: Float[Array, "p p"]) -> Float[Array, "p p"]:

@@ -1,0 +1,103 @@
+"""One formula for two array libraries: NumPy for concrete data on a CPU, and JAX for the rest.
+
+XLA takes tens of milliseconds to compile an operation at a new shape, and keeps each program for
+good. NumPy answers at once. A formula serves both if it calls `xp` in place of `jax.numpy`, and is
+wrapped in `at_once` in place of `jax.jit`. It must not depend on JAX's dtype promotion: integers
+are cast before they meet floats, and a `where` has an array in at least one of its branches.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import wraps
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+__all__ = ["at_once", "is_numpy", "on_host", "stop_gradient", "xp"]
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def is_numpy(*values: object) -> bool:
+    """Whether no JAX array, traced or concrete, is among `values` or in their lists and tuples."""
+    return all(
+        is_numpy(*value) if isinstance(value, list | tuple) else not isinstance(value, Array)
+        for value in values
+    )
+
+
+class _Namespace:
+    """`xp.f(...)` is `jax.numpy.f(...)` if an argument is a JAX array, and else `numpy.f(...)`."""
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        of_numpy, of_jax = getattr(np, name), getattr(jnp, name)
+
+        def function(*arguments: object, **options: object) -> object:
+            return (of_numpy if is_numpy(*arguments) else of_jax)(*arguments, **options)
+
+        setattr(self, name, function)
+        return function
+
+
+if TYPE_CHECKING:
+    import jax.numpy as xp
+else:
+    xp = _Namespace()
+
+
+def stop_gradient(tree: T) -> T:
+    """`lax.stop_gradient`, which leaves NumPy arrays to NumPy."""
+    fixed: T = jax.tree.map(lambda a: a if is_numpy(a) else lax.stop_gradient(a), tree)
+    return fixed
+
+
+def on_host(tree: object) -> bool:
+    """Whether JAX runs on a CPU, and every array of `tree` is concrete and on one CPU device."""
+    return jax.default_backend() == "cpu" and all(
+        not isinstance(a, jax.core.Tracer) and len(a.sharding.device_set) == 1
+        for a in jax.tree.leaves(tree)
+        if isinstance(a, Array)
+    )
+
+
+def at_once(function: Callable[P, T], static_argnames: Iterable[str] = ()) -> Callable[P, T]:
+    """`jax.jit(function)`, except that arguments `on_host` are evaluated by NumPy.
+
+    Either way the results are JAX arrays, NaN and inf arise without a warning, and a concrete call
+    has finished reading its NumPy arguments when it returns.
+    """
+    compiled = jax.jit(function, static_argnames=tuple(static_argnames))
+
+    @wraps(function)
+    def call(*arguments: P.args, **options: P.kwargs) -> T:
+        leaves, tree = jax.tree.flatten((arguments, options))
+        result: T
+        if not on_host(leaves):
+            result = compiled(*arguments, **options)
+            if any(isinstance(a, np.ndarray) for a in leaves):
+                jax.tree.map(_wait, result)
+            return result
+        host_arguments, host_options = jax.tree.unflatten(tree, map(_as_numpy, leaves))
+        with np.errstate(all="ignore"):
+            result = function(*host_arguments, **host_options)
+        place = next((a.sharding for a in leaves if isinstance(a, Array) and a.committed), None)
+        # JAX may adopt a NumPy buffer, and a result may be a view of the caller's: so copy it.
+        result = jax.device_put(jax.tree.map(np.array, result), place)
+        return result
+
+    return call
+
+
+def _as_numpy(leaf: object) -> object:
+    """An array in the dtype that `jit` would give it. Python's scalars stay weakly typed."""
+    if not isinstance(leaf, Array | np.ndarray | np.generic):
+        return leaf
+    return np.asarray(leaf).astype(jax.dtypes.canonicalize_dtype(leaf.dtype), copy=False)
+
+
+def _wait(result: Array) -> None:
+    if not isinstance(result, jax.core.Tracer):
+        result.block_until_ready()
