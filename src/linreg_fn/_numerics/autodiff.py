@@ -15,82 +15,85 @@ from jax import Array, lax
 from jax.extend.core import Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
-from linreg_fn._numerics.control import is_traced
+from linreg_fn._inputs import is_traced
 
 T = TypeVar("T")
 _Flat = Callable[..., Sequence[Array]]
 
 
-def twofold(plain: Callable[..., T], rich: Callable[..., T], *arguments: Any) -> T:
-    """`plain(*arguments)`, or under differentiation `rich(*arguments)`, which has the same value.
+def differentiated_as(plain: Callable[..., T], rule: Callable[..., T], *arguments: Any) -> T:
+    """`plain(*arguments)`, or under differentiation `rule(*arguments)`, which has the same value.
 
     Neither function may read traced arrays other than its arguments.
     """
-    if not is_traced(arguments):
+    if not is_traced(*jax.tree.leaves(arguments)):
         return plain(*arguments)
     leaves, tree = jax.tree.flatten(arguments)
     program, shapes = jax.make_jaxpr(plain, return_shape=True)(*arguments)
 
-    def flat_rich(*leaves: Array) -> Sequence[Array]:
-        return jax.tree.leaves(rich(*jax.tree.unflatten(tree, leaves)))
+    def flat_rule(*leaves: Array) -> Sequence[Array]:
+        return jax.tree.leaves(rule(*jax.tree.unflatten(tree, leaves)))
 
-    results = _twofold.bind(*leaves, program=program, rich=flat_rich)
+    results = _differentiated_as_p.bind(*leaves, program=program, rule=flat_rule)
     value: T = jax.tree.unflatten(jax.tree.structure(shapes), results)
     return value
 
 
-def change(value: Array) -> Array:
+def variation(value: Array) -> Array:
     """Zero, with the derivatives of `value`, which need not be finite and is never computed."""
-    zero: Array = _change.bind(value)
+    zero: Array = _variation_p.bind(value)
     return zero
 
 
 def with_derivatives_of(function: Callable[..., T], value: T, *arguments: Any) -> T:
     """`value`, with the derivatives of `function(*arguments)`, which runs only for those."""
 
-    def rich(value: T, *arguments: Any) -> T:
-        moving = jax.tree.map(change, function(*arguments))
+    def rule(value: T, *arguments: Any) -> T:
+        moving = jax.tree.map(variation, function(*arguments))
         total: T = jax.tree.map(operator.add, lax.stop_gradient(value), moving)
         return total
 
-    return twofold(lambda value, *_: value, rich, value, *arguments)
+    return differentiated_as(lambda value, *_: value, rule, value, *arguments)
 
 
-def _evaluate(*leaves: Array, program: Any, rich: _Flat) -> Any:
+def _evaluate(*leaves: Array, program: Any, rule: _Flat) -> Any:
     return jaxpr_as_fun(program)(*leaves)
 
 
-def _differentiate(primals: Any, tangents: Any, *, program: Any, rich: _Flat) -> Any:
+def _differentiate(primals: Any, tangents: Any, *, program: Any, rule: _Flat) -> Any:
     moving = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
 
     def of_moving(*values: Array) -> Sequence[Array]:
         changed = dict(zip(moving, values, strict=True))
-        return rich(*(changed.get(i, primal) for i, primal in enumerate(primals)))
+        return rule(*(changed.get(i, primal) for i, primal in enumerate(primals)))
 
     values, slopes = jax.jvp(of_moving, [primals[i] for i in moving], [tangents[i] for i in moving])
     return values, [ad.Zero(jax.typeof(s)) if s.dtype == jax.dtypes.float0 else s for s in slopes]
 
 
-def _batch(leaves: Any, axes: Any, *, program: Any, rich: _Flat) -> Any:
-    plain, rich = (jax.vmap(f, tuple(axes)) for f in (jaxpr_as_fun(program), rich))
-    results = twofold(plain, rich, *leaves)
+def _batch(leaves: Any, axes: Any, *, program: Any, rule: _Flat) -> Any:
+    plain, rule = (jax.vmap(f, tuple(axes)) for f in (jaxpr_as_fun(program), rule))
+    results = differentiated_as(plain, rule, *leaves)
     return results, [0] * len(results)
 
 
-_twofold: Any = Primitive("linreg_fn_twofold")
-_twofold.multiple_results = True
-_twofold.def_impl(_evaluate)
-_twofold.def_abstract_eval(lambda *_, program, rich: program.out_avals)
+_differentiated_as_p: Any = Primitive("linreg_fn_differentiated_as")
+_differentiated_as_p.multiple_results = True
+_differentiated_as_p.def_impl(_evaluate)
+_differentiated_as_p.def_abstract_eval(lambda *_, program, rule: program.out_avals)
 # JAX would ask for a rule to expand this primitive if `program` holds high-level operations.
 # `lower_fun` expands those itself, once no derivative can follow.
-_twofold.is_high = lambda *_, **__: False
-mlir.register_lowering(_twofold, mlir.lower_fun(_evaluate, multiple_results=True))
-ad.primitive_jvps[_twofold] = _differentiate
-batching.primitive_batchers[_twofold] = _batch
+_differentiated_as_p.is_high = lambda *_, **__: False
+mlir.register_lowering(_differentiated_as_p, mlir.lower_fun(_evaluate, multiple_results=True))
+ad.primitive_jvps[_differentiated_as_p] = _differentiate
+batching.primitive_batchers[_differentiated_as_p] = _batch
 
-_change: Any = Primitive("linreg_fn_change")
-_change.def_impl(jnp.zeros_like)
-_change.def_abstract_eval(lambda value: value)
-mlir.register_lowering(_change, mlir.lower_fun(jnp.zeros_like, multiple_results=False))
-ad.primitive_jvps[_change] = lambda values, tangents: (change(*values), *tangents)
-batching.primitive_batchers[_change] = lambda values, axes: (change(*values), *axes)
+_variation_p: Any = Primitive("linreg_fn_variation")
+_variation_p.def_impl(jnp.zeros_like)
+_variation_p.def_abstract_eval(lambda value: value)
+mlir.register_lowering(_variation_p, mlir.lower_fun(jnp.zeros_like, multiple_results=False))
+ad.primitive_jvps[_variation_p] = lambda values, tangents: (variation(*values), *tangents)
+batching.primitive_batchers[_variation_p] = lambda values, axes: (variation(*values), *axes)
+
+# Earlier names, until their last users have gone.
+twofold, change = differentiated_as, variation

@@ -45,9 +45,9 @@ def when(needed: Array, step: Callable[..., T], state: T, *operands: object) -> 
 
     def run(state: T) -> T:
         stepped: T = jax.tree.map(partial(jnp.where, needed), step(state, *operands), state)
-        return _varying(stepped, state)
+        return varying_with(stepped, state)
 
-    state = _varying(state, (needed, operands))
+    state = varying_with(state, (needed, operands))
     result: T = lax.cond(count_in_batch(needed) > 0, run, lambda state: state, state)
     return result
 
@@ -64,9 +64,9 @@ def iterate(
     """`lax.while_loop`, for a step that also reads the arrays in `reads`."""
 
     def typed_step(state: T) -> T:
-        return _varying(step(state), state)
+        return varying_with(step(state), state)
 
-    return lax.while_loop(unfinished, typed_step, _varying(state, reads))
+    return lax.while_loop(unfinished, typed_step, varying_with(state, reads))
 
 
 def repeat(times: int, step: Callable[[Array, T], T], state: T, *, reads: object) -> T:
@@ -74,13 +74,13 @@ def repeat(times: int, step: Callable[[Array, T], T], state: T, *, reads: object
 
     def counted(carry: tuple[Array, T], _: None) -> tuple[tuple[Array, T], None]:
         i, state = carry
-        return (i + 1, _varying(step(i, state), state)), None
+        return (i + 1, varying_with(step(i, state), state)), None
 
-    start = jnp.zeros((), int), _varying(state, reads)
+    start = jnp.zeros((), int), varying_with(state, reads)
     return lax.scan(counted, start, length=times)[0][1]
 
 
-def _varying(state: T, reads: object) -> T:
+def varying_with(state: T, reads: object) -> T:
     """`state`, typed as varying over each mesh axis that it or `reads` varies over.
 
     Inside `shard_map`, a loop's carry must have that type before the first step as well as after.

@@ -1,0 +1,148 @@
+"""One computation with two implementations, and the choice between them.
+
+The platform is known only when a program is lowered, and `lax.platform_dependent` would trace both
+implementations first. A primitive with a lowering for each platform traces only the one in use.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache, partial
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
+from jax.interpreters import ad, batching, mlir
+
+from linreg_fn._inputs import is_traced
+from linreg_fn._numerics.control import opaque, varying_with
+from linreg_fn._solver.engine import engine
+
+T = TypeVar("T")
+_Flat = Callable[..., Sequence[Array]]
+_Options = tuple[tuple[str, Hashable], ...]
+
+# A compiled program holds megabytes and hundreds of memory mappings, of which Linux allows 65,530.
+# Concrete calls keep those of this many recent shapes.
+KEPT_PROGRAMS = 32
+
+
+def on_engine(
+    portable: Callable[..., T], native: Callable[..., T], *arguments: Any, **options: Hashable
+) -> T:
+    """`native(*arguments, **options)` on a CPU with the native engine, else `portable(...)`.
+
+    An exported program is always portable. The result has no derivative: `with_derivatives_of`
+    gives it one.
+
+    Args:
+        portable: A JAX function. It is a key of JAX's caches, so not a fresh lambda or partial.
+        native: The same function, with results of the same shapes and dtypes. It is traced, or
+            given concrete host arrays as they are, and then its results are returned as they are.
+        *arguments: Pytrees of arrays.
+        **options: Static arguments of both functions.
+    """
+    if runs_in_place(*arguments):
+        return native(*arguments, **options)
+    leaves, static = jax.tree.leaves(arguments), tuple(options.items())
+    result: T
+    if is_traced(*leaves):
+        result = _traced(portable, native, static, *arguments)
+        return result
+    shapes = tuple(map(np.shape, leaves))
+    result = _program(portable, native, static, shapes)(*arguments)
+    if any(isinstance(leaf, np.ndarray) for leaf in leaves):
+        jax.block_until_ready(result)  # type: ignore[no-untyped-call]
+    return result
+
+
+def runs_in_place(*arguments: Any) -> bool:
+    """Whether `on_engine` hands these arguments straight to the native function."""
+    return engine() != "portable" and on_host(*arguments)
+
+
+def on_host(*arguments: Any) -> bool:
+    """Whether every array is concrete, in the CPU's memory, and tied to no device."""
+    return all(isinstance(a, np.ndarray) or _on_host(a) for a in jax.tree.leaves(arguments))
+
+
+def _on_host(a: object) -> bool:
+    if not isinstance(a, Array):
+        return True
+    if is_traced(a) or a.committed:
+        return False
+    return [device.platform for device in a.devices()] == ["cpu"]
+
+
+@lru_cache(KEPT_PROGRAMS)
+def _program(
+    portable: Callable[..., T], native: Callable[..., T], options: _Options, shapes: Hashable
+) -> Callable[..., T]:
+    """A function of its own for each of `shapes`, since JAX frees a program with its function."""
+    return jax.jit(partial(_stage, portable, native, options))
+
+
+def _stage(
+    portable: Callable[..., T], native: Callable[..., T], options: _Options, *arguments: Any
+) -> T:
+    keywords = dict(options)
+    fallback = partial(portable, **keywords)
+    chosen = fallback if engine() == "portable" else partial(native, **keywords)
+    return varying_with(_bind(chosen, fallback, *arguments), arguments)
+
+
+_traced = jax.jit(_stage, static_argnums=(0, 1, 2))
+
+
+def _bind(chosen: Callable[..., T], portable: Callable[..., T], *arguments: Any) -> T:
+    """Trace `chosen`, which a CPU runs, and keep `portable` for any other lowering."""
+    leaves, tree = jax.tree.flatten(arguments)
+    program, shapes = jax.make_jaxpr(chosen, return_shape=True)(*arguments)
+
+    def flat_portable(*leaves: Array) -> Sequence[Array]:
+        return jax.tree.leaves(portable(*jax.tree.unflatten(tree, leaves)))
+
+    results = _engine_p.bind(*leaves, program=program, portable=flat_portable)
+    result: T = jax.tree.unflatten(jax.tree.structure(shapes), results)
+    return result
+
+
+def _evaluate(*leaves: Array, program: ClosedJaxpr, portable: _Flat) -> Any:
+    return (jaxpr_as_fun(program) if on_host(leaves) else portable)(*leaves)
+
+
+def _lower(context: Any, *leaves: Any, program: ClosedJaxpr, portable: _Flat, cpu: bool) -> Any:
+    exported = context.module_context.lowering_parameters.for_export
+    traced = engine() == "portable" or (cpu and not exported)
+    function = jaxpr_as_fun(program) if traced else portable
+    # Given constant data, the compiler would run the function itself, far more slowly.
+    return mlir.lower_fun(lambda *a: function(*opaque(a)))(context, *leaves)
+
+
+def _no_derivative(primals: Any, _: Any, **parameters: Any) -> Any:
+    results = _engine_p.bind(*primals, **parameters)
+    return results, [ad.Zero(jax.typeof(a).to_tangent_aval()) for a in results]
+
+
+def _batch(leaves: Any, axes: Any, *, program: ClosedJaxpr, portable: _Flat) -> Any:
+    """Map both functions. An argument that the batch shares stays one array."""
+    pairs = list(zip(leaves, axes, strict=True))
+    leaves = [a if axis is None else jnp.moveaxis(a, axis, 0) for a, axis in pairs]
+    axes = tuple(None if axis is None else 0 for axis in axes)
+    functions = [jax.vmap(f, axes) for f in (jaxpr_as_fun(program), portable)]
+    results = _bind(*functions, *leaves)
+    return results, [0] * len(results)
+
+
+_engine_p: Any = Primitive("linreg_fn_on_engine")
+_engine_p.multiple_results = True
+_engine_p.def_impl(_evaluate)
+_engine_p.def_abstract_eval(lambda *_, program, portable: program.out_avals)
+# JAX would ask for a rule to expand this primitive if `program` holds high-level operations.
+# `lower_fun` expands those itself.
+_engine_p.is_high = lambda *_, **__: False
+mlir.register_lowering(_engine_p, partial(_lower, cpu=False))
+mlir.register_lowering(_engine_p, partial(_lower, cpu=True), platform="cpu")
+ad.primitive_jvps[_engine_p] = _no_derivative
+batching.primitive_batchers[_engine_p] = _batch
