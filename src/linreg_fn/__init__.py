@@ -1,11 +1,19 @@
 """Linear regression as pure, typed JAX functions."""
 
 from linreg_fn._checking import DerivativeCheck, check_derivative
-from linreg_fn._equation.design import design_matrix
-from linreg_fn._equation.metrics import mae, mse, r2, rmse
-from linreg_fn._equation.objective import gradient, hessian, squared_error
-from linreg_fn._equation.solution import normal_equation, simple_regression
-from linreg_fn._equation.split import train_test_split
+from linreg_fn._equation import (
+    design_matrix,
+    gradient,
+    hessian,
+    mae,
+    mse,
+    normal_equation,
+    r2,
+    rmse,
+    simple_regression,
+    squared_error,
+    train_test_split,
+)
 from linreg_fn._estimators.ridge import RidgePath, ridge_path
 from linreg_fn._inference import (
     Inference,
@@ -21,9 +29,7 @@ from linreg_fn._inference import (
     wald_test,
 )
 from linreg_fn._inputs import RankWarning, Status
-from linreg_fn._model.fit import fit
-from linreg_fn._model.predict import predict
-from linreg_fn._model.result import Fit
+from linreg_fn._model import Fit, fit, predict
 from linreg_fn._scale.groups import fit_groups
 from linreg_fn._scale.rolling import fit_rolling
 from linreg_fn._scale.sharded import fit_sharded

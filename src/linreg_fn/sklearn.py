@@ -28,7 +28,7 @@ from linreg_fn._inputs import (
     read_ridge,
     read_table,
 )
-from linreg_fn._inputs.table import Labels
+from linreg_fn._inputs.table import RowLabels
 from linreg_fn._model.fit import checked_fit
 from linreg_fn._model.result import Fit, geometry
 from linreg_fn._solver import least_squares
@@ -208,7 +208,7 @@ class LinearRegression(linear_model.LinearRegression):
         return tuple(getattr(self, "feature_names_in_", ())) or None
 
 
-def _row_labels(X: object) -> Labels | None:
+def _row_labels(X: object) -> RowLabels | None:
     return nw.maybe_get_index(nw.from_native(X)) if is_into_dataframe(X) else None
 
 

@@ -8,28 +8,64 @@ dtype is already right.
 """
 
 from linreg_fn._inputs.faults import (
+    caller_level,
     check_penalty,
     check_rows,
     check_status,
-    is_traced,
     warn_if_deficient,
 )
-from linreg_fn._inputs.precision import as_float, default_float, float_dtype, is_readable
+from linreg_fn._inputs.frames import as_frame
+from linreg_fn._inputs.labels import Grouping, read_codes, read_labels, split_ways
+from linreg_fn._inputs.precision import (
+    FLOAT32,
+    FLOAT64,
+    MAX_MOVE,
+    as_float,
+    default_float,
+    float_dtype,
+)
 from linreg_fn._inputs.predictions import read_predictions
-from linreg_fn._inputs.problem import Problem, read_features, read_problem, read_ridge, read_weights
-from linreg_fn._inputs.reading import check_flag, check_indexes, read_table
+from linreg_fn._inputs.problem import (
+    Problem,
+    read_features,
+    read_mask,
+    read_problem,
+    read_ridge,
+    read_weights,
+)
+from linreg_fn._inputs.reading import check_flag, check_indexes, read_table, static_integer, unsplit
+from linreg_fn._inputs.rows import as_rows, take_rows
 from linreg_fn._inputs.status import RankWarning, Status
-from linreg_fn._inputs.table import ArrayLike, Names, Numbers, Table
+from linreg_fn._inputs.table import (
+    ArrayLike,
+    Names,
+    Numbers,
+    RowLabels,
+    SupportsArray,
+    Table,
+    label,
+    listing,
+)
+from linreg_fn._inputs.tracing import is_readable, is_traced
 
 __all__ = [
+    "FLOAT32",
+    "FLOAT64",
+    "MAX_MOVE",
     "ArrayLike",
+    "Grouping",
     "Names",
     "Numbers",
     "Problem",
     "RankWarning",
+    "RowLabels",
     "Status",
+    "SupportsArray",
     "Table",
     "as_float",
+    "as_frame",
+    "as_rows",
+    "caller_level",
     "check_flag",
     "check_indexes",
     "check_penalty",
@@ -39,11 +75,20 @@ __all__ = [
     "float_dtype",
     "is_readable",
     "is_traced",
+    "label",
+    "listing",
+    "read_codes",
     "read_features",
+    "read_labels",
+    "read_mask",
     "read_predictions",
     "read_problem",
     "read_ridge",
     "read_table",
     "read_weights",
+    "split_ways",
+    "static_integer",
+    "take_rows",
+    "unsplit",
     "warn_if_deficient",
 ]

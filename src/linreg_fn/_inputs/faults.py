@@ -4,14 +4,13 @@ import inspect
 import warnings
 from typing import Protocol
 
-import jax
 import numpy as np
 from jax import Array
 
-from linreg_fn._inputs.precision import is_readable
 from linreg_fn._inputs.problem import Problem
 from linreg_fn._inputs.status import RankWarning, Status
 from linreg_fn._inputs.table import Names, Numbers, Table, label, listing
+from linreg_fn._inputs.tracing import is_readable, is_traced
 
 _PACKAGE = __name__.partition(".")[0]
 _MASK = "To leave such rows out, give them weight zero: pass weights=mask, false on those rows."
@@ -30,15 +29,10 @@ class Ranked(Protocol):
     def intercept_estimable(self) -> Array: ...
 
 
-def is_traced(*values: object) -> bool:
-    """Whether any of `values` is a tracer. Such a call reports faults in its results."""
-    return any(isinstance(value, jax.core.Tracer) for value in values)
-
-
 def check_status(problem: Problem, status: Array, advice: str = _MASK) -> Status | None:
     """Raise the ValueError of a concrete EMPTY or INVALID_INPUT. Give None for a traced call."""
     # Under `grad` alone the status can be concrete while the data are not.
-    if is_traced(status, problem.x, problem.y, problem.weights, problem.ridge):
+    if is_traced(status, problem.x, problem.y, problem.weights, problem.ridge, problem.columns):
         return None
     code = Status(np.asarray(status).item())
     if code in (Status.EMPTY, Status.INVALID_INPUT):
@@ -85,16 +79,17 @@ def check_rows(tables: list[Table], weights: Numbers | None, advice: str = _MASK
             _check_finite(table, live, advice)
 
 
-def warn_if_deficient(result: Ranked, names: Names) -> None:
+def warn_if_deficient(result: Ranked, names: Names, mask: Numbers | None = None) -> None:
     """Name the dependent columns of a concrete, unbatched fit of more rows than columns."""
-    if is_traced(result.status, result.n_obs, result.estimable):
+    if is_traced(result.status, result.n_obs, result.estimable, mask):
         return
     if np.asarray(result.status).item() != Status.RANK_DEFICIENT:
         return
     estimable = np.asarray(result.estimable)
-    if np.asarray(result.n_obs) <= len(estimable):
+    used = np.ones_like(estimable) if mask is None else np.asarray(mask)
+    if np.asarray(result.n_obs) <= used.sum():
         return
-    columns = [label(names, at) for at in np.flatnonzero(~estimable).tolist()]
+    columns = [label(names, at) for at in np.flatnonzero(used & ~estimable).tolist()]
     terms = f"column{'s' * (len(columns) > 1)} {listing(columns)}"
     if not np.asarray(result.intercept_estimable):
         terms += " and the intercept"
@@ -102,16 +97,21 @@ def warn_if_deficient(result: Ranked, names: Names) -> None:
         f"The design is rank deficient: the data do not determine the terms of {terms}. This is "
         "the solution of minimum norm. Drop a dependent column, or add a ridge.",
         RankWarning,
-        stacklevel=_caller_level(),
+        stacklevel=caller_level(),
     )
 
 
 def _check_finite(table: Table, live: Numbers, advice: str) -> None:
     rows = np.asarray(table.values).reshape(len(live), -1)
-    bad = np.flatnonzero(live & ~np.isfinite(rows).all(axis=1))
+    finite = np.isfinite(rows)
+    if table.columns is not None:
+        if not is_readable(table.columns):
+            return
+        finite |= ~np.asarray(table.columns)
+    bad = np.flatnonzero(live & ~finite.all(axis=1))
     if len(bad):
         row = int(bad[0])
-        column = int(np.isfinite(rows[row]).argmin())
+        column = int(finite[row].argmin())
         what = "a missing value (NaN)" if np.isnan(rows[row, column]) else rows[row, column]
         others = f" {len(bad)} rows of {table.argument} are not finite." if len(bad) > 1 else ""
         place = f"row {row} of {table.place(column)}{_row_label(table, row)}"
@@ -125,7 +125,7 @@ def _row_label(table: Table, row: int) -> str:
     return f" (index label {text})"
 
 
-def _caller_level() -> int:
+def caller_level() -> int:
     """The `stacklevel`, for our caller, of the first frame outside this package."""
     level, frame = 0, inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == _PACKAGE:

@@ -5,9 +5,9 @@ from decimal import Decimal
 from numbers import Real
 from typing import Any
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
-from narwhals.dependencies import get_pandas, get_pyarrow, is_into_lazyframe
+from narwhals.stable.v2.dependencies import get_pandas, get_pyarrow, is_into_lazyframe
 from numpy.typing import NDArray
 
 from linreg_fn._inputs.table import Names, Table, listing
@@ -15,11 +15,11 @@ from linreg_fn._inputs.table import Names, Table, listing
 ENCODE_TEXT = "Encode it as 0/1 columns (pandas.get_dummies, or to_dummies in Polars), or drop it."
 ENCODE_TIME = "Encode it as a number, such as days since an origin, or drop it."
 
-_Series = nw.Series[Any]
+Series = nw.Series[Any]
 _Frame = nw.DataFrame[Any]
 
 
-def as_frame(value: Any, argument: str) -> _Frame | _Series | None:
+def as_frame(value: Any, argument: str) -> _Frame | Series | None:
     """`value` as a Narwhals frame or series, or None if it is neither."""
     if arrow := get_pyarrow():
         if isinstance(value, arrow.RecordBatch):
@@ -38,7 +38,7 @@ def as_frame(value: Any, argument: str) -> _Frame | _Series | None:
     return frame if isinstance(frame, nw.DataFrame | nw.Series) else None
 
 
-def read_frame(frame: _Frame | _Series, argument: str, columns: Names) -> Table:
+def read_frame(frame: _Frame | Series, argument: str, columns: Names) -> Table:
     """The numbers of a frame or series: those of `columns`, in that order, if it is given."""
     if isinstance(frame, nw.Series):
         return _read_series(frame, argument, columns)
@@ -68,7 +68,7 @@ def read_objects(values: NDArray[Any], place: str) -> NDArray[np.float64]:
     return np.array(numbers, np.float64).reshape(values.shape)
 
 
-def _read_series(series: _Series, argument: str, columns: Names) -> Table:
+def _read_series(series: Series, argument: str, columns: Names) -> Table:
     """A column, or a row that was taken from a pandas frame and has its names as the index."""
     name = None if series.name in (None, "") else str(series.name)
     index = nw.maybe_get_index(series)
@@ -101,7 +101,7 @@ def _positions(wanted: tuple[str, ...], present: tuple[str, ...], argument: str)
     return [position[name] for name in wanted]
 
 
-def _read_column(column: _Series, place: str) -> NDArray[Any]:
+def _read_column(column: Series, place: str) -> NDArray[Any]:
     dtype = column.dtype
     if dtype.is_temporal():
         raise TypeError(f"{place} holds dates or times ({dtype}). {ENCODE_TIME}")

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from linreg_fn._inputs.table import Numbers, Table
+from linreg_fn._inputs.tracing import is_readable
 
 FLOAT32: np.dtype[Any] = np.dtype(np.float32)
 FLOAT64: np.dtype[Any] = np.dtype(np.float64)
@@ -55,6 +56,7 @@ def as_float(
     *,
     keep: Literal["spread", "range"] | None = None,
     weights: Numbers | None = None,
+    columns: Numbers | None = None,
 ) -> Numbers:
     """The table's values in `dtype`. Host data is cast on the host, so that nothing wraps.
 
@@ -65,6 +67,7 @@ def as_float(
             refuses one that overflows, or vanishes as a whole. "spread" also refuses one that
             rounding would blur, such as timestamps.
         weights: Rows of weight zero are left out of that check.
+        columns: So are the columns where this mask is false.
     """
     values = table.values
     if values.dtype == dtype and not getattr(values, "weak_type", False):
@@ -76,20 +79,13 @@ def as_float(
         cast = jnp.asarray(values, dtype)
     lossy = dtype == FLOAT32 and values.dtype.itemsize >= 4 and values.dtype != FLOAT32
     if keep and lossy and values.size and is_readable(values):
-        _check_narrowing(table, weights, spread=keep == "spread")
+        _check_narrowing(table, weights, columns, spread=keep == "spread")
     return cast
 
 
-def is_readable(values: Numbers) -> bool:
-    """Whether this process can look at the numbers."""
-    if isinstance(values, np.ndarray):
-        return True
-    if isinstance(values, jax.core.Tracer):
-        return False
-    return values.is_fully_addressable or values.is_fully_replicated
-
-
-def _check_narrowing(table: Table, weights: Numbers | None, *, spread: bool) -> None:
+def _check_narrowing(
+    table: Table, weights: Numbers | None, columns: Numbers | None, *, spread: bool
+) -> None:
     values = np.asarray(table.values)
     rows = values.reshape(len(values) if values.ndim else 1, -1)
     known = weights is None or is_readable(weights)
@@ -97,11 +93,14 @@ def _check_narrowing(table: Table, weights: Numbers | None, *, spread: bool) -> 
         rows = rows[live]
     if not len(rows):
         return
+    used = np.asarray(columns) if columns is not None and is_readable(columns) else None
     low, high = rows.min(axis=0), rows.max(axis=0)
     # Rounding moves a value by at most roundoff·size, and n values that span a width have a
     # standard deviation of at least width/√(2n). So most columns are cleared by their extremes.
     least_width = _ROUNDOFF * (2 * len(rows)) ** 0.5 / MAX_MOVE if spread else 0.0
     for at, (bottom, top) in enumerate(zip(low.tolist(), high.tolist(), strict=True)):
+        if used is not None and not used[at]:
+            continue
         size = max(-bottom, top)
         in_range = size == 0 or _SMALLEST / _ROUNDOFF <= size <= _LARGEST
         if not (in_range and (top == bottom or top - bottom >= least_width * size)):

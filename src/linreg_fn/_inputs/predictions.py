@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from linreg_fn._inputs.precision import FLOAT32, as_float, is_readable
+from linreg_fn._inputs.precision import FLOAT32, as_float
 from linreg_fn._inputs.problem import read_weights
 from linreg_fn._inputs.reading import check_indexes, read_table
 from linreg_fn._inputs.table import Numbers, Table
+from linreg_fn._inputs.tracing import is_readable
 
 
 def read_predictions(

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from linreg_fn._inputs.precision import FLOAT32, as_float, float_dtype, is_float
-from linreg_fn._inputs.reading import check_indexes, read_table
-from linreg_fn._inputs.table import Labels, Names, Numbers, Table
+from linreg_fn._inputs.reading import as_array, check_indexes, read_table
+from linreg_fn._inputs.table import Names, Numbers, RowLabels, Table
 
 
 class Problem(NamedTuple):
@@ -21,6 +21,7 @@ class Problem(NamedTuple):
         output_names: The columns of y, if it had names.
         x_argument: What the caller's signature calls x.
         row_labels: The pandas index of x or y, if either had one.
+        columns: `(p,)` booleans, false for the features that do not exist, or None.
     """
 
     x: Numbers
@@ -30,13 +31,14 @@ class Problem(NamedTuple):
     feature_names: Names
     output_names: Names
     x_argument: str
-    row_labels: Labels | None = None
+    row_labels: RowLabels | None = None
+    columns: Numbers | None = None
 
     @property
     def tables(self) -> list[Table]:
         """x and y, as `check_rows` takes them."""
         return [
-            Table(self.x_argument, self.x, self.feature_names, self.row_labels),
+            Table(self.x_argument, self.x, self.feature_names, self.row_labels, self.columns),
             Table("y", self.y, self.output_names, self.row_labels),
         ]
 
@@ -49,6 +51,7 @@ def read_problem(
     *,
     columns: Names = None,
     outputs: Names = None,
+    mask: object = None,
     like: Numbers | None = None,
     design: bool = False,
 ) -> Problem:
@@ -61,6 +64,7 @@ def read_problem(
         ridge: A scalar, or one value a feature.
         columns: The columns to take from x if it is a frame, such as a model's `feature_names`.
         outputs: The same for y.
+        mask: The caller's `columns=`, a boolean for each feature, or None.
         like: An array that the dtype must hold too, such as a model's `coef`.
         design: Whether x is a design matrix, which is called X and must have two axes.
     """
@@ -81,7 +85,8 @@ def read_problem(
         check_indexes(**{name: x}, y=y, weights=weights)
     data = [features.values, target.values] + ([] if like is None else [like])
     row_weights, dtype = read_weights(weights, shape[0], *data)
-    matrix = as_float(features, dtype, keep="spread", weights=row_weights)
+    used = read_mask(mask, shape[1] if len(shape) == 2 else 1, features.names)
+    matrix = as_float(features, dtype, keep="spread", weights=row_weights, columns=used)
     if matrix.ndim == 1:
         matrix = matrix[:, None]
     return Problem(
@@ -93,6 +98,7 @@ def read_problem(
         target.names,
         name,
         target.row_labels if features.row_labels is None else features.row_labels,
+        used,
     )
 
 
@@ -129,21 +135,38 @@ def read_ridge(ridge: object, p: int, dtype: np.dtype[Any], names: Names = None)
     return _as_penalty(table, dtype)
 
 
+def read_mask(columns: object, p: int, names: Names = None) -> Numbers | None:
+    """The argument `columns`: `(p,)` booleans, or None. A pandas series is matched by name."""
+    if columns is None:
+        return None
+    mask = as_array(columns, "columns") if isinstance(columns, list | tuple) else None
+    if mask is None or mask.dtype.kind != "U":
+        mask = read_table(columns, "columns", names if p > 1 else None).values
+    if mask.dtype != bool and mask.size:
+        raise TypeError(
+            f"columns must be a mask of {p} booleans, one for each feature, not {mask.dtype} "
+            "values. For names or positions, pass numpy.isin(all_of_them, chosen)."
+        )
+    if mask.shape != (p,):
+        raise ValueError(f"columns must have shape ({p},), one for each feature, not {mask.shape}.")
+    return mask if p else np.zeros(0, bool)
+
+
 def read_features(x: object, coef: Numbers, names: Names, argument: str = "x") -> Numbers:
     """New rows for `coef`, of shape `(p,)` or `(p, k)`, in a dtype that holds both.
 
-    The result is `(n, p)`, or `(p,)` where there are several features and `x` is 1-D: one row. A
-    frame is matched to `names` if there are any. NaN passes.
+    The result is `(..., p)`. With several features a 1-D `x` is one row, and with one it is a
+    column. A frame is matched to `names` if there are any. NaN passes.
     """
     table = read_table(x, argument, names)
     p, shape = coef.shape[0], table.values.shape
     values = as_float(table, float_dtype(table.values, coef))
     if p == 1 and len(shape) < 2:
         return values[..., None]
-    if len(shape) not in (1, 2) or shape[-1] != p:
+    if shape[-1:] != (p,):
         raise ValueError(
-            f"{argument} must have shape (n, {p}), or ({p},) for one row, to match coefficients of "
-            f"shape {coef.shape}, not {shape}."
+            f"{argument} must have shape (n, {p}) or (..., {p}), or ({p},) for one row, to match "
+            f"coefficients of shape {coef.shape}, not {shape}."
         )
     return values
 

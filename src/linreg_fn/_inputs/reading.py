@@ -1,15 +1,18 @@
 """Any argument as real numbers, in the dtype that it came in."""
 
-from typing import Any
+import operator
+from contextlib import suppress
+from typing import Any, SupportsIndex
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
-from narwhals.dependencies import is_pandas_like_dataframe, is_pandas_like_series
+from narwhals.stable.v2.dependencies import is_pandas_like_dataframe, is_pandas_like_series
 
 from linreg_fn._inputs.frames import ENCODE_TEXT, ENCODE_TIME, as_frame, read_frame, read_objects
 from linreg_fn._inputs.table import Names, Numbers, Table
+from linreg_fn._inputs.tracing import is_traced
 
 _PLAIN = (np.ndarray, jax.Array, list, tuple, range, int, float, np.generic, type(None))
 
@@ -47,6 +50,14 @@ def check_flag(value: object, argument: str) -> bool:
             f"{argument} must be True or False, static under jit, not {type(value).__name__}."
         )
     return bool(value)
+
+
+def static_integer(value: object, argument: str) -> int:
+    """A whole number that decides the shape of a result, and so cannot be traced."""
+    if isinstance(value, SupportsIndex) and not isinstance(value, bool) and not is_traced(value):
+        with suppress(TypeError):
+            return operator.index(value)
+    raise TypeError(f"{argument} must be an integer, static under jit, not {type(value).__name__}.")
 
 
 def as_array(value: Any, argument: str) -> Numbers:

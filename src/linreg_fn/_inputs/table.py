@@ -27,7 +27,7 @@ Numbers: TypeAlias = Array | NDArray[Any]
 Names: TypeAlias = tuple[str, ...] | None
 
 
-class Labels(Protocol):
+class RowLabels(Protocol):
     """A pandas index."""
 
     def __getitem__(self, position: int, /) -> object: ...
@@ -41,12 +41,14 @@ class Table(NamedTuple):
         values: Real numbers of any shape. A missing value is NaN.
         names: The column names of a data frame, or the name of a series.
         row_labels: The index of a pandas frame or series.
+        columns: A mask, false for the columns that do not exist.
     """
 
     argument: str
     values: Numbers
     names: Names = None
-    row_labels: Labels | None = None
+    row_labels: RowLabels | None = None
+    columns: Numbers | None = None
 
     def place(self, column: int) -> str:
         """How a message refers to one column."""

@@ -1,1 +1,7 @@
 """A fitted model: `Fit`, and the functions that make one or use one."""
+
+from linreg_fn._model.fit import checked_fit, fit
+from linreg_fn._model.predict import predict
+from linreg_fn._model.result import Fit, as_fit, check_single, geometry
+
+__all__ = ["Fit", "as_fit", "check_single", "checked_fit", "fit", "geometry", "predict"]

@@ -10,12 +10,9 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
+from linreg_fn._inputs import is_traced
+
 T = TypeVar("T")
-
-
-def is_traced(tree: object) -> bool:
-    """Whether any leaf of `tree` belongs to a JAX transformation."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
 def opaque(tree: T) -> T:
