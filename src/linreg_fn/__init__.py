@@ -35,6 +35,7 @@ from linreg_fn._scale.rolling import fit_rolling
 from linreg_fn._scale.sharded import fit_sharded
 from linreg_fn._scale.stream import fit_stream
 from linreg_fn._scale.summary import Summary, merge, solve, summarize
+from linreg_fn._solver import engine
 from linreg_fn._storage import load, save
 
 __version__ = "0.1.0"
@@ -52,6 +53,7 @@ __all__ = [
     "check_derivative",
     "cluster_covariance",
     "design_matrix",
+    "engine",
     "fit",
     "fit_groups",
     "fit_rolling",

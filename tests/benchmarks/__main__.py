@@ -1,65 +1,78 @@
 """Time linreg_fn beside its peers, with the correct digits of every answer.
 
-    python tests/benchmarks                  # every section; also draws docs/speed.png
-    python tests/benchmarks tall groups      # some of them
-    python tests/benchmarks --shrink 256     # a trial on 1/256 of the rows
+    python tests/benchmarks                    # everything; also draws docs/speed.png
+    python tests/benchmarks solver scale       # some topics
+    python tests/benchmarks solver.tall        # one section of a topic
+    python tests/benchmarks --shrink 256       # a trial on 1/256 of the rows
 
-It needs the `bench` extra and about 12 GB of memory. polars-ols and scikit-learn-intelex get
-environments of their own in .venv-peers/, which the first run installs. The exit status is 1 if a
-target is missed.
+A topic is a file TOPIC_sections.py in this folder. Its list `SECTIONS` holds functions of a
+`Report`, whose docstrings are their headings. The run ends with a table of every comparison and
+its target, and its exit status is 1 if one is missed. It needs the `bench` extra and about 12 GB
+of memory.
 """
 
 import argparse
 import os
 import platform
 import sys
+from importlib import import_module
 from importlib.metadata import version
+from pathlib import Path
 
 import jax
-import scale_sections
-import solver_sections
 from measuring import Report
 
-SECTIONS = {
-    section.__name__: section for section in solver_sections.SECTIONS + scale_sections.SECTIONS
-}
-# On an accelerator the host's libraries are no peers, and host memory is not what is used.
-ACCELERATOR_SECTIONS = ["peers", "batches", "single", "gradient", "scratch"]
+import linreg_fn as lr
+
+FILES = sorted(Path(__file__).parent.glob("*_sections.py"))
+TOPICS = [file.stem.removesuffix("_sections") for file in FILES]
+
+
+def sections(choice):
+    """The sections that `topic` or `topic.section` names, by their full names."""
+    topic, _, wanted = choice.partition(".")
+    if topic not in TOPICS:
+        sys.exit(f"There is no topic {topic}. Choose from {', '.join(TOPICS)}.")
+    found = {
+        f"{topic}.{each.__name__}": each for each in import_module(f"{topic}_sections").SECTIONS
+    }
+    if wanted and choice not in found:
+        sys.exit(f"There is no section {choice}. Choose from {', '.join(found)}.")
+    return {choice: found[choice]} if wanted else found
 
 
 def main():
-    summaries = "\n".join(f"  {name:<12}{each.__doc__}" for name, each in SECTIONS.items())
     parser = argparse.ArgumentParser(
         prog="python tests/benchmarks",
         description=__doc__,
-        epilog=f"sections:\n{summaries}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("sections", nargs="*", metavar="section")
+    parser.add_argument(
+        "choices", nargs="*", default=TOPICS, metavar="topic[.section]", help=", ".join(TOPICS)
+    )
+    parser.add_argument("--list", action="store_true", help="name the sections, and run none")
     parser.add_argument("--shrink", type=int, default=1, help="divide the sizes by this")
     parser.add_argument("--picture", help="where `peers` draws (docs/speed.png, unless shrunk)")
     options = parser.parse_args()
-    if unknown := set(options.sections) - set(SECTIONS):
-        parser.error(f"no section {', '.join(sorted(unknown))}; choose from {', '.join(SECTIONS)}")
     if options.shrink < 1:
         parser.error("--shrink must be at least 1")
 
     jax.config.update("jax_enable_x64", True)
-    packages = ", ".join(
-        f"{name} {version(name)}"
-        for name in ("jax", "numpy", "scipy", "scikit-learn", "lineax", "statsmodels")
-    )
-    print(f"{platform.machine()}, {os.cpu_count()} cores, {jax.devices()[0].device_kind}")
-    print(f"Python {platform.python_version()}, {packages}")
-    print("Median warm times in float64, unless marked. Digits are the worst coefficient's.")
+    chosen = {name: each for choice in options.choices for name, each in sections(choice).items()}
+    if options.list:
+        print("\n".join(f"{name:<24}{section.__doc__}" for name, section in chosen.items()))
+        return 0
 
+    packages = ", ".join(f"{name} {version(name)}" for name in ("jax", "numpy", "scipy"))
+    print(f"{platform.machine()}, {os.cpu_count()} cores, {jax.devices()[0].device_kind}")
+    print(f"Python {platform.python_version()}, {packages}, the {lr.engine()} engine")
+    print("Median warm times in float64, unless marked. Digits are the worst coefficient's.")
     report = Report(options.shrink, options.picture)
-    default = SECTIONS if jax.default_backend() == "cpu" else ACCELERATOR_SECTIONS
-    for name in options.sections or default:
-        print(f"\n== {name}: {SECTIONS[name].__doc__}", flush=True)
-        SECTIONS[name](report)
+    for name, section in chosen.items():
+        print(f"\n== {name}: {section.__doc__}", flush=True)
+        section(report)
     report.summarise()
-    return int(options.shrink == 1 and not all(met for met, _ in report.targets))
+    return int(options.shrink == 1 and any(row.holds is False for row in report.rows))
 
 
 if __name__ == "__main__":

@@ -1,51 +1,40 @@
-"""Measurements that need a process of their own: first calls, and peak memory."""
+"""Measurements that need a process of their own: first calls, peak memory, another engine."""
 
-import json
+import os
+import pickle
 import re
 import resource
+import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 import jax
-import numpy as np
-from contenders import lineax_qr, terms
-from problems import generate, with_ones
-
-import linreg_fn as lr
 
 
-def first_fit():
-    x, y = generate(100, 5)
-    return _timed(lambda: terms(lr.fit(x, y)))
+def in_fresh_process(function, *arguments, engine=None):
+    """What a module-level `function` returns in a new process, on this engine or on `engine`.
+
+    There x64 is on, nothing is cached, and JAX and the function's module are already imported.
+    """
+    environment = os.environ | ({"LINREG_FN_ENGINE": engine} if engine else {})
+    with tempfile.TemporaryDirectory() as folder:
+        exchange = Path(folder, "exchange")
+        exchange.write_bytes(pickle.dumps((function, arguments)))
+        subprocess.run([sys.executable, __file__, exchange], env=environment, check=True)
+        return pickle.loads(exchange.read_bytes())
 
 
-def first_lineax():
-    x, y = generate(100, 5)
-    X = with_ones(x)
-    return _timed(lambda: np.asarray(lineax_qr(X, y)))
-
-
-def stream(period, repeats):
-    """Stream new chunks that repeat every `period` rows, so that the solution is known."""
-    x, y = generate(period, 10)
-
-    def chunks(times):
-        for _ in range(times):
-            for part in zip(np.array_split(x, 10), np.array_split(y, 10), strict=True):
-                yield tuple(array.copy() for array in part)
-
-    lr.fit_stream(chunks(10))
-    return _timed(lambda: terms(lr.fit_stream(chunks(repeats)))) | {"peak": _peak_bytes()}
-
-
-def _timed(run):
+def timed(run):
+    """The seconds that one call of `run` takes, and its value."""
     start = time.perf_counter()
-    answer = run()
-    return {"seconds": time.perf_counter() - start, "terms": answer.tolist()}
+    value = jax.block_until_ready(run())
+    return time.perf_counter() - start, value
 
 
-def _peak_bytes():
+def peak_bytes():
+    """The most memory that this process has held."""
     if sys.platform != "linux":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     # On Linux, `ru_maxrss` starts from the parent's.
@@ -56,5 +45,6 @@ if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_enable_compilation_cache", False)
     jax.devices()
-    task = {each.__name__: each for each in (first_fit, first_lineax, stream)}[sys.argv[1]]
-    print(json.dumps(task(*map(int, sys.argv[2:]))))
+    exchange = Path(sys.argv[1])
+    function, arguments = pickle.loads(exchange.read_bytes())
+    exchange.write_bytes(pickle.dumps(function(*arguments)))

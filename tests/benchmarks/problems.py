@@ -7,18 +7,18 @@ from scipy.linalg import cho_solve, solve_triangular
 
 # The reference is refined until its estimated relative error is below this, a twentieth of eps.
 REFERENCE_ERROR = 1e-17
+TALL = [(2**20, 10), (2**20, 50), (2**17, 200), (2**14, 1000)]
 
 
 def generate(n, p, kind="plain"):
-    """x and y. The kinds are plain, float32, table (correlated, far from zero) and κ=1e8."""
+    """x and y. The kinds are plain, float32, table (κ = 1e3, then offset by 10) and κ=1e8."""
     random = np.random.default_rng(0)
     x = random.standard_normal((n, p))
     if kind in ("table", "κ=1e8"):
         rotation = np.linalg.qr(random.standard_normal((p, p)))[0]
-        x = x @ (np.geomspace(1, 1e-8 if kind == "κ=1e8" else 1 / 30, p)[:, None] * rotation)
+        x = x @ (np.geomspace(1, 1e-8 if kind == "κ=1e8" else 1e-3, p)[:, None] * rotation)
     if kind == "table":
-        # Means of 40 / √p standard deviations put the design's κ near 1e3.
-        x += x.std(axis=0) * 40 / np.sqrt(p)
+        x += 10
     y = 3 + x @ random.uniform(1, 2, p) + 0.1 * random.standard_normal(n)
     return (x.astype(np.float32), y.astype(np.float32)) if kind == "float32" else (x, y)
 
@@ -67,9 +67,17 @@ def condition(factor):
 
 
 def digits(answer, truth):
-    """−log₁₀ of the largest relative error of a term, from 0 to 16."""
+    """−log₁₀ of the largest relative error of a term, from 0 to 16. `truth` is as `reference`'s."""
     high, low = truth
-    error = np.abs(((np.asarray(answer, np.float64) - high) - low) / high).max()
+    return _as_digits(np.abs(((np.asarray(answer, np.float64) - high) - low) / high).max())
+
+
+def normwise_digits(answer, truth):
+    """As `digits`, but relative to the largest entry of a plain array that may hold zeros."""
+    return _as_digits(np.abs(np.asarray(answer, np.float64) - truth).max() / np.abs(truth).max())
+
+
+def _as_digits(error):
     return float(-np.log10(np.clip(np.nan_to_num(error, nan=1), 1e-16, 1))) + 0.0
 
 

@@ -1,139 +1,84 @@
-"""Sections on single fits and batches of them. A section's docstring is its heading."""
+"""Single fits and batches of them, against the textbook formula. A docstring is a heading."""
 
-from contextlib import nullcontext
 from functools import partial
 from operator import itemgetter
-from statistics import geometric_mean, median
+from statistics import geometric_mean
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-import picture
-import statsmodels.api as sm
-from contenders import (
-    ROOT,
-    foreign,
-    in_fresh_process,
-    jax_lstsq,
-    lineax_qr,
-    naive_formula,
-    numpy_cholesky,
-    ours,
-    scikit_learn,
-    terms,
-)
-from measuring import Contender, Result, ratio
-from problems import (
-    condition,
-    digits,
-    generate,
-    reference,
-    solution,
-    triangular_factor,
-    with_ones,
-)
+from contenders import numpy_cholesky, ours, scikit_learn, terms
+from fresh import in_fresh_process, timed
+from measuring import Contender, Report, Result
+from problems import TALL, digits, generate, reference, solution, with_ones
 
 import linreg_fn as lr
 
-TALL = [(2**20, 10), (2**20, 50), (2**17, 200), (2**14, 1000)]
-CHOLESKY, SKLEARN, LINEAX = "NumPy XᵀX + Cholesky", "scikit-learn", "lineax QR"
-FROM_JAX, FROM_NUMPY = "fit, JAX input", "fit, NumPy input"
+FORMULA, SKLEARN, LSTSQ = "the formula", "scikit-learn", "jnp.linalg.lstsq"
 
 
 def tall(report):
-    """fit against the unguarded textbook formula, and this machine's limit"""
-    side = report.size(2048, 64)
-    square = np.random.default_rng(0).random((side, side))
-    on_device = jax.device_put(square)
-    products = {"NumPy": partial(np.matmul, square, square), "JAX": lambda: on_device @ on_device}
-    rates = report.race(f"A product of two {side}×{side} matrices", _unscored(products), None)
-    rate = 2 * side**3 / min(result.seconds for result in rates.values())
-
-    ratios = []
-    for n, p in (report.shape(*shape) for shape in TALL):
-        x, y = generate(n, p)
-        contenders = {
-            FROM_JAX: ours(*jax.device_put((x, y))),
-            FROM_NUMPY: ours(x, y),
-            CHOLESKY: numpy_cholesky(with_ones(x), y),
-            **_unscored({"one read of the data": partial(np.vdot, x, x)}),
-        }
-        results = report.race(f"{n}×{p}", contenders, solution(n, p))
-        limit = max(results["one read of the data"].seconds, n * p**2 / rate)
-        print(f"  The limit, one read or np² operations at {rate / 1e9:.0f} GFLOP/s, is", end=" ")
-        print(
-            f"{1000 * limit:.1f} ms; fit takes {results[FROM_JAX].seconds / limit:.2f} times that."
-        )
-        ratios.append(ratio(results, FROM_JAX, CHOLESKY))
-        report.target(f"fit / Cholesky, {n}×{p}", ratios[-1], "≤", 1.3)
-        report.target(f"NumPy / JAX input, {n}×{p}", ratio(results, FROM_NUMPY, FROM_JAX), "≤", 1.3)
-    report.target("fit / Cholesky, geometric mean", geometric_mean(ratios), "≤", 0.9)
+    """fit against NumPy's XᵀX with SciPy's Cholesky, on independent features"""
+    ratios = [_against_the_formula(report, shape, "plain", "independent", 1.2) for shape in TALL]
+    report.target("`fit`, independent, geometric mean", geometric_mean(ratios), "≤", 0.5)
 
 
-def peers(report):
-    """normal_equation beside the other solvers"""
-    panels = {}
-    on_cpu = jax.default_backend() == "cpu"
-    cases = [(*shape, "plain") for shape in TALL] + [(2**18, 50, "table"), (2**18, 50, "κ=1e8")]
-    for *shape, kind in cases:
-        n, p = report.shape(*shape)
-        x, y = generate(n, p, kind)
-        X = with_ones(x)
-        data = jax.device_put((X, y))
-        contenders = {
-            picture.OURS: Contender(partial(lr.normal_equation, *data)),
-            "jnp.linalg.lstsq": Contender(partial(jax_lstsq, *data)),
-            LINEAX: Contender(partial(lineax_qr, *data)),
-            "inv(XᵀX) in JAX": Contender(partial(naive_formula, *data)),
-        }
-        with foreign("intelex", "intelex", x=x, y=y) if on_cpu else nullcontext() as intelex:
-            if on_cpu:
-                contenders |= {CHOLESKY: numpy_cholesky(X, y), SKLEARN: scikit_learn(x, y)}
-            if intelex:
-                contenders["scikit-learn-intelex"] = intelex
-            title = f"{n}×{p}" if kind == "plain" else _title(X)
-            results = panels[title] = report.race(title, contenders, solution(n, p, kind))
-        if on_cpu and kind == "plain":
-            speed_up = ratio(results, SKLEARN, picture.OURS)
-            report.target(f"scikit-learn / normal_equation, {n}×{p}", speed_up, "≥", 3)
-    if report.picture or (report.shrink == 1 and on_cpu):
-        picture.draw(panels, report.picture or ROOT / "docs" / "speed.png")
+def tables(report):
+    """the same on correlated features far from zero, as in real tables"""
+    label = "κ = 1e3, offset 10"
+    ratios = [_against_the_formula(report, shape, "table", label) for shape in TALL[:3]]
+    report.target(f"`fit`, {label}, geometric mean", geometric_mean(ratios), "≤", 0.7)
+
+
+def single(report):
+    """the same in float32"""
+    ratios = [_against_the_formula(report, shape, "float32", "float32") for shape in TALL]
+    report.target("`fit`, float32, geometric mean", geometric_mean(ratios), "≤", 0.8)
 
 
 def hard(report):
-    """fit at κ = 1e8"""
-    n, p = report.shape(2**18, 50)
-    x, y = generate(n, p, "κ=1e8")
-    contenders = {"fit": ours(x, y), SKLEARN: scikit_learn(x, y)}
-    results = report.race(_title(with_ones(x)), contenders, solution(n, p, "κ=1e8"))
-    report.target("fit / scikit-learn, κ = 1e8", ratio(results, "fit", SKLEARN), "≤", 1)
+    """the same at κ = 1e8"""
+    _against_the_formula(report, (2**18, 50), "κ=1e8", "κ = 1e8", 1.2)
+
+
+def from_numpy(report):
+    """NumPy input against JAX input"""
+    n, p = report.shape(2**20, 50)
+    x, y = generate(n, p)
+    orders = {"row order": ours(x, y), "column order": ours(np.asfortranarray(x), y)}
+    contenders = orders | {"JAX input": ours(*jax.device_put((x, y)))}
+    results = report.race(f"{n}×{p}", contenders, solution(n, p))
+    for order in orders:
+        report.compare(f"`fit`, {n}×{p} from NumPy, {order}", results, order, "JAX input", 1.3)
+
+
+def first_call(report):
+    """the first plain call at a new shape, each in a fresh process"""
+    results = {}
+    for name in ("fit", LSTSQ):
+        runs = sorted(in_fresh_process(_first_call, name) for _ in range(report.size(3)))
+        results[name] = runs[len(runs) // 2]
+    report.show("100×5", results)
+    report.compare("the first call of `fit`, 100×5", results, "fit", LSTSQ, 1)
 
 
 def small(report):
-    """a plain call at 100×5 from NumPy, warm and in a fresh process"""
+    """a plain call at 100×5 from NumPy"""
     x, y = generate(100, 5)
-    truth = solution(100, 5)
     # Waiting on one result is enough, and leaves out the cost of walking a pytree.
     plain_call = Contender(lambda: _ready(lr.fit(x, y)), lambda result: terms(result()))
-    results = report.race("100×5", {"fit": plain_call, SKLEARN: scikit_learn(x, y)}, truth)
-    report.target("fit / scikit-learn, 100×5", ratio(results, "fit", SKLEARN), "≤", 0.5)
-
-    tasks = {"fit": "first_fit", LINEAX: "first_lineax"}
-    runs = [
-        {name: in_fresh_process(task) for name, task in tasks.items()}
-        for _ in range(report.size(3))
-    ]
-    first = {
-        name: Result(
-            median(run[name]["seconds"] for run in runs), digits(runs[0][name]["terms"], truth)
-        )
-        for name in tasks
-    }
-    report.show("The first call, compiling included", first)
-    report.target("first fit / first lineax QR", ratio(first, "fit", LINEAX), "≤", 15)
+    results = report.race(
+        "100×5", {"fit": plain_call, SKLEARN: scikit_learn(x, y)}, solution(100, 5)
+    )
+    report.compare("`fit`, 100×5 from NumPy", results, "fit", SKLEARN, 0.4)
 
 
 def batches(report):
     """many small problems under vmap"""
+    solvers = {
+        "normal_equation": lr.normal_equation,
+        "solve(XᵀX, Xᵀy)": lambda X, y: jnp.linalg.solve(X.T @ X, X.T @ y),
+    }
     for count, n, p in [(10_000, 100, 5), (1_000, 500, 20)]:
         count = report.size(count, 2)
         X, y = generate(count * n, p - 1)
@@ -141,89 +86,57 @@ def batches(report):
         sample, data = np.linspace(0, count - 1, 20, dtype=int), jax.device_put((X, y))
         contenders = {
             name: Contender(partial(jax.jit(jax.vmap(solve)), *data), itemgetter(sample))
-            for name, solve in [("normal_equation", lr.normal_equation), (LINEAX, lineax_qr)]
+            for name, solve in solvers.items()
         }
         truth = np.stack([reference(X[i], y[i]) for i in sample], axis=1)
         results = report.race(f"{count}×{n}×{p}", contenders, truth)
-        slowdown = ratio(results, "normal_equation", LINEAX)
-        report.target(f"vmap(normal_equation) / lineax QR, {count}×{n}×{p}", slowdown, "≤", 1)
+        report.compare(f"`vmap(normal_equation)`, {count}×{n}×{p}", results, *solvers, 1.2)
 
 
-def single(report):
-    """float32 (no target)"""
-    _beside_the_formula(report, "float32", TALL)
+def portable(report):
+    """the portable engine against scikit-learn, in a process of its own"""
+    report.rows += in_fresh_process(_against_scikit_learn, report.shrink, engine="portable")
 
 
-def tables(report):
-    """correlated features far from zero, as in real tables (no target)"""
-    _beside_the_formula(report, "table", TALL[:3])
-
-
-def gradient(report):
-    """grad of Σ coef in x and y (no target); its digits are of Σ y·∂/∂y and Σ (∂/∂y)²"""
-    for n, p in (report.shape(*shape) for shape in TALL[:2]):
+def growth(report):
+    """ten times the rows"""
+    for n, p in (report.shape(2**20, 10), report.shape(2**19, 50)):
         x, y = generate(n, p)
-        data = jax.device_put((x, y))
-        backward = jax.jit(jax.grad(lambda x, y: lr.fit(x, y).coef.sum(), argnums=(0, 1)))
-
-        # With c marking the coefficients, the gradient in y is g = X(XᵀX)⁻¹c.
-        c = np.r_[0, np.ones(p)]
-        sums = np.c_[solution(n, p) @ c, reference(with_ones(x), 0 * y, extra=c) @ c]
+        # Ten copies of the rows have the same solution as one.
         contenders = {
-            "fit": ours(*data),
-            "jit(grad(fit))": Contender(partial(backward, *data), partial(_gradient_sums, y)),
-        }
-        report.race(f"{n}×{p}", contenders, {"fit": solution(n, p), "jit(grad(fit))": sums})
-
-
-def inference(report):
-    """fit + infer + HC3 against statsmodels"""
-    n, p = report.shape(2**20, 50)
-    x, y = generate(n, p)
-    X = with_ones(x)
-
-    def our_table():
-        model = lr.fit(x, y)
-        return lr.infer(model, covariance=lr.robust_covariance(model, x, y, kind="HC3"))
-
-    def their_table():
-        result = sm.OLS(y, X).fit(cov_type="HC3")
-        return result.params, result.bse, result.pvalues
-
-    contenders = {
-        "linreg_fn": Contender(our_table, lambda table: table.estimate),
-        "statsmodels": Contender(their_table, lambda table: table[0]),
-    }
-    results = report.race(f"{n}×{p}, NumPy input", contenders, solution(n, p))
-    report.target("statsmodels / ours, HC3", ratio(results, "statsmodels", "linreg_fn"), "≥", 5)
-
-
-def scratch(report):
-    """temporary memory of the compiled fit"""
-    rows = report.size(2**20) + 7
-    for n in (rows, 10 * rows):
-        shapes = [jax.ShapeDtypeStruct(shape, np.float64) for shape in ((n, 50), (n,))]
-        memory = jax.jit(lr.fit).lower(*shapes).compile().memory_analysis()
-        used, given = memory.temp_size_in_bytes, memory.argument_size_in_bytes
-        print(f"{n}×50: {used / 1e6:.1f} MB of scratch for {given / 1e6:.1f} MB of input")
-        report.target(f"scratch / input, {n}×50", used / given, "≤", 0.1)
-
-
-def _beside_the_formula(report, kind, shapes):
-    for n, p in (report.shape(*shape) for shape in shapes):
-        x, y = generate(n, p, kind)
-        X = with_ones(x)
-        contenders = {"fit": ours(*jax.device_put((x, y))), CHOLESKY: numpy_cholesky(X, y)}
-        if jax.default_backend() != "cpu":
-            contenders["inv(XᵀX) in JAX"] = Contender(
-                partial(naive_formula, *jax.device_put((X, y)))
+            f"{copies * n} rows": ours(
+                *jax.device_put((np.tile(x, (copies, 1)), np.tile(y, copies)))
             )
-        report.race(_title(X) if kind == "table" else f"{n}×{p}", contenders, solution(n, p, kind))
+            for copies in (10, 1)
+        }
+        results = report.race(f"{p} features", contenders, solution(n, p))
+        report.compare(f"`fit`, {p} features, ten times the rows", results, *contenders, 11)
 
 
-def _gradient_sums(y, gradients):
-    g = np.asarray(gradients[1])
-    return [(g * y).sum(), (g * g).sum()]
+def _against_the_formula(report, shape, kind, label, at_most=None):
+    n, p = report.shape(*shape)
+    x, y = generate(n, p, kind)
+    contenders = {"fit": ours(*jax.device_put((x, y))), FORMULA: numpy_cholesky(with_ones(x), y)}
+    results = report.race(f"{n}×{p}", contenders, solution(n, p, kind))
+    return report.compare(f"`fit`, {n}×{p}, {label}", results, "fit", FORMULA, at_most)
+
+
+def _against_scikit_learn(shrink):
+    report = Report(shrink)
+    for n, p in (report.shape(*shape) for shape in TALL):
+        x, y = generate(n, p)
+        contenders = {"fit": ours(*jax.device_put((x, y))), SKLEARN: scikit_learn(x, y)}
+        results = report.race(f"{n}×{p}", contenders, solution(n, p))
+        report.compare(f"`fit`, {n}×{p}, {lr.engine()} engine", results, "fit", SKLEARN, 3)
+    return report.rows
+
+
+def _first_call(name):
+    x, y = generate(100, 5)
+    X = with_ones(x)
+    calls = {"fit": lambda: terms(lr.fit(x, y)), LSTSQ: lambda: jnp.linalg.lstsq(X, y)[0]}
+    seconds, answer = timed(calls[name])
+    return Result(seconds, digits(answer, solution(100, 5)))
 
 
 def _ready(model):
@@ -231,12 +144,4 @@ def _ready(model):
     return lambda: model
 
 
-def _title(X):
-    return f"{len(X)}×{X.shape[1] - 1}, κ = {condition(triangular_factor(X)):.0e}"
-
-
-def _unscored(runs):
-    return {name: Contender(run, lambda _: None) for name, run in runs.items()}
-
-
-SECTIONS = [tall, peers, hard, small, batches, single, tables, gradient, inference, scratch]
+SECTIONS = [tall, tables, single, hard, from_numpy, first_call, small, batches, portable, growth]
