@@ -1,5 +1,8 @@
 """Linear regression as pure, typed JAX functions."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from linreg_fn._checking import DerivativeCheck, check_derivative
 from linreg_fn._equation import (
     design_matrix,
@@ -84,3 +87,13 @@ __all__ = [
     "vif",
     "wald_test",
 ]
+
+if TYPE_CHECKING:
+    from linreg_fn import plot as plot
+else:
+
+    def __getattr__(name: str) -> object:
+        """Import `plot` on first use, since it needs Matplotlib."""
+        if name == "plot":
+            return import_module("linreg_fn.plot")
+        raise AttributeError(f"module 'linreg_fn' has no attribute {name!r}")

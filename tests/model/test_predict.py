@@ -97,7 +97,7 @@ def test_the_repr_is_short(model):
 
 def test_the_repr_of_a_batch_counts_its_statuses(model):
     batch = replace(stacked(model, 3), status=np.array([0, 2, 0]))
-    assert repr(batch).startswith("Fit(batch=(3,), coef=float64[3,2], intercept=[1, 1, 1], ")
+    assert repr(batch).startswith("Fit(batch=(3,), coef=[[2, -3], [2, -3], [2, -3]], ")
     assert "status={OK: 2, EMPTY: 1}" in repr(batch)
 
 

@@ -2,6 +2,7 @@
 
 import operator
 from contextlib import suppress
+from dataclasses import is_dataclass
 from typing import Any, SupportsIndex
 
 import jax
@@ -71,6 +72,8 @@ def as_array(value: Any, argument: str) -> Numbers:
         return data
     if hasattr(value, "toarray"):
         raise TypeError(f"{argument} is sparse, which is not supported. Pass {argument}.toarray().")
+    if is_dataclass(value) and not hasattr(value, "__array__"):  # NumPy would unpack a batch.
+        raise _not_data(value, argument)
     try:
         array = np.asarray(value)
     except jax.errors.TracerArrayConversionError:
@@ -79,10 +82,14 @@ def as_array(value: Any, argument: str) -> Numbers:
     except ValueError as error:
         raise ValueError(f"{argument} is not a rectangular array: {error}") from None
     if array.dtype.kind == "O" and array.ndim == 0 and not hasattr(value, "__float__"):
-        raise TypeError(
-            f"{argument} must be an array, a list or a data frame, not {type(value).__name__}."
-        )
+        raise _not_data(value, argument)
     return array
+
+
+def _not_data(value: object, argument: str) -> TypeError:
+    return TypeError(
+        f"{argument} must be an array, a list or a data frame, not {type(value).__name__}."
+    )
 
 
 def _real(table: Table) -> Table:

@@ -2,6 +2,16 @@
 
 from linreg_fn._model.fit import checked_fit, fit
 from linreg_fn._model.predict import predict
+from linreg_fn._model.printing import show_numbers
 from linreg_fn._model.result import Fit, as_fit, check_single, geometry
 
-__all__ = ["Fit", "as_fit", "check_single", "checked_fit", "fit", "geometry", "predict"]
+__all__ = [
+    "Fit",
+    "as_fit",
+    "check_single",
+    "checked_fit",
+    "fit",
+    "geometry",
+    "predict",
+    "show_numbers",
+]

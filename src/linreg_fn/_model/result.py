@@ -1,23 +1,26 @@
 """`Fit`, the result of every fitting function."""
 
-import reprlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from linreg_fn._inputs import Status, is_readable
-from linreg_fn._solver.results import Geometry, Solution
-
-# A repr of this many coefficients still fits in about two lines.
-_MAX_SHOWN = 6
+from linreg_fn._model.members import Index, take_members
+from linreg_fn._model.printing import show_names, show_numbers, show_status
+from linreg_fn._solver import Geometry, Solution
 
 
 @register_dataclass
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Fit:
     """A fitted linear model, and how far to trust it. It is a pytree, and never holds the data.
+
+    A batch of fits, as from `fit_groups` or `jax.vmap`, is one `Fit` whose arrays begin with the
+    batch's axes. `len(models)`, `models[i]` and a loop go over the first of them; `i` is an int, a
+    slice, or an array of positions or booleans, and may be traced.
 
     Attributes:
         coef: `(p,)`, or `(p, k)` for several outputs.
@@ -54,17 +57,35 @@ class Fit:
         """The degrees of freedom that fixed effects took; 0 without them."""
         return self._geometry.absorbed
 
+    def __len__(self) -> int:
+        return self._batch()[0]
+
+    def __getitem__(self, index: Index) -> Self:
+        return take_members(self, self._batch(), index)
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[at] for at in range(len(self)))
+
+    def __bool__(self) -> bool:
+        return True
+
     def __repr__(self) -> str:
-        # JAX also builds instances whose leaves are tracers, shapes or axis numbers.
         batch = getattr(self.status, "shape", ())
         shown = {"batch": str(batch)} if batch else {}
-        for name in ("coef", "intercept") + (() if batch else ("n_obs", "rank", "error_bound")):
-            shown[name] = _show_leaf(getattr(self, name), digits=2 if name == "error_bound" else 6)
-        shown["status"] = _show_status(self.status)
+        shown |= {"coef": show_numbers(self.coef), "intercept": show_numbers(self.intercept)}
+        shown["n_obs"] = show_numbers(self.n_obs, digits=16)
+        if not batch:
+            shown["rank"] = show_numbers(self.rank)
+            shown["error_bound"] = show_numbers(self.error_bound, digits=2)
+        shown["status"] = show_status(self.status)
         if self.feature_names is not None:
-            names = [reprlib.repr(name) for name in self.feature_names]
-            shown["feature_names"] = f"[{_elide(names)}]"
+            shown["feature_names"] = show_names(self.feature_names)
         return f"Fit({', '.join(f'{name}={text}' for name, text in shown.items())})"
+
+    def _batch(self) -> tuple[int, ...]:
+        if not (batch := np.shape(self.status)):
+            raise TypeError("This Fit is one model, not a batch. Its coefficients are in .coef.")
+        return batch
 
 
 def as_fit(solution: Solution, feature_names: tuple[str, ...] | None) -> Fit:
@@ -84,38 +105,6 @@ def check_single(model: object, function: str) -> None:
         raise TypeError(f"{function} takes a Fit, as `fit` returns, not {type(model).__name__}.")
     if batch := np.shape(model.status):
         raise ValueError(
-            f"{function} takes one Fit, but the model is a batch of shape {batch}. Map over it "
-            f"with jax.vmap(lambda one: {function}(one, ...))(model), or take member i with "
-            "jax.tree.map(lambda leaf: leaf[i], model)."
+            f"{function} takes one Fit, but the model is a batch of shape {batch}. Take member i "
+            f"with model[i], or map over it with jax.vmap(lambda one: {function}(one, ...))(model)."
         )
-
-
-def _has_numbers(leaf: object) -> bool:
-    if isinstance(leaf, Array):
-        return is_readable(leaf) and not leaf.is_deleted()
-    return isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind in "fiub"
-
-
-def _show_leaf(leaf: object, digits: int) -> str:
-    """The numbers of a scalar or vector, and the type of any other array."""
-    if not (hasattr(leaf, "shape") and hasattr(leaf, "dtype")):
-        return reprlib.repr(leaf)
-    if not _has_numbers(leaf) or len(leaf.shape) > 1:
-        return f"{leaf.dtype}[{','.join(map(str, leaf.shape))}]"
-    text = _elide([f"{value:.{digits}g}" for value in np.asarray(leaf).ravel().tolist()])
-    return f"[{text}]" if leaf.shape else text
-
-
-def _show_status(status: object) -> str:
-    if not (_has_numbers(status) and np.isin(codes := np.asarray(status), list(Status)).all()):
-        return _show_leaf(status, digits=6)
-    if codes.ndim == 0:
-        return Status(codes.item()).name
-    counts = {code.name: np.count_nonzero(codes == code) for code in Status}
-    return f"{{{', '.join(f'{name}: {count}' for name, count in counts.items() if count)}}}"
-
-
-def _elide(items: list[str]) -> str:
-    if len(items) > _MAX_SHOWN:
-        items = [*items[: _MAX_SHOWN // 2], "...", *items[-_MAX_SHOWN // 2 :]]
-    return ", ".join(items)
