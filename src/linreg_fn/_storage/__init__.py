@@ -1,5 +1,8 @@
-"""`save` and `load`: a `Fit` or a `Summary` as a versioned `.npz` file."""
+"""What outlives a process: `save` and `load` of versioned `.npz` files, and earlier pickles."""
 
 from linreg_fn._storage.files import load, save
+from linreg_fn._storage.pickles import restore_former_names
 
 __all__ = ["load", "save"]
+
+restore_former_names()
