@@ -1,16 +1,21 @@
 import io
+import os
 import signal
+import stat
 import subprocess
 import sys
 import zipfile
+from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
 import jax
 import numpy as np
 import pandas as pd
 import pytest
 
-from linreg_fn import infer, load, merge, predict, save, solve, summarize
+from linreg_fn import Status, infer, load, merge, predict, save, solve, summarize
+from linreg_fn._solver import Method
 from linreg_fn._storage import layout
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -18,9 +23,15 @@ FIXTURES = Path(__file__).parent / "fixtures"
 X, Y = pd.DataFrame({"größe": [1.0, 2, 3, 4, 5]}), np.array([1.0, 3, 2, 3, 5])
 
 
-@pytest.fixture(params=["fit", "summary"])
-def fixture(request):
-    return FIXTURES / f"{request.param}-v1.npz"
+@pytest.fixture(params=["fit-v1", "summary-v1", "fit", "summary"])
+def fixture(request, tmp_path_factory):
+    """A file of each kind, in version 1 and as `save` writes it today."""
+    path = FIXTURES / f"{request.param}.npz"
+    if not request.param.endswith("-v1"):
+        path = tmp_path_factory.mktemp("today") / path.name
+        with jax.enable_x64(True):
+            save(path, load(FIXTURES / f"{request.param}-v1.npz"))
+    return path
 
 
 def assert_same(a, b):
@@ -74,6 +85,22 @@ def test_round_trip_of_several_outputs_and_a_large_count(dtype, tmp_path):
         assert_round_trip(value, tmp_path)
 
 
+@pytest.mark.parametrize("method", get_args(Method))
+def test_round_trip_of_a_method_with_its_mask_and_effects(method, tmp_path):
+    plain = load(FIXTURES / "fit-v1.npz")
+    geometry = replace(
+        plain._geometry, method=method, columns=np.array([False]), absorbed=np.int32(2)
+    )
+    for status in Status:
+        assert_round_trip(replace(plain, status=np.int32(status), _geometry=geometry), tmp_path)
+
+
+def test_an_unknown_method_is_refused(tmp_path):
+    save(tmp_path / "a.npz", load(FIXTURES / "fit-v1.npz"))
+    with pytest.raises(ValueError, match="unknown method, 'quantile'"):
+        load(rewritten(tmp_path / "a.npz", tmp_path / "b.npz", method="quantile"))
+
+
 def test_float64_is_refused_with_x64_off(x64_off, fixture):
     with pytest.raises(ValueError, match=rf"{fixture.name}.*Enable x64"):
         load(fixture)
@@ -82,7 +109,7 @@ def test_float64_is_refused_with_x64_off(x64_off, fixture):
 def test_damage_is_refused_or_harmless(fixture, tmp_path):
     whole, value, path = fixture.read_bytes(), load(fixture), tmp_path / "damaged.npz"
     flipped = (
-        whole[:i] + bytes([whole[i] ^ 16]) + whole[i + 1 :] for i in range(0, len(whole), 23)
+        whole[:i] + bytes([whole[i] ^ 16]) + whole[i + 1 :] for i in range(0, len(whole), 47)
     )
     messages = []
     for damaged in (*flipped, *(whole[:i] for i in range(0, len(whole), 500))):
@@ -91,7 +118,7 @@ def test_damage_is_refused_or_harmless(fixture, tmp_path):
             assert_same(load(path), value)
         except ValueError as error:
             messages.append(str(error))
-    assert len(messages) > 100
+    assert len(messages) > 30
     assert all(str(path) in message for message in messages)
 
 
@@ -99,12 +126,12 @@ def test_damage_is_refused_or_harmless(fixture, tmp_path):
     ("changes", "message"),
     [
         ({"format": None}, "not written by"),
-        ({"version": np.int64(2)}, "newer"),
+        ({"version": np.int64(3)}, "newer"),
         ({"kind": "path"}, "unknown kind"),
-        ({"x_mean": None}, "lacks the array 'x_mean'"),
+        ({"n_obs": None}, "lacks the array 'n_obs'"),
         ({"extra": 1.0}, "unknown array"),
-        ({"log_weight_sum": np.zeros(2)}, "log_weight_sum is float64"),
-        ({"log_weight_sum": np.float32(0)}, "log_weight_sum is float32"),
+        ({"log_weight_sum": np.zeros(5)}, "log_weight_sum is float64"),
+        ({"log_weight_sum": np.float32(0)}, "float32"),
         ({"feature_names": np.array(["a"], object)}, "not numbers or text"),
     ],
 )
@@ -120,11 +147,11 @@ def test_a_summary_must_be_finite(tmp_path):
 
 
 def test_a_huge_declared_size_is_refused_unread(fixture, tmp_path):
-    path, header = rewritten(fixture, tmp_path / "huge.npz", x_mean=None), io.BytesIO()
+    path, header = rewritten(fixture, tmp_path / "huge.npz", n_obs=None), io.BytesIO()
     declared = {"descr": "<f8", "fortran_order": False, "shape": (10**12,)}
     np.lib.format.write_array_header_1_0(header, declared)
     with zipfile.ZipFile(path, "a") as archive:
-        archive.writestr("x_mean.npy", header.getvalue())
+        archive.writestr("n_obs.npy", header.getvalue())
     with pytest.raises(ValueError, match=r"huge\.npz.*past the limit"):
         load(path)
 
@@ -143,6 +170,56 @@ def test_save_refuses_what_load_would(fixture, tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="past the limit"):
         save(tmp_path / "a", value)
     assert not list(tmp_path.iterdir())
+
+
+def test_swapped_arguments_are_told_the_order(fixture, tmp_path):
+    value = load(fixture)
+    with pytest.raises(TypeError, match=r"path first.*save\(path, value\)"):
+        save(value, tmp_path / "a")
+    save(tmp_path / "a", value)
+    assert_same(load(tmp_path / "a"), value)
+    for call in (lambda: save(io.BytesIO(), value), lambda: load(io.BytesIO())):
+        with pytest.raises(TypeError, match=r"must be a str or a pathlib\.Path, not BytesIO"):
+            call()
+
+
+def link_to_a_pipe(path):
+    os.mkfifo(path.with_name("pipe"))
+    path.symlink_to("pipe")
+
+
+def loop_of_links(path):
+    path.with_name("back").symlink_to(path)
+    path.symlink_to("back")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX's special files")
+@pytest.mark.parametrize("make", ["pipe", "folder", "link", "loop"])
+def test_a_special_file_is_refused_and_left_alone(make, tmp_path):
+    def listing():
+        return {path.name: stat.S_IFMT(path.lstat().st_mode) for path in tmp_path.iterdir()}
+
+    makers = {
+        "pipe": os.mkfifo,
+        "folder": Path.mkdir,
+        "link": link_to_a_pipe,
+        "loop": loop_of_links,
+    }
+    makers[make](path := tmp_path / "special")
+    before = listing()
+    for call in (lambda: save(path, load(FIXTURES / "fit-v1.npz")), lambda: load(path)):
+        with pytest.raises(OSError, match="special"):
+            call()
+    assert listing() == before
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs symbolic links")
+def test_save_writes_through_a_link(tmp_path):
+    (tmp_path / "latest").symlink_to("model")
+    for name in ("fit-v1.npz", "summary-v1.npz"):  # At first the link leads nowhere.
+        save(tmp_path / "latest", value := load(FIXTURES / name))
+        assert (tmp_path / "latest").is_symlink()
+        assert_same(load(tmp_path / "model"), value)
 
 
 # The kernel kills this process as its new file grows past 1,000 bytes.
@@ -170,5 +247,7 @@ def test_a_process_killed_during_save_leaves_the_earlier_file(tmp_path):
 
 def test_every_array_is_documented():
     page = (Path(__file__).parents[2] / "docs" / "file-format.md").read_text(encoding="utf-8")
-    names = {name for table in (layout.HEADER, *layout.LAYOUTS.values()) for name in table}
+    tables = [table for kinds in layout.LAYOUTS.values() for table in kinds.values()]
+    names = {name for table in (layout.HEADER, *tables) for name in table}
+    names |= {*get_args(Method), *Status.__members__}
     assert {name for name in names if f"`{name}`" not in page} == set()

@@ -1,9 +1,11 @@
 """Writing a file whole or not at all, and reading one that may be anything."""
 
+import errno
 import math
 import os
 import secrets
 import shutil
+import stat
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -16,8 +18,17 @@ from numpy.typing import NDArray
 
 from linreg_fn._model.result import Fit
 from linreg_fn._scale.summary import Summary
-from linreg_fn._storage.layout import FORMAT, VERSION, Declared, check_layout, check_size
-from linreg_fn._storage.values import Arrays, check_numbers, from_arrays, to_arrays
+from linreg_fn._storage.layout import (
+    FORMAT,
+    LAYOUTS,
+    VERSION,
+    Arrays,
+    Declared,
+    check_layout,
+    check_size,
+)
+from linreg_fn._storage.migration import migrate
+from linreg_fn._storage.values import check_numbers, from_arrays, to_arrays
 
 # The header is read before the layout is known. Each of its members is one word.
 _MAX_HEADER_BYTES = 512
@@ -31,6 +42,7 @@ def save(path: str | os.PathLike[str], value: Fit | Summary) -> None:
 
     Raises:
         ValueError: The arrays hold more than 2 GiB, which `load` would refuse.
+        OSError: `path` cannot be written, or is a folder, a pipe, a device or a loop of links.
 
     Examples:
         >>> import pathlib, tempfile
@@ -40,16 +52,20 @@ def save(path: str | os.PathLike[str], value: Fit | Summary) -> None:
         ...     load(pathlib.Path(folder, "seen.npz"))
         Summary(n_obs=2, features=1, dtype=float32)
     """
-    target = Path(path).resolve()
+    if isinstance(path, Fit | Summary):
+        kind = type(path).__name__
+        raise TypeError(f"save takes the path first, then the {kind}: save(path, value).")
+    with suppress(FileNotFoundError):
+        _check_regular_file(path, "save")
     arrays = to_arrays(value)
     try:
         check_size(sum(array.nbytes for array in arrays.values()))
-        check_layout(
-            str(arrays["kind"]), {k: Declared(a.shape, a.dtype) for k, a in arrays.items()}
-        )
+        declared = {name: Declared(array.shape, array.dtype) for name, array in arrays.items()}
+        check_layout(VERSION, str(arrays["kind"]), declared)
         check_numbers(arrays)
     except ValueError as error:
         raise ValueError(f"Cannot save this value to {os.fspath(path)}: {error}.") from None
+    target = Path(path).resolve()
     # A rename is atomic only within one file system, so the draft lies beside its target.
     draft = target.with_name(f".linreg_fn-{secrets.token_hex(8)}.tmp")
     try:
@@ -68,11 +84,14 @@ def save(path: str | os.PathLike[str], value: Fit | Summary) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Fit | Summary:
-    """Read the `Fit` or the `Summary` that `save` wrote. Nothing in the file is ever executed.
+    """Read the `Fit` or the `Summary` that `save` wrote, in this release or an earlier one.
+
+    Nothing in the file is ever executed.
 
     Raises:
         ValueError: The file is damaged, foreign or of a newer version, or declares more than
             2 GiB; or it holds float64 and x64 is off. The message names the file.
+        OSError: `path` cannot be read, or is not a regular file.
 
     Examples:
         >>> import pathlib, tempfile
@@ -82,11 +101,12 @@ def load(path: str | os.PathLike[str]) -> Fit | Summary:
         ...     load(pathlib.Path(folder, "line.npz"))
         Fit(coef=[2], intercept=1, ...)
     """
+    _check_regular_file(path, "load")
     with Path(path).open("rb") as file:
         try:
             arrays = _read(file)
             check_numbers(arrays)
-            return from_arrays(arrays)
+            return from_arrays(migrate(arrays))
         except MemoryError:
             raise
         except ValueError as error:
@@ -95,6 +115,18 @@ def load(path: str | os.PathLike[str]) -> Fit | Summary:
         except Exception as error:
             reason = f"it is damaged, or not an .npz file ({error})"
             raise ValueError(f"Cannot load {os.fspath(path)}: {reason}.") from error
+
+
+def _check_regular_file(path: object, function: str) -> None:
+    """A rename would replace a pipe or a device, and reading one may wait for ever."""
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(
+            f"The path of {function} must be a str or a pathlib.Path, not {type(path).__name__}."
+        )
+    mode = Path(path).stat().st_mode
+    if not stat.S_ISREG(mode):
+        code = errno.EISDIR if stat.S_ISDIR(mode) else errno.EINVAL
+        raise OSError(code, "Not a regular file", os.fspath(path))
 
 
 def _read(file: IO[bytes]) -> Arrays:
@@ -110,14 +142,15 @@ def _read(file: IO[bytes]) -> Arrays:
 
         if header("format") != FORMAT:
             raise ValueError("it was not written by linreg_fn.save")
-        if (version := header("version")) != VERSION:
+        version = header("version")
+        if not isinstance(version, int) or version not in LAYOUTS:
             newer = isinstance(version, int) and version > VERSION
             advice = "; it is newer, so upgrade linreg_fn" if newer else ""
-            raise ValueError(f"its format version is {version!r}, not {VERSION}{advice}")
+            raise ValueError(f"its format version is {version!r}, not 1 to {VERSION}{advice}")
         declared = {name: _declared(archive, info) for name, info in members.items()}
         check_size(sum(math.prod(shape) * dtype.itemsize for shape, dtype in declared.values()))
-        check_layout(str(header("kind")), declared)
-        real = declared["weight_sum"].dtype.newbyteorder("=")
+        check_layout(version, str(header("kind")), declared)
+        real = declared["log_weight_sum"].dtype.newbyteorder("=")
         if jax.dtypes.canonicalize_dtype(real) != real:
             raise ValueError(
                 "it holds float64, which would be rounded to float32 with x64 off. Enable x64 "

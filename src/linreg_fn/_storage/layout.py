@@ -1,6 +1,6 @@
-"""Version 1 of the file format: which arrays a file holds, with their types and shapes.
+"""The versions of the file format: which arrays a file holds, with their types and shapes.
 
-docs/file-format.md describes it. Files are kept for good, so these tables never change: a new
+docs/file-format.md describes it. Files are kept for good, so a released table never changes: a new
 layout is a new version.
 """
 
@@ -8,59 +8,63 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
+
+Arrays = dict[str, NDArray[Any]]
 
 FORMAT = "linreg_fn"
-VERSION = 1
+VERSION = 2
 # The most bytes that a file's arrays may hold: four million fits of five features.
 MAX_BYTES = 2**31
 
 # Each array's type, and its axes: b is the batch, and o the outputs; either may be no axis at all.
 # p counts the features, c those and the outputs together, and m the rows of the whitener.
 HEADER = {"format": ("text", ""), "version": ("int64", ""), "kind": ("text", "")}
-LAYOUTS = {
-    "fit": {
-        "feature_names": ("text", "p"),
-        "has_intercept": ("bool", ""),
-        "coef": ("float", "bpo"),
-        "intercept": ("float", "bo"),
-        "rss": ("float", "bo"),
-        "n_obs": ("float", "b"),
-        "rank": ("int32", "b"),
-        "estimable": ("bool", "bp"),
-        "intercept_estimable": ("bool", "b"),
-        "condition": ("float", "b"),
-        "error_bound": ("float", "b"),
-        "status": ("int32", "b"),
-        "x_mean": ("float", "bp"),
-        "y_mean": ("float", "bo"),
-        "x_norm": ("float", "bp"),
-        "y_norm": ("float", "bo"),
-        "explained_norm": ("float", "bo"),
-        "residual_norm": ("float", "bo"),
-        "weight_sum": ("float", "b"),
-        "log_weight_sum": ("float", "b"),
-        "whitener": ("float", "bmp"),
-        "null_vector": ("float", "bp"),
-        "penalised": ("bool", "b"),
-    },
-    "summary": {
-        "feature_names": ("text", "p"),
-        "output_names": ("text", "o"),
-        "n_obs": ("uint64", "b"),
-        "invalid": ("bool", "b"),
-        "weight_sum": ("float", "b"),
-        "weight_sum_low": ("float", "b"),
-        "log_weight_sum": ("float", "b"),
-        "log_weight_sum_low": ("float", "b"),
-        "x_mean": ("float", "bp"),
-        "x_mean_low": ("float", "bp"),
-        "y_mean": ("float", "bo"),
-        "y_mean_low": ("float", "bo"),
-        "factor": ("float", "bcc"),
-        "factor_low": ("float", "bcc"),
-        "scale": ("float", "bc"),
-    },
+FIT_1 = {
+    "feature_names": ("text", "p"),
+    "has_intercept": ("bool", ""),
+    "coef": ("float", "bpo"),
+    "intercept": ("float", "bo"),
+    "rss": ("float", "bo"),
+    "n_obs": ("float", "b"),
+    "rank": ("int32", "b"),
+    "estimable": ("bool", "bp"),
+    "intercept_estimable": ("bool", "b"),
+    "condition": ("float", "b"),
+    "error_bound": ("float", "b"),
+    "status": ("int32", "b"),
+    "x_mean": ("float", "bp"),
+    "y_mean": ("float", "bo"),
+    "x_norm": ("float", "bp"),
+    "y_norm": ("float", "bo"),
+    "explained_norm": ("float", "bo"),
+    "residual_norm": ("float", "bo"),
+    "weight_sum": ("float", "b"),
+    "log_weight_sum": ("float", "b"),
+    "whitener": ("float", "bmp"),
+    "null_vector": ("float", "bp"),
+    "penalised": ("bool", "b"),
 }
+SUMMARY_1 = {
+    "feature_names": ("text", "p"),
+    "output_names": ("text", "o"),
+    "n_obs": ("uint64", "b"),
+    "invalid": ("bool", "b"),
+    "weight_sum": ("float", "b"),
+    "weight_sum_low": ("float", "b"),
+    "log_weight_sum": ("float", "b"),
+    "log_weight_sum_low": ("float", "b"),
+    "x_mean": ("float", "bp"),
+    "x_mean_low": ("float", "bp"),
+    "y_mean": ("float", "bo"),
+    "y_mean_low": ("float", "bo"),
+    "factor": ("float", "bcc"),
+    "factor_low": ("float", "bcc"),
+    "scale": ("float", "bc"),
+}
+FIT = FIT_1 | {"method": ("text", ""), "columns": ("bool", "bp"), "absorbed": ("int32", "b")}
+SUMMARY = SUMMARY_1
+LAYOUTS = {1: {"fit": FIT_1, "summary": SUMMARY_1}, 2: {"fit": FIT, "summary": SUMMARY}}
 OPTIONAL = {"feature_names", "output_names"}
 
 
@@ -77,11 +81,11 @@ def check_size(size: int) -> None:
         raise ValueError(f"its size is {size:,} bytes, past the limit of {MAX_BYTES:,}")
 
 
-def check_layout(kind: str, arrays: Mapping[str, Declared]) -> None:
+def check_layout(version: int, kind: str, arrays: Mapping[str, Declared]) -> None:
     """Refuse arrays that are not those of a `kind`, or do not agree with each other."""
-    if kind not in LAYOUTS:
+    if kind not in LAYOUTS[version]:
         raise ValueError(f"it holds an unknown kind of value, {kind!r}")
-    layout = HEADER | LAYOUTS[kind]
+    layout = HEADER | LAYOUTS[version][kind]
     for name in sorted(layout.keys() - OPTIONAL - arrays.keys())[:1]:
         raise ValueError(f"it lacks the array {name!r}")
     for name in sorted(arrays.keys() - layout.keys())[:1]:

@@ -1,21 +1,17 @@
 """A `Fit` or a `Summary` as the named arrays of the file format, and back."""
 
 from dataclasses import fields
-from typing import Any
+from typing import Any, get_args
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from numpy.typing import NDArray
 
 from linreg_fn._inputs import Names, Status, is_traced
 from linreg_fn._model.result import Fit, geometry
 from linreg_fn._scale.summary import Summary
 from linreg_fn._scale.tally import WORD, Tally
-from linreg_fn._solver import Geometry, Moments
-from linreg_fn._storage.layout import FORMAT, LAYOUTS, VERSION
-
-Arrays = dict[str, NDArray[Any]]
+from linreg_fn._solver import Geometry, Method, Moments
+from linreg_fn._storage.layout import FORMAT, LAYOUTS, VERSION, Arrays
 
 
 def to_arrays(value: Fit | Summary) -> Arrays:
@@ -30,10 +26,10 @@ def to_arrays(value: Fit | Summary) -> Arrays:
         kind, named = "summary", _summary_arrays(jax.device_get(value))
     arrays = {"format": np.array(FORMAT), "version": np.array(VERSION, np.int64)}
     arrays["kind"] = np.array(kind)
-    for name, (dtype, _) in LAYOUTS[kind].items():
+    for name, (dtype, _) in LAYOUTS[VERSION][kind].items():
         if named[name] is not None:
             arrays[name] = np.asarray(named[name], {"text": str, "float": None}.get(dtype, dtype))
-            if dtype == "text" and _names(arrays, name) != named[name]:
+            if name.endswith("_names") and _names(arrays, name) != named[name]:
                 raise ValueError("A column name that ends in a null character cannot be saved.")
     return arrays
 
@@ -43,6 +39,8 @@ def check_numbers(arrays: Arrays) -> None:
     if arrays["kind"] == "fit":
         if not np.isin(arrays["status"], list(Status)).all():
             raise ValueError("its status holds an unknown code")
+        if "method" in arrays and (method := str(arrays["method"])) not in get_args(Method):
+            raise ValueError(f"it holds a fit by an unknown method, {method!r}")
         return
     finite = all(np.isfinite(a).all() for a in arrays.values() if a.dtype.kind == "f")
     triangular = not any(np.tril(arrays[name], -1).any() for name in ("factor", "factor_low"))
@@ -52,9 +50,9 @@ def check_numbers(arrays: Arrays) -> None:
 
 
 def from_arrays(arrays: Arrays) -> Fit | Summary:
-    """The value that arrays of the right layout stand for."""
+    """The value that arrays of the present layout stand for."""
     value = _fit(arrays) if arrays["kind"] == "fit" else _summary(arrays)
-    on_device: Fit | Summary = jax.tree.map(jnp.asarray, value)
+    on_device: Fit | Summary = jax.device_put(value)
     return on_device
 
 
@@ -62,9 +60,7 @@ def _fit(arrays: Arrays) -> Fit:
     named: dict[str, Any] = dict(arrays)
     named["feature_names"] = _names(arrays, "feature_names")
     named["has_intercept"] = bool(arrays["has_intercept"])
-    named["columns"] = np.ones(arrays["estimable"].shape, bool)
-    named["absorbed"] = np.zeros(arrays["status"].shape, np.int32)
-    named["method"] = "least squares"
+    named["method"] = str(arrays["method"])
     named["_geometry"] = Geometry(**{field.name: named[field.name] for field in fields(Geometry)})
     return Fit(**{field.name: named[field.name] for field in fields(Fit)})
 
