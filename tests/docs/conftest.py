@@ -5,7 +5,7 @@ import pytest
 SLOW_DOCTESTS = (
     "docs/ecosystem.md",
     "docs/jax.md",
-    "src/linreg_fn/_model/ridge_path.py",
+    "src/linreg_fn/_estimators/ridge/path.py",
     "src/linreg_fn/plot/_coefficients.py",
     "src/linreg_fn/plot/_residuals.py",
     "src/linreg_fn/sklearn.py",

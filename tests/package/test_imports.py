@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-OPTIONAL = {"matplotlib", "pandas", "polars", "pyarrow", "sklearn"}
+OPTIONAL = {"formulaic", "matplotlib", "pandas", "polars", "pyarrow", "sklearn"}
 
 
 def test_importing_the_package_loads_no_optional_package_and_leaves_x64_off():

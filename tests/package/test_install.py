@@ -1,13 +1,14 @@
 """The package installs into a clean environment, and works there with its own dependencies."""
 
 import os
-import shutil
 import subprocess
 import sys
 import venv
 from pathlib import Path
 
 import pytest
+
+pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = """
@@ -16,8 +17,10 @@ import linreg_fn as lr
 
 folder = pathlib.Path(lr.__file__).parent
 assert folder.is_relative_to(sys.prefix) and (folder / "py.typed").is_file()
-assert not any(map(importlib.util.find_spec, ["matplotlib", "pandas", "sklearn"]))
-model = lr.fit([1, 2, 3, 4, 5], [1, 3, 2, 3, 5])
+assert not any(map(importlib.util.find_spec, ["formulaic", "matplotlib", "pandas", "sklearn"]))
+print(lr.engine())
+for _ in range(2):
+    model = lr.fit([1, 2, 3, 4, 5], [1, 3, 2, 3, 5])
 print(f"{model.coef[0]:.5f} {model.intercept:.5f} {lr.infer(model).stderr[1] ** 2:.5f}")
 for extra in ("plot", "sklearn"):
     try:
@@ -27,40 +30,79 @@ for extra in ("plot", "sklearn"):
 """
 
 
-def run(*command, cwd):
-    outside = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHON", "GIT_"))}
-    result = subprocess.run(command, cwd=cwd, env=outside, capture_output=True, text=True)
+def run(*command, cwd, **settings):
+    """Run a command as from a user's shell, which knows nothing of the checkout or of this run."""
+    ours = ("PYTHON", "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "LINREG_FN", "JAX_", "XLA_")
+    outside = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+    result = subprocess.run(
+        command, cwd=cwd, env=outside | settings, capture_output=True, encoding="utf-8"
+    )
     assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
+    return result
 
 
-def wheel(folder):
-    """Built from a copy, since a build leaves files beside its source."""
-    source = folder / "source"
-    shutil.copytree(ROOT / "src", source / "src", ignore=shutil.ignore_patterns("*.egg-info"))
-    for name in ("pyproject.toml", "README.md"):
-        shutil.copy(ROOT / name, source)
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", folder, source, cwd=folder)
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("install")
+
+
+@pytest.fixture(scope="module")
+def python(folder):
+    """One environment serves every test, so that the dependencies are installed once."""
+    venv.create(folder / "env", with_pip=True, symlinks=os.name != "nt")
+    return folder / "env" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+
+@pytest.fixture(scope="module")
+def sdist(folder):
+    run(sys.executable, "-m", "build", "--sdist", "--outdir", folder, ROOT, cwd=folder)
+    (built,) = folder.glob("*.tar.gz")
+    return built
+
+
+@pytest.fixture
+def wheel(folder, python, sdist):
+    run(python, "-m", "pip", "wheel", "--no-deps", sdist, cwd=folder)
     (built,) = folder.glob("*.whl")
     return built
 
 
-def git_url(folder):
+@pytest.fixture
+def git_url():
     """This installs the last commit."""
     if not (ROOT / ".git").exists():
         pytest.skip("not a git checkout")
     return f"git+{ROOT.as_uri()}"
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("source", [wheel, git_url])
-def test_a_clean_install_fits_a_line(source, tmp_path):
-    venv.create(tmp_path / "env", symlinks=os.name != "nt")
-    python = tmp_path / "env" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-    pip = [sys.executable, "-m", "pip", "--python", python]
-    run(*pip, "install", "--no-compile", source(tmp_path), cwd=tmp_path)
+@pytest.fixture
+def install_and_fit(folder, python):
+    """Install a source and fit a line. It returns the engine, and the lines that were logged."""
 
-    fitted, no_plot, no_sklearn = run(python, "-I", "-c", PROGRAM, cwd=tmp_path).splitlines()
-    assert fitted == "0.80000 0.40000 0.08000"
-    assert "pip install matplotlib" in no_plot
-    assert "pip install scikit-learn" in no_sklearn
+    def check(source, **settings):
+        run(python, "-m", "pip", "uninstall", "--yes", "linreg-fn", cwd=folder)
+        run(python, "-m", "pip", "install", "--no-compile", source, cwd=folder, **settings)
+        result = run(python, "-I", "-c", PROGRAM, cwd=folder)
+        engine, fitted, no_plot, no_sklearn = result.stdout.splitlines()
+        assert fitted == "0.80000 0.40000 0.08000"
+        assert "pip install matplotlib" in no_plot
+        assert "pip install scikit-learn" in no_sklearn
+        # JAX may say that it passed over a GPU.
+        return engine, [line for line in result.stderr.splitlines() if "jaxlib" not in line]
+
+    return check
+
+
+@pytest.mark.parametrize("source", ["wheel", "sdist", "git_url"])
+def test_a_clean_install_fits_a_line_on_the_native_engine(source, install_and_fit, request):
+    engine, logged = install_and_fit(request.getfixturevalue(source))
+    assert engine in ("avx512", "avx2", "baseline")
+    assert logged == []
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs /bin/false")
+def test_without_a_compiler_it_installs_and_says_once_why_it_is_slow(sdist, install_and_fit):
+    engine, logged = install_and_fit(sdist, CXX="/bin/false")
+    assert engine == "portable"
+    assert len(logged) == 1
+    assert "compiler" in logged[0]
