@@ -47,7 +47,7 @@ def statistics(model, x, y, weights, groups=GROUPS, contrast=CONTRAST, new_rows=
     found["wald"] = lr.wald_test(model, contrast, 0.5).f
     found["robust_wald"] = lr.wald_test(model, contrast, 0.5, covariance=found["HC1"]).f
     for kind in ("confidence", "prediction"):
-        found[kind] = jnp.stack(lr.predict_interval(model, new_rows, kind=kind))
+        found[kind] = jnp.stack(lr.predict_interval(model, new_rows, weights=1, kind=kind))
     return found | vars(lr.influence(*data, **keywords)) | {"vif": lr.vif(model)}
 
 

@@ -61,7 +61,7 @@ def test_two_ways_from_a_frame_of_mixed_types():
 def test_only_a_dead_row_may_lack_its_label(groups):
     weights = WEIGHTS * (np.arange(N) > 0)
     np.testing.assert_allclose(clustered(groups, weights), clustered(LABELS, weights), rtol=1e-12)
-    with pytest.raises(ValueError, match="no label for row 0"):
+    with pytest.raises(ValueError, match="groups has .* row 0"):
         clustered(groups)
 
 
@@ -171,7 +171,7 @@ def test_fits_without_statistics_say_why(function):
         (lambda m: clustered(np.zeros(N)), "only one cluster"),
         (lambda m: clustered(np.zeros((N, 3))), r"groups must have shape \(24,\)"),
         (lambda m: clustered(LABELS, num_groups=4), "more clusters than num_groups=4"),
-        (lambda m: clustered(LABELS, num_groups=5.0), "static integer"),
+        (lambda m: clustered(LABELS, num_groups=5.0), "integer, static"),
         (lambda m: lr.wald_test(m, np.ones(P)), r"contrast must have shape \(4,\)"),
         (lambda m: lr.wald_test(m, np.ones((5, 4))), "1 to 4 rows"),
         (lambda m: lr.wald_test(m, CONTRAST, [1, 2, 3]), "value must have shape"),
@@ -247,8 +247,8 @@ def test_a_deficient_fit_answers_what_the_data_determine():
     with pytest.raises(ValueError, match="covariance is NaN"):
         lr.wald_test(model, [0, 0, 1, -1], covariance=robust)
 
-    lower, _ = lr.predict_interval(model, [[5.0, 1, 0], [5, 1, 1]])
-    seen, _ = lr.predict_interval(reduced, [[5.0, 1, 0], [5, 1, 0]])
+    lower, _ = lr.predict_interval(model, [[5.0, 1, 0], [5, 1, 1]], weights=1)
+    seen, _ = lr.predict_interval(reduced, [[5.0, 1, 0], [5, 1, 0]], weights=1)
     np.testing.assert_allclose(lower, [np.asarray(seen)[0], np.nan])
 
 

@@ -191,9 +191,3 @@ def test_names_stay_text():
     for words in ("5 %", "95 %", "F-statistic (classical)", "t with 4 degrees of freedom"):
         assert words in text
         assert words in page
-
-
-def test_a_batched_table_prints_one_line():
-    batch = jax.tree.map(lambda leaf: np.stack([leaf, leaf]), lr.infer(fitted()))
-    assert repr(batch) == "Inference(terms=('(Intercept)', 'x0', 'x1', 'x2'), shape=(2, 4))"
-    assert batch._repr_html_() is None

@@ -20,7 +20,7 @@ from inference.support import (
     statistics,
     textbook,
 )
-from linreg_fn._inference.rows import BLOCK_ROWS
+from linreg_fn._inference.residuals import BLOCK_ROWS
 
 pytestmark = pytest.mark.slow
 

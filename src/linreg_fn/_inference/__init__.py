@@ -1,9 +1,11 @@
 """Statistics of a `Fit`: tests, covariances, intervals, diagnostics and the printed table."""
 
-from linreg_fn._inference.classical import infer, predict_interval, vif
+from linreg_fn._inference.audit import read_rows
+from linreg_fn._inference.classical import infer, vif
 from linreg_fn._inference.covariance import cluster_covariance, hac_covariance, robust_covariance
 from linreg_fn._inference.diagnostics import influence
-from linreg_fn._inference.results import Inference, Influence, WaldTest
+from linreg_fn._inference.intervals import predict_interval
+from linreg_fn._inference.results import Inference, Influence, WaldTest, confidence_level
 from linreg_fn._inference.wald import wald_test
 
 __all__ = [
@@ -11,10 +13,12 @@ __all__ = [
     "Influence",
     "WaldTest",
     "cluster_covariance",
+    "confidence_level",
     "hac_covariance",
     "infer",
     "influence",
     "predict_interval",
+    "read_rows",
     "robust_covariance",
     "vif",
     "wald_test",

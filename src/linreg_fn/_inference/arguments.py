@@ -2,29 +2,42 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
-from linreg_fn._inputs import Names, Numbers, Status, as_float, is_traced, read_table
-from linreg_fn._inputs.reading import unsplit
-from linreg_fn._model.result import Fit, check_single, geometry
+from linreg_fn._inputs import Names, Numbers, Status, as_float, is_traced, read_table, unsplit
+from linreg_fn._model import Fit, check_single, geometry
 
-
-def is_concrete(*trees: object) -> bool:
-    """Whether no leaf is a tracer. Only such a call raises on its data; the others give NaN."""
-    return not is_traced(*jax.tree.leaves(trees))
+_NO_INFERENCE = {
+    "lasso": (
+        "a lasso fit: the penalty biases the coefficients, and the data chose which are zero. To "
+        "test the chosen features, fit them to other rows with fit(x, y, columns=model.coef != 0)."
+    ),
+    "bounds": (
+        "a bounded fit: bounds and constraints bias the coefficients, whose errors are then not "
+        "normal. Bootstrap the fit, or test constraints on an unconstrained one with wald_test."
+    ),
+}
+_NO_LEVERAGE = {
+    "effects": "a fit with fixed effects keeps none: they depend on the absorbed dummies",
+    "instruments": "a fit with instruments has none: its residuals are not a projection of y",
+}
 
 
 def check_model(model: Fit, caller: str, *, needs_residuals: bool = True) -> None:
-    """Refuse what is not one `Fit`, and a concrete one of which statistics mean nothing."""
+    """Refuse what is not one `Fit`, and one of which statistics mean nothing, if that is known."""
     check_single(model, caller)
-    if not is_concrete(model):
+    if reason := _NO_INFERENCE.get(geometry(model).method):
+        raise ValueError(f"{caller} is not defined for {reason}")
+    if is_traced(model):
         return
-    status, n_obs, rank = (np.asarray(v).item() for v in (model.status, model.n_obs, model.rank))
-    if status in (Status.EMPTY, Status.INVALID_INPUT):
+    status, n_obs, rank, absorbed = (
+        np.asarray(value).item()
+        for value in (model.status, model.n_obs, model.rank, model.absorbed)
+    )
+    if status not in (Status.OK, Status.RANK_DEFICIENT):
         raise ValueError(f"model has status {Status(status).name}, so it has no statistics.")
     if np.asarray(geometry(model).penalised):
         raise ValueError(
@@ -36,16 +49,24 @@ def check_model(model: Fit, caller: str, *, needs_residuals: bool = True) -> Non
             f"The weights of model sum past the range of {model.coef.dtype}. Divide them by a "
             "constant, which changes no standard error, and fit again."
         )
-    if needs_residuals and n_obs <= rank:
+    if needs_residuals and n_obs <= rank + absorbed:
+        effects = f", with {absorbed} more for the fixed effects," if absorbed else ""
         raise ValueError(
-            f"model has no residual degrees of freedom: {n_obs:.0f} live rows and rank {rank} "
-            "leave nothing from which to estimate the noise. Use more rows or fewer features."
+            f"model has no residual degrees of freedom: {n_obs:.0f} live rows and rank {rank}"
+            f"{effects} leave nothing from which to estimate the noise. Use more rows or fewer "
+            "features."
         )
+
+
+def check_has_leverages(model: Fit, what: str, remedy: str) -> None:
+    """Refuse a fit whose hat matrix is not known."""
+    if reason := _NO_LEVERAGE.get(geometry(model).method):
+        raise ValueError(f"{what} needs leverages, and {reason}. {remedy}")
 
 
 def refuse(faults: Mapping[str, Array], messages: Mapping[str, str], result: object) -> None:
     """Raise the first of `messages` whose fault is set, unless `result` is traced."""
-    if is_concrete(faults, result):
+    if not is_traced(faults, result):
         for name, message in messages.items():
             if np.asarray(faults[name]):
                 raise ValueError(message)
@@ -62,7 +83,7 @@ def unnamed(model: Fit) -> Fit:
     return replace(model, feature_names=None)
 
 
-def dtype_of(model: Fit) -> np.dtype[Any]:
+def dtype_of(model: Fit) -> np.dtype[np.floating]:
     """The precision of `model`, which is that of its statistics."""
     return jax.dtypes.canonicalize_dtype(model.coef.dtype)
 
@@ -76,7 +97,7 @@ def read_tail(level: object, model: Fit) -> Numbers:
     """1 − level, subtracted before rounding, so that a level near 1 survives float32."""
     table = read_table(level, "level")
     _check_scalar(table.values, "level")
-    if is_concrete(table.values) and not 0 < np.asarray(table.values) < 1:
+    if not is_traced(table.values) and not 0 < np.asarray(table.values) < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {table.values}.")
     return read_numbers(1 - table.values, "level", model)
 
@@ -87,7 +108,7 @@ def read_df(df: object, model: Fit) -> Numbers | None:
         return None
     value = read_numbers(df, "df", model)
     _check_scalar(value, "df")
-    if is_concrete(value) and not np.asarray(value) > 0:
+    if not is_traced(value) and not np.asarray(value) > 0:
         raise ValueError(f"df must be positive, not {value}.")
     return value
 

@@ -1,112 +1,69 @@
-"""From cluster labels, as people hold them, to dense codes. A missing label gets the code −1."""
+"""Sums of scores over clusters and over windows of time, with no digit lost to their length."""
 
-from functools import partial
-from typing import Any
+from typing import NamedTuple, cast
 
 import jax
-import jax.numpy as jnp
-import narwhals as nw
 import numpy as np
 from jax import Array
-from jaxtyping import Bool, Int, Shaped
-from numpy.typing import NDArray
+from jaxtyping import Bool, Float, Int
 
-from linreg_fn._inputs import Numbers, is_traced
-from linreg_fn._inputs.frames import as_frame
-
-# Room for this many clusters costs next to nothing, so any smaller number is given it too.
-_FEW_CLUSTERS = 64
+from linreg_fn._numerics import is_numpy, positions, set_at, stop_gradient, xp
 
 
-def read_clusters(
-    groups: object, n: int, weights: Numbers | None, limits: tuple[int, ...]
-) -> tuple[list[Numbers], tuple[int, ...]]:
-    """Codes for each way of clustering, then for their intersection, and a bound on each's codes.
+class Clusters(NamedTuple):
+    """One way of clustering.
 
-    `limits` bounds the number of clusters in each way, and holds two entries even for one way.
+    Attributes:
+        codes: Each row's cluster, from 0. It means nothing for a dead row.
+        number: How many clusters have a live row.
+        size: A static bound on `number`. Codes from there on are dropped from sums.
     """
-    ways = _columns(groups, n)
-    if is_traced(*ways):
-        sizes = [min(n, limit) for limit in limits[: len(ways)]]
-        traced = _traced_codes([jnp.asarray(way) for way in ways], weights)
-        return traced, (*sizes, min(n, sizes[0] * sizes[-1]))[: len(traced)]
-    codes = [_host_codes(np.asarray(way)) for way in ways]
-    if len(codes) == 2:
-        codes.append(_host_codes(codes[0].astype(np.int64) * n + codes[1]))
-    # A power of two, so that data with a few clusters more or fewer share a compilation.
-    bounds = (1 << int(way.max(initial=_FEW_CLUSTERS - 1)).bit_length() for way in codes)
-    return list(codes), tuple(min(n, bound) for bound in bounds)
+
+    codes: Int[Array, " n"]
+    number: Int[Array, ""]
+    size: int
 
 
-def _columns(groups: Any, n: int) -> list[Numbers]:
-    if getattr(groups, "nlevels", 1) > 1:  # A pandas MultiIndex, such as (firm, year).
-        groups = groups.to_frame()
-    frame = as_frame(groups, "groups")
-    shape: tuple[int, ...]
-    columns: list[Numbers]
-    if isinstance(frame, nw.DataFrame):
-        shape, columns = frame.shape, [_series_labels(series) for series in frame.iter_columns()]
-    elif frame is not None:
-        shape, columns = frame.shape, [_series_labels(frame)]
-    else:
-        labels = _array_labels(groups)
-        shape = labels.shape
-        columns = [labels] if labels.ndim != 2 else [labels[:, j] for j in range(shape[1])[:2]]
-    if shape not in ((n,), (n, 1), (n, 2)):
-        raise ValueError(
-            f"groups must have shape ({n},), or ({n}, 2) to cluster two ways, not {shape}."
-        )
-    return columns
+def live_clusters(codes: Int[Array, " n"], live: Bool[Array, " n"], size: int) -> Clusters:
+    """Renumber codes of at most n, so that a cluster of dead rows uses up none."""
+    n = len(codes)
+    occupied = set_at(xp.zeros_like(live, shape=n + 2), xp.where(live, codes, n + 1), True)[:-1]
+    ranks = xp.cumsum(occupied, dtype=np.int32)
+    return Clusters(xp.where(live, ranks[codes] - 1, size), ranks[-1], size)
 
 
-def _array_labels(groups: Any) -> Numbers:
-    if isinstance(groups, jax.Array):
-        return groups
-    if isinstance(groups, np.ma.MaskedArray):
-        return np.where(np.ma.getmaskarray(groups), np.array(None), groups.data.astype(object))
-    if is_traced(*jax.tree.leaves(groups)):
-        return jnp.asarray(groups)
-    # NumPy would turn a list's NaN into text beside text, and round its ids beside a NaN.
-    return np.asarray(groups, dtype=object if isinstance(groups, list | tuple) else None)
+def intersect(a: Clusters, b: Clusters, live: Bool[Array, " n"]) -> Clusters:
+    """The clusters of rows that are together in both ways."""
+    order = xp.lexsort((a.codes, b.codes))
+    pairs = xp.stack([a.codes[order], b.codes[order]])
+    starts = (pairs != xp.roll(pairs, 1, axis=1)).any(axis=0)
+    codes = set_at(a.codes, order, xp.cumsum(starts, dtype=np.int32))
+    return live_clusters(codes, live, min(len(codes), a.size * b.size))
 
 
-def _series_labels(series: nw.Series[Any]) -> NDArray[Any]:
-    missing = np.asarray(series.is_null().to_numpy(), bool)
-    if not missing.any():
-        return np.asarray(series.to_numpy())
-    # With a null among them, integer ids would come out as floats, and large ones would merge.
-    labels = np.full(len(series), None, object)
-    labels[~missing] = series.drop_nulls().to_list()
-    return labels
+def cluster_sums(scores: Float[Array, "n q"], clusters: Clusters) -> Float[Array, "size q"]:
+    """Each cluster's sum. Added one by one, a million float32 scores lose all but two digits."""
+    codes, _, size = clusters
+    if is_numpy(scores):  # NumPy counts in float64.
+        sums = [np.bincount(codes, column, size)[:size] for column in scores.T]
+        return cast(Array, np.array(sums, scores.dtype).reshape(-1, size).T)
+    if scores.dtype == np.float64:
+        return jax.ops.segment_sum(scores, codes, size)
+    order = xp.argsort(codes)
+    edges = xp.searchsorted(codes[order], positions(xp.zeros_like(codes, shape=size + 1)))
+    return xp.diff(_running_sums(scores[order])[:, edges], axis=1).sum(axis=0)
 
 
-def _host_codes(labels: NDArray[Any]) -> NDArray[np.int32]:
-    if labels.dtype.kind == "O":
-        seen = {label: code for code, label in enumerate(dict.fromkeys(labels))}
-        seen |= {label: -1 for label in seen if _is_missing(label)}
-        return np.fromiter(map(seen.__getitem__, labels), np.int32, len(labels))
-    codes = np.unique(labels, return_inverse=True)[1].astype(np.int32)
-    return np.where(labels != labels, np.int32(-1), codes)
+def window_sums(scores: Float[Array, "n q"], lags: Int[Array, ""]) -> tuple[Array, Array]:
+    """The sums over all windows of lags + 1 rows: those that end at a row, and after the last."""
+    before, time, n = _running_sums(scores), positions(scores), len(scores)
+    ending_inside = (before[:, 1:] - before[:, xp.clip(time - lags, 0, n)]).sum(axis=0)
+    to_the_end = (before[:, -1:] - before[:, :-1]).sum(axis=0)
+    return ending_inside, xp.where((time >= n - lags)[:, None], to_the_end, 0)
 
 
-def _is_missing(label: object) -> bool:
-    # NaN and NaT differ from themselves, and pandas' NA answers every comparison with NA.
-    same = label == label
-    return label is None or not (isinstance(same, bool | np.bool_) and same)
-
-
-@jax.jit
-def _traced_codes(ways: list[Shaped[Array, " n"]], weights: Array | None) -> list[Int[Array, " n"]]:
-    dead = jnp.zeros(len(ways[0]), bool) if weights is None else ~(weights > 0)
-    codes = partial(_rank_labels, dead)
-    ways = jax.lax.stop_gradient(ways)
-    return [codes(way) for way in ways] + ([codes(*ways)] if len(ways) == 2 else [])
-
-
-def _rank_labels(dead: Bool[Array, " n"], *keys: Shaped[Array, " n"]) -> Int[Array, " n"]:
-    """Number the distinct keys by sorting them. Dead rows sort last, so they use up no code."""
-    position = jnp.arange(len(dead), dtype=jnp.int32)
-    *ordered, order = jax.lax.sort((dead, *keys, position), num_keys=1 + len(keys))
-    starts = jnp.stack([key != jnp.roll(key, 1) for key in ordered]).any(axis=0) & (position > 0)
-    codes = jnp.zeros_like(position).at[order].set(jnp.cumsum(starts, dtype=jnp.int32))
-    return jnp.where(jnp.stack([key != key for key in keys]).any(axis=0), -1, codes)
+def _running_sums(scores: Float[Array, "n q"]) -> Float[Array, "2 n+1 q"]:
+    """The sum of the scores before each row, in two words: a window is a small difference."""
+    high = xp.pad(xp.cumsum(scores, axis=0), ((1, 0), (0, 0)))
+    lost = stop_gradient(scores - xp.diff(high, axis=0))
+    return xp.stack([high, xp.pad(xp.cumsum(lost, axis=0), ((1, 0), (0, 0)))])

@@ -1,18 +1,27 @@
 """Covariances of the terms that hold when the noise is uneven or correlated."""
 
-import operator
 from collections.abc import Hashable, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from linreg_fn._inference import arguments, audit, sandwich
-from linreg_fn._inference.clusters import read_clusters
-from linreg_fn._inputs import ArrayLike, Numbers, check_indexes, read_table
-from linreg_fn._model.result import Fit
-from linreg_fn._solver.old.rows import Rows, from_host
+from linreg_fn._inference.instruments import project
+from linreg_fn._inference.residuals import Sample
+from linreg_fn._inputs import (
+    ArrayLike,
+    Numbers,
+    Problem,
+    check_indexes,
+    is_traced,
+    read_labels,
+    read_table,
+    split_ways,
+    static_integer,
+)
+from linreg_fn._model import Fit
 
 Labels = ArrayLike | Sequence[Hashable] | Sequence[Sequence[Hashable]]
 
@@ -27,11 +36,13 @@ def robust_covariance(
     *,
     weights: ArrayLike | None = None,
     kind: Literal["HC0", "HC1", "HC2", "HC3"] = "HC3",
+    instruments: ArrayLike | None = None,
 ) -> Array:
     """The heteroskedasticity-consistent covariance Σ cᵢψᵢψᵢᵀ, as R's `vcovHC`.
 
     The score of row i is ψᵢ = (XᵀWX)⁻¹xᵢ·weightᵢ·eᵢ. The result is `(q, q)` or `(q, q, k)`, the
-    intercept first, and is what `infer` and `wald_test` take as `covariance`.
+    intercept first, and is what `infer` and `wald_test` take as `covariance`. A variance that is
+    only rounding error is 0. With fixed effects, pass `x`, `y` and `instruments` demeaned.
 
     Args:
         model: A fit, as for `infer`.
@@ -39,7 +50,9 @@ def robust_covariance(
         y: The outputs that were fitted.
         weights: The weights of the fit.
         kind: cᵢ is 1 for HC0, n/df for HC1, 1/(1 − hᵢ) for HC2 and 1/(1 − hᵢ)² for HC3. With a
-            row of leverage h = 1 the last two raise a `ValueError`, or give NaN if traced.
+            row of leverage h = 1 the last two raise a `ValueError`, or give NaN if traced. They
+            always raise for a fit with fixed effects or instruments.
+        instruments: The `z` of a `fit_iv`, which needs them.
 
     Examples:
         >>> from linreg_fn import fit, infer, robust_covariance
@@ -49,16 +62,15 @@ def robust_covariance(
         >>> print(f"{result.stderr[1]:.3f}")
         0.357
     """
+    audit.check_not_batch(model, "robust_covariance")
     arguments.check_model(model, "robust_covariance")
     if kind not in _KINDS:
         raise ValueError(f"kind must be one of {', '.join(map(repr, _KINDS))}, not {kind!r}.")
-    problem = audit.read_rows(model, x, y, weights)
-    result: Array
-    data: Any = problem.x, problem.y if problem.y.ndim == 2 else problem.y[:, None], problem.weights
-    source = from_host(*data) if arguments.is_concrete(model, data) else Rows(*data)
-    code = np.int32(_KINDS.index(kind))
-    result, faults = sandwich.heteroskedastic(arguments.unnamed(model), source, code)
-    audit.check_belongs(problem, faults, result)
+    if kind in ("HC2", "HC3"):
+        arguments.check_has_leverages(model, kind, 'Use kind="HC1".')
+    problem, sample = _read_sample(model, x, y, weights, instruments)
+    result, faults = sandwich.heteroskedastic(arguments.unnamed(model), sample, kind=kind)
+    audit.check_belongs(model, problem, faults, result)
     message = (
         f"{kind} divides by 1 − leverage, and a row has leverage 1: it alone determines a term, as "
         'the only member of a category does. `influence` shows which. Drop it, or use kind="HC1".'
@@ -75,6 +87,7 @@ def cluster_covariance(
     *,
     weights: ArrayLike | None = None,
     num_groups: int | tuple[int, int] | None = None,
+    instruments: ArrayLike | None = None,
 ) -> Array:
     """The cluster-robust covariance (n − 1)/df · G/(G − 1) · Σ ψ_g ψ_gᵀ, as R's `vcovCL`.
 
@@ -91,6 +104,7 @@ def cluster_covariance(
         weights: The weights of the fit.
         num_groups: An upper bound on G, or one for each way. It is never needed, but saves work
             where `groups` is traced. It is static.
+        instruments: The `z` of a `fit_iv`, which needs them.
 
     Examples:
         >>> from linreg_fn import cluster_covariance, fit, infer
@@ -100,23 +114,27 @@ def cluster_covariance(
         >>> print(f"{infer(model, covariance=covariance, df=2).stderr[1]:.3f}")
         0.208
     """
+    audit.check_not_batch(model, "cluster_covariance", ", groups")
     arguments.check_model(model, "cluster_covariance")
-    problem = audit.read_rows(model, x, y, weights)
+    problem, sample = _read_sample(model, x, y, weights, instruments)
     check_indexes(x=x, y=y, weights=weights, groups=groups)
-    limits = _read_limits(num_groups, len(problem.x))
-    codes, sizes = read_clusters(groups, len(problem.x), problem.weights, limits)
-    result: Array
-    result, faults = sandwich.clustered(
-        arguments.unnamed(model), *problem[:3], codes, np.array(limits, np.int32), sizes=sizes
-    )
-    audit.check_belongs(problem, faults, result)
-    if arguments.is_concrete(faults, result) and faults["missing"]:
-        missing = np.min(codes, axis=0) < 0
-        live = True if problem.weights is None else np.asarray(problem.weights) > 0
+    n = len(problem.x)
+    columns = split_ways(groups, "groups", n)
+    if len(columns) > 2:
         raise ValueError(
-            f"groups has no label for row {np.argmax(missing & live)}. Give it one, or leave the "
-            "row out of the fit with a weight of zero."
+            f"groups must have shape ({n},), or ({n}, 2) to cluster two ways, "
+            f"not {(n, len(columns))}."
         )
+    ways = [read_labels(column, name, n, problem.weights) for name, column in columns.items()]
+    limits = zip(ways, _read_limits(num_groups, n), strict=False)
+    result, faults = sandwich.clustered(
+        arguments.unnamed(model),
+        sample,
+        [way.codes for way in ways],
+        counts=tuple(way.count for way in ways),
+        limits=tuple(max(min(way.count, limit), 1) for way, limit in limits),
+    )
+    audit.check_belongs(model, problem, faults, result)
     messages = {
         "too many": f"groups has more clusters than num_groups={num_groups} allows.",
         "one cluster": (
@@ -129,7 +147,13 @@ def cluster_covariance(
 
 
 def hac_covariance(
-    model: Fit, x: ArrayLike, y: ArrayLike, *, lags: int | Array, weights: ArrayLike | None = None
+    model: Fit,
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    lags: int | Array,
+    weights: ArrayLike | None = None,
+    instruments: ArrayLike | None = None,
 ) -> Array:
     """The Newey-West covariance Σ (1 − |s − t|/(lags + 1))₊ ψ_s ψ_tᵀ, for rows in time order.
 
@@ -143,6 +167,7 @@ def hac_covariance(
         lags: The longest lag that counts, below the number of live rows. 0 gives HC0. It may be
             traced, and the cost does not depend on it.
         weights: The weights of the fit.
+        instruments: The `z` of a `fit_iv`, which needs them.
 
     Examples:
         >>> from linreg_fn import fit, hac_covariance, infer
@@ -152,35 +177,43 @@ def hac_covariance(
         >>> print(f"{result.stderr[1]:.3f}")
         0.136
     """
+    audit.check_not_batch(model, "hac_covariance", ", lags=lags")
     arguments.check_model(model, "hac_covariance")
-    problem = audit.read_rows(model, x, y, weights)
-    result: Array
+    problem, sample = _read_sample(model, x, y, weights, instruments)
     longest = _read_lags(lags, len(problem.x))
-    result, faults = sandwich.autocorrelated(arguments.unnamed(model), *problem[:3], longest)
-    audit.check_belongs(problem, faults, result)
+    result, faults = sandwich.autocorrelated(arguments.unnamed(model), sample, longest)
+    audit.check_belongs(model, problem, faults, result)
     arguments.refuse(faults, {"lags": _LAGS_RANGE}, result)
     return result
 
 
-def _read_limits(num_groups: object, n: int) -> tuple[int, ...]:
+def _read_sample(
+    model: Fit, x: object, y: object, weights: object, instruments: object
+) -> tuple[Problem, Sample]:
+    """The fitted rows, as messages and as the sandwich take them."""
+    problem = audit.read_rows(model, x, y, weights)
+    check_indexes(x=x, y=y, weights=weights, instruments=instruments)
+    projected = project(model, problem, instruments)
+    return problem, Sample(problem.x, problem.y, problem.weights, projected)
+
+
+def _read_limits(num_groups: object, n: int) -> list[int]:
+    """A limit on the clusters of each of two ways."""
     if num_groups is None:
-        return n, n
+        return [n, n]
     pair = num_groups if isinstance(num_groups, tuple | list) else (num_groups, num_groups)
-    try:
-        first, second = map(operator.index, pair)
-    except (TypeError, ValueError):
-        raise TypeError(
-            f"num_groups must be a static integer or a pair of them, not {num_groups!r}."
-        ) from None
-    if min(first, second) < 1:
+    if len(pair) != 2:
+        raise TypeError(f"num_groups must be an integer or a pair of them, not {num_groups!r}.")
+    limits = [static_integer(limit, "num_groups") for limit in pair]
+    if min(limits) < 1:
         raise ValueError(f"num_groups must be positive, not {num_groups}.")
-    return min(first, n), min(second, n)
+    return limits
 
 
 def _read_lags(lags: object, n: int) -> Numbers:
     value = read_table(lags, "lags").values
     if value.ndim or not jnp.issubdtype(value.dtype, jnp.integer):
         raise TypeError(f"lags must be an integer, not {lags!r}.")
-    if arguments.is_concrete(value) and not 0 <= np.asarray(value) < n:
+    if not is_traced(value) and not 0 <= np.asarray(value) < n:
         raise ValueError(f"{_LAGS_RANGE} It is {lags}, and x has {n} rows.")
-    return value.astype(np.int32)
+    return (value if is_traced(value) else np.asarray(value)).astype(np.int32)

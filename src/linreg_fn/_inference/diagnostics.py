@@ -1,28 +1,26 @@
 """How much each row matters to a fit."""
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
 from linreg_fn._inference import arguments, audit
+from linreg_fn._inference.residuals import Sample, Standardised, centring_of, standardise
 from linreg_fn._inference.results import Influence
-from linreg_fn._inference.rows import Data, View, anchor_of, view_of
 from linreg_fn._inference.terms import (
-    by_output,
+    invalidate,
     is_exact,
     is_least_squares,
     only,
     rounding_norm,
-    spoil,
     terms_of,
     total_weight,
     with_outputs,
 )
 from linreg_fn._inputs import ArrayLike
-from linreg_fn._model.result import Fit, geometry
+from linreg_fn._model import Fit, geometry
+from linreg_fn._numerics import at_once, positions, stop_gradient, xp
 from linreg_fn._numerics.linalg import matmul
-from linreg_fn._solver.old.rows import Rows
 
 
 def influence(
@@ -36,7 +34,7 @@ def influence(
     error. A studentized residual is ±inf if the other rows fit exactly beside it.
 
     Args:
-        model: A fit, as for `infer`.
+        model: A fit, as for `infer`, without fixed effects or instruments.
         x: The features that were fitted. Other data raise a `ValueError`, or give NaN if traced.
         y: The outputs that were fitted.
         weights: The weights of the fit.
@@ -48,56 +46,56 @@ def influence(
         >>> print(f"{rows.leverage[4]:.2f}, {rows.loo_residual[4]:.2f}")
         0.60, 1.50
     """
+    audit.check_not_batch(model, "influence")
     arguments.check_model(model, "influence")
+    arguments.check_has_leverages(model, "influence", "To see what a row does, refit without it.")
     problem = audit.read_rows(model, x, y, weights)
-    result: Influence
-    result, faults = _influence(arguments.unnamed(model), *problem[:3])
-    audit.check_belongs(problem, faults, result)
+    sample = Sample(problem.x, problem.y, problem.weights)
+    result, faults = _influence(arguments.unnamed(model), sample)
+    audit.check_belongs(model, problem, faults, result)
     return result
 
 
-@jax.jit
-def _influence(
-    model: Fit, x: Array, y: Array, weights: Array | None
-) -> tuple[Influence, dict[str, Array]]:
-    data, terms = Data(x, by_output(model, y), weights), terms_of(model)
-    anchor = anchor_of(model, Rows(*data))
-    rows = view_of(anchor, data)
-    total = audit.tally(data, rows)
-    faults, error = audit.mismatches(anchor, total), audit.leverage_error(model, total)
+@at_once
+def _influence(model: Fit, sample: Sample) -> tuple[Influence, audit.Faults]:
+    terms, centring = terms_of(model), centring_of(model, sample)
+    rows = standardise(centring, sample)
+    total = audit.checksums(rows)
+    faults, error = audit.mismatches(centring, total), audit.leverage_error(model, total)
     foreign = faults["weights"] | faults["values"]
-    leverage = spoil(rows.leverage, foreign | geometry(model).penalised)[:, None]
+    leverage = invalidate(rows.leverage, foreign | geometry(model).penalised)[:, None]
     live, share = rows.live[:, None], rows.share[:, None]
 
     alone = 1 - leverage <= error
-    slack = jnp.where(alone, 1, 1 - leverage)
+    slack = xp.where(alone, 1, 1 - leverage)
     predictable = terms.defined & ~alone
     noisy = ~is_exact(model)[None]
-    spread = terms.sigma / (anchor.unit * jnp.sqrt(total_weight(model)))
-    residual = rows.residual / jnp.where(noisy, spread[None], 1)
+    spread = terms.sigma / (centring.unit * xp.sqrt(total_weight(model)))
+    residual = rows.residual / xp.where(noisy, spread[None], 1)
     squared = share * residual * residual / slack
-    cooks = squared * leverage / (slack * jnp.maximum(model.rank, 1).astype(x.dtype))
+    cooks = squared * leverage / (slack * xp.maximum(model.rank, 1).astype(slack.dtype))
 
     # The part of the rss that is left without the row. Where it cancels, no digit of it is known.
     left = 1 - squared / terms.df
     cancelled = left <= error / slack
     # It cancels most for a gross outlier, so the worst row's is summed from the other residuals.
-    worst = jnp.arange(len(x))[:, None] == jnp.argmax(jnp.where(alone, 0, squared), axis=0)[None]
+    largest = xp.argmax(xp.where(alone, 0, squared), axis=0).astype(np.int32)
+    worst = positions(slack)[:, None] == largest[None]
     summed = _rss_without(model, rows, residual, worst, slack)[None] / terms.df
-    noise = rounding_norm(model) / jnp.where(noisy[0], terms.residual_norm, 1)
-    left = jnp.where(worst, summed, left)
-    cancelled = jnp.where(worst, summed <= (error / slack + noise[None]) ** 2, cancelled)
-    shrink = jnp.maximum(terms.df - 1, 1) / (terms.df * jnp.where(cancelled, 1, left))
-    studentized = residual * jnp.sqrt(jnp.where(live, share, 1) * shrink / slack)
-    studentized = jnp.where(cancelled, jnp.where(residual > 0, jnp.inf, -jnp.inf), studentized)
+    noise = rounding_norm(model) / xp.where(noisy[0], terms.residual_norm, 1)
+    left = xp.where(worst, summed, left)
+    cancelled = xp.where(worst, summed <= (error / slack + noise[None]) ** 2, cancelled)
+    shrink = xp.maximum(terms.df - 1, 1) / (terms.df * xp.where(cancelled, 1, left))
+    studentized = residual * xp.sqrt(xp.where(live, share, 1) * shrink / slack)
+    studentized = xp.where(cancelled, xp.copysign(np.inf, stop_gradient(residual)), studentized)
 
     fields = {
         "studentized": only(studentized, live & predictable & noisy & (terms.df > 1)),
         "cooks_distance": only(cooks, predictable & (noisy | ~live)),
-        "loo_residual": only(rows.residual * anchor.unit[None] / slack, live & predictable),
+        "loo_residual": only(rows.residual * centring.unit[None] / slack, live & predictable),
     }
     result = Influence(
-        leverage=only(jnp.where(alone, 1, leverage)[:, 0], is_least_squares(model)),
+        leverage=only(xp.where(alone, 1, leverage)[:, 0], is_least_squares(model)),
         **{name: with_outputs(model, value) for name, value in fields.items()},
     )
     return result, faults
@@ -105,7 +103,7 @@ def _influence(
 
 def _rss_without(
     model: Fit,
-    rows: View,
+    rows: Standardised,
     residual: Float[Array, "n k"],
     dropped: Bool[Array, "n k"],
     slack: Float[Array, "n 1"],
@@ -114,8 +112,8 @@ def _rss_without(
 
     Dropping row i adds hⱼᵢ·eᵢ/(1 − hᵢ) to residual j, where h is the hat matrix.
     """
-    push = jnp.where(dropped, rows.share[:, None] * residual / slack, 0)
+    push = xp.where(dropped, rows.share[:, None] * residual / slack, 0)
     moved = residual + matmul(rows.basis, matmul(rows.basis.T, push))
     if geometry(model).has_intercept:
-        moved += push.sum(axis=0, keepdims=True)
-    return jnp.where(dropped, 0, rows.share[:, None] * moved * moved).sum(axis=0)
+        moved = moved + push.sum(axis=0, keepdims=True)
+    return xp.where(dropped, 0, rows.share[:, None] * moved * moved).sum(axis=0)

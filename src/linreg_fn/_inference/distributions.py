@@ -6,7 +6,7 @@ would otherwise refuse to be differentiated even where its result goes unused.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,8 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import NDArray
 from scipy import special
+
+from linreg_fn._numerics import is_numpy, xp
 
 _Host = NDArray[np.float64]
 
@@ -38,6 +40,12 @@ def t_log_tail(t: Array, df: Array) -> Array:
 def t_critical(tail: Array, df: Array) -> Array:
     """The t for which P(|T| > t) = `tail`."""
     return _on_host(_t_critical, tail, df)
+
+
+def critical_value(tail: Array, df: Array) -> tuple[Array, Array]:
+    """The half-width of an interval in standard errors, or 0, and whether there is one."""
+    exists = (tail > 0) & (tail < 1) & (df > 0)
+    return xp.where(exists, t_critical(tail, df), 0), exists
 
 
 def f_tail(f: Array, numerator: Array, denominator: Array) -> Array:
@@ -81,6 +89,8 @@ def _on_host(function: Callable[..., _Host], *arguments: Array) -> Array:
     `jax.enable_x64` and would round float64 to float32.
     """
     shape, dtype = arguments[0].shape, arguments[0].dtype
+    if is_numpy(arguments):
+        return cast(Array, _in_float64(function, *map(np.asarray, arguments)))
     fixed = [jnp.broadcast_to(lax.stop_gradient(value), shape) for value in arguments]
     packed = [lax.bitcast_convert_type(value, jnp.uint8) for value in fixed]
     result = jax.pure_callback(
@@ -93,9 +103,15 @@ def _on_host(function: Callable[..., _Host], *arguments: Array) -> Array:
 
 
 def _unpack_and_call(
-    function: Callable[..., _Host], dtype: np.dtype[Any], *packed: Array
+    function: Callable[..., _Host], dtype: np.dtype[np.floating], *packed: Array
 ) -> NDArray[np.uint8]:
-    arguments = [np.ascontiguousarray(bits).view(dtype).astype(np.float64) for bits in packed]
+    arguments = (np.ascontiguousarray(bits).view(dtype) for bits in packed)
+    return np.ascontiguousarray(_in_float64(function, *arguments)).view(np.uint8)
+
+
+def _in_float64(
+    function: Callable[..., _Host], *arguments: NDArray[np.floating]
+) -> NDArray[np.floating]:
     # Both branches of a `where` are evaluated, and NaN and inf are answers here.
     with np.errstate(all="ignore"):
-        return np.ascontiguousarray(function(*arguments), dtype).view(np.uint8)
+        return function(*(a.astype(np.float64) for a in arguments)).astype(arguments[0].dtype)

@@ -1,11 +1,17 @@
 """What the inference functions return."""
 
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
+from numpy.typing import NDArray
 
 from linreg_fn._inference import table
+from linreg_fn._model.display import has_numbers, long_form, outline, show, tabulate
+
+_PER_TERM = ("estimate", "stderr", "t", "p", "lower", "upper")
 
 
 @register_dataclass
@@ -14,7 +20,8 @@ class Inference:
     """The coefficient table of a fit, and its whole-model statistics. Print it to read it.
 
     There are q terms, the intercept first if one was fitted. With several outputs every field
-    but `df_residual` gains a trailing axis. A term that is not estimable is NaN throughout.
+    but `df_residual` gains a trailing axis. A term that is masked or not estimable is NaN
+    throughout.
 
     Attributes:
         estimate: `(q,)`, the intercept and the coefficients.
@@ -26,13 +33,14 @@ class Inference:
         upper: `(q,)` upper confidence limits.
         covariance: `(q, q)`, the covariance of `estimate`.
         sigma: The residual standard error, √(rss / `df_residual`).
-        df_residual: Live rows minus rank, as a float.
-        r2: R², uncentred without an intercept.
+        df_residual: Live rows minus rank and `absorbed`, as a float.
+        r2: R², uncentred without an intercept. With fixed effects, the R² within them.
         adjusted_r2: R² adjusted for the degrees of freedom.
         f: The classical F statistic of all terms but the intercept, whatever the covariance.
+            With instruments, the Wald statistic.
         f_p: The p-value of `f`. No derivative.
-        log_likelihood: The Gaussian log-likelihood at its maximum.
-        aic: Akaike's criterion. Sigma counts as a parameter.
+        log_likelihood: The Gaussian log-likelihood at the estimates.
+        aic: Akaike's criterion. Sigma and the fixed effects count as parameters.
         bic: The Bayesian criterion, likewise.
     """
 
@@ -55,15 +63,43 @@ class Inference:
     bic: Array
     _caption: table.Caption
 
+    @property
+    def terms(self) -> tuple[str, ...]:
+        """The name of each term: "(Intercept)", then the features, or x0, x1, … Static."""
+        return self._caption.terms
+
+    def to_dict(self) -> dict[str, NDArray[Any]]:
+        """The coefficient table as NumPy columns, for any data frame.
+
+        They are `term`, `estimate`, `stderr`, `t`, `p`, `lower` and `upper`. Before them come
+        `member`, the position in a batch, and `output` with several outputs. Terms vary fastest.
+
+        Examples:
+            >>> from linreg_fn import fit, infer
+            >>> columns = infer(fit([1, 2, 3, 4, 5], [1, 3, 2, 3, 5])).to_dict()
+            >>> columns["term"].tolist(), f"{columns['estimate'][1]:.2f}"
+            (['(Intercept)', 'x0'], '0.80')
+        """
+        batch = self.df_residual.shape
+        fields = {name: getattr(self, name) for name in _PER_TERM}
+        terms = {"term": np.array(self.terms, str)}
+        return long_form(fields, batch, terms, self.sigma.shape[len(batch) :])
+
     def __repr__(self) -> str:
+        if not has_numbers(self):
+            return outline("Inference", {"terms": self.terms, "estimate": self.estimate})
+        if batch := self.df_residual.shape:
+            return tabulate(f"Inference of a batch of shape {batch}:", self.to_dict().items())
         return table.as_text(self._caption, vars(self))
 
     def _repr_html_(self) -> str | None:
-        return table.as_html(self._caption, vars(self))
+        # Given None, a notebook shows the text.
+        single = has_numbers(self) and not self.df_residual.shape
+        return table.as_html(self._caption, vars(self)) if single else None
 
 
 @register_dataclass
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class WaldTest:
     """The outcome of `wald_test`. With several outputs, `f` and `p` have one entry each.
 
@@ -77,9 +113,19 @@ class WaldTest:
     df: Array
     p: Array
 
+    def __repr__(self) -> str:
+        if not has_numbers(self):
+            return outline("WaldTest", vars(self))
+        fields = {"f": self.f, "df": self.df, "p": self.p}
+        if not self.f.shape:
+            shown = (f"{name}={show(float(value), '.4g')}" for name, value in fields.items())
+            return f"WaldTest({', '.join(shown)})"
+        columns = long_form(fields, self.df.shape, {}, self.f.shape[self.df.ndim :])
+        return tabulate("WaldTest:", columns.items())
+
 
 @register_dataclass
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Influence:
     """How much each row matters to a fit. All but `leverage` gain the outputs' trailing axis.
 
@@ -99,10 +145,13 @@ class Influence:
     cooks_distance: Array
     loo_residual: Array
 
-
-def term_names(inference: Inference) -> tuple[str, ...]:
-    """The label of each term, the intercept first."""
-    return inference._caption.terms
+    def __repr__(self) -> str:
+        if not (has_numbers(self) and self.leverage.ndim):
+            return outline("Influence", vars(self))
+        *batch, n = self.leverage.shape
+        outputs = self.studentized.shape[self.leverage.ndim :]
+        columns = long_form(vars(self), tuple(batch), {"row": np.arange(n)}, outputs)
+        return tabulate(f"Influence of {n} rows:", columns.items())
 
 
 def confidence_level(inference: Inference) -> Array:

@@ -2,23 +2,23 @@
 
 import html
 import math
-import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
 from numpy.typing import NDArray
+
+from linreg_fn._model.display import align, printable, show
 
 # R's marks, and the p-value below which R prints a bound.
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 _SMALLEST_P = 2e-16
 _LEGEND = "Signif. codes: 0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
 
-_CAPTION_NUMBERS = ("level", "df", "df_model", "n_obs", "exact")
+_CAPTION_NUMBERS = ("level", "df", "df_model", "n_obs", "exact", "masked", "absorbed")
 _Numbers = Mapping[str, NDArray[np.float64]]
 
 
@@ -33,8 +33,11 @@ class Caption:
         df_model: The numerator degrees of freedom of F.
         n_obs: The number of live rows.
         exact: For each output, whether the residuals are rounding error.
+        masked: The number of features that `columns` left out.
+        absorbed: The degrees of freedom that fixed effects took.
         terms: The label of each term.
         classical: Whether the covariance is the classical one.
+        instrumented: Whether the fit is two-stage least squares.
     """
 
     level: Array
@@ -42,8 +45,18 @@ class Caption:
     df_model: Array
     n_obs: Array
     exact: Array
+    masked: Array
+    absorbed: Array
     terms: tuple[str, ...] = field(metadata={"static": True})
     classical: bool = field(metadata={"static": True})
+    instrumented: bool = field(metadata={"static": True})
+
+    def __setstate__(self, state: dict[str, Array]) -> None:
+        """Unpickle. What an earlier release did not keep is that of a plain fit."""
+        if "masked" not in state:
+            zero = np.zeros_like(state["n_obs"])
+            self.__dict__.update(masked=zero, absorbed=zero, instrumented=False)
+        self.__dict__.update(state)
 
 
 class _Table(NamedTuple):
@@ -53,25 +66,19 @@ class _Table(NamedTuple):
     footer: list[str]
 
 
-def as_text(caption: Caption, fields: Mapping[str, object]) -> str:
-    """One table for each output, or one line for a traced or batched `Inference`."""
-    tables = _tables(caption, fields)
-    if not tables:
-        estimate = fields["estimate"]
-        return f"Inference(terms={caption.terms}, shape={getattr(estimate, 'shape', None)})"
-    return "\n\n".join(_text(table) for table in tables)
+def as_text(caption: Caption, fields: Mapping[str, Array]) -> str:
+    """One table for each output of a single, concrete `Inference`."""
+    return "\n\n".join(_text(table) for table in _tables(caption, fields))
 
 
-def as_html(caption: Caption, fields: Mapping[str, object]) -> str | None:
-    """The same tables for a notebook, which falls back on the text when given `None`."""
-    return "\n".join(_html(table) for table in _tables(caption, fields)) or None
+def as_html(caption: Caption, fields: Mapping[str, Array]) -> str:
+    """The same tables for a notebook."""
+    return "\n".join(_html(table) for table in _tables(caption, fields))
 
 
-def _tables(caption: Caption, fields: Mapping[str, object]) -> list[_Table]:
+def _tables(caption: Caption, fields: Mapping[str, Array]) -> list[_Table]:
     public = {name: value for name, value in fields.items() if not name.startswith("_")}
     values = {**public, **{name: getattr(caption, name) for name in _CAPTION_NUMBERS}}
-    if not all(map(_is_concrete, values.values())) or np.ndim(caption.n_obs) > 0:
-        return []
     numbers = {name: np.asarray(value, np.float64) for name, value in values.items()}
     if numbers["sigma"].ndim == 0:
         return [_table("Coefficients:", caption, numbers)]
@@ -85,21 +92,16 @@ def _tables(caption: Caption, fields: Mapping[str, object]) -> list[_Table]:
     ]
 
 
-def _is_concrete(value: object) -> bool:
-    is_array = isinstance(value, Array | np.ndarray | np.generic)
-    return is_array and not isinstance(value, jax.core.Tracer)
-
-
 def _table(title: str, caption: Caption, numbers: _Numbers) -> _Table:
     tail = 50 * (1 - float(numbers["level"]))
     limits = [f"{round(percent, 4):g} %" for percent in (tail, 100 - tail)]
     columns = [
-        [_printable(term) for term in caption.terms],
+        [printable(term) for term in caption.terms],
         _column(numbers["estimate"]),
         _column(numbers["stderr"]),
         _column(numbers["lower"]),
         _column(numbers["upper"]),
-        [_number(t, ".3f" if abs(t) < 1e6 else ".3e") for t in numbers["t"]],
+        [show(t, ".3f" if abs(t) < 1e6 else ".3e") for t in numbers["t"]],
         [_p_value(p) for p in numbers["p"]],
         [next((mark for bound, mark in _STARS if p < bound), "") for p in numbers["p"]],
     ]
@@ -109,33 +111,46 @@ def _table(title: str, caption: Caption, numbers: _Numbers) -> _Table:
 
 
 def _footer(caption: Caption, numbers: _Numbers) -> list[str]:
-    def show(name: str, spec: str = ".4g") -> str:
-        return _number(float(numbers[name]), spec)
+    def figure(name: str, spec: str = ".4g") -> str:
+        return show(float(numbers[name]), spec)
 
-    df_residual = show("df_residual", ".0f")
+    df_residual = figure("df_residual", ".0f")
     lines = [
         _LEGEND,
-        f"Residual standard error: {show('sigma')} on {df_residual} degrees of freedom"
-        f" ({show('n_obs', '.0f')} rows)",
-        f"Multiple R-squared: {show('r2')}, Adjusted R-squared: {show('adjusted_r2')}",
+        f"Residual standard error: {figure('sigma')} on {df_residual} degrees of freedom"
+        f" ({figure('n_obs', '.0f')} rows)",
+        f"Multiple R-squared: {figure('r2')}, Adjusted R-squared: {figure('adjusted_r2')}",
     ]
     if numbers["df_model"] > 0:
         lines.append(
-            f"F-statistic{'' if caption.classical else ' (classical)'}: {show('f')} on"
-            f" {show('df_model', '.0f')} and {df_residual} DF,"
+            f"F-statistic{'' if caption.classical else ' (classical)'}: {figure('f')} on"
+            f" {figure('df_model', '.0f')} and {df_residual} DF,"
             f" p-value: {_p_value(float(numbers['f_p']))}"
         )
     lines.append(
-        f"Log-likelihood: {show('log_likelihood', '.2f')}, AIC: {show('aic', '.2f')},"
-        f" BIC: {show('bic', '.2f')}"
+        f"Log-likelihood: {figure('log_likelihood', '.2f')}, AIC: {figure('aic', '.2f')},"
+        f" BIC: {figure('bic', '.2f')}"
     )
+    if caption.instrumented:
+        lines.append("Two-stage least squares: F is the Wald statistic.")
+    if numbers["absorbed"]:
+        lines.append(
+            f"Fixed effects took {figure('absorbed', '.0f')} degrees of freedom. R-squared and F"
+            " are those within them."
+        )
     if not caption.classical:
         lines.append("Standard errors come from the covariance that was given.")
     if numbers["df"] != numbers["df_residual"] and not np.isnan(numbers["df_residual"]):
-        lines.append(f"Tests and intervals use t with {show('df', '.10g')} degrees of freedom.")
-    if undetermined := int(np.isnan(numbers["estimate"]).sum()):
+        lines.append(f"Tests and intervals use t with {figure('df', '.10g')} degrees of freedom.")
+    if masked := int(numbers["masked"]):
+        lines.append(f"Left out by columns: {masked} of {len(caption.terms)} terms.")
+    if undetermined := int(np.isnan(numbers["estimate"]).sum()) - masked:
         lines.append(
             f"Not estimable from these data: {undetermined} of {len(caption.terms)} terms."
+        )
+    if untested := int((np.isnan(numbers["stderr"]) & ~np.isnan(numbers["estimate"])).sum()):
+        lines.append(
+            f"No positive variance, and so no test: {untested} of {len(caption.terms)} terms."
         )
     if numbers["exact"]:
         lines.append("The fit is exact to rounding error, so the tests mean little.")
@@ -151,42 +166,21 @@ def _column(values: NDArray[np.float64]) -> list[str]:
         whole_digits = max(1, 1 + math.floor(math.log10(sizes.max())))
         # Past this width the exponent form is the shorter and the easier to read.
         spec = f".{decimals}f" if whole_digits + decimals <= 9 else ".3e"
-    return [_number(value, spec) for value in values]
-
-
-def _number(value: float, spec: str) -> str:
-    return "NaN" if math.isnan(value) else format(value, spec)
+    return [show(value, spec) for value in values]
 
 
 def _p_value(p: float) -> str:
-    return f"<{_SMALLEST_P:g}" if p < _SMALLEST_P else _number(p, "#.3g")
-
-
-def _printable(name: str) -> str:
-    """Spell out line breaks and terminal escapes, which would otherwise act on the table."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in name)
-
-
-def _width(text: str) -> int:
-    """The number of terminal cells that `text` fills."""
-    return sum(
-        2 if unicodedata.east_asian_width(char) in "WF" else 1
-        for char in text
-        if not unicodedata.combining(char)
-    )
+    return f"<{_SMALLEST_P:g}" if p < _SMALLEST_P else show(p, "#.3g")
 
 
 def _text(table: _Table) -> str:
     grid = [table.header, *table.rows]
-    widths = [max(map(_width, column)) for column in zip(*grid, strict=True)]
-
-    def line(row: list[str]) -> str:
-        gaps = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
-        figures = [gap + cell for gap, cell in zip(gaps[1:-1], row[1:-1], strict=True)]
-        return f"{'  '.join([row[0] + gaps[0], *figures])} {row[-1]}".rstrip()
-
+    figures = align([row[:-1] for row in grid], flush_left=1)
+    lines = (
+        f"{'  '.join(cells)} {row[-1]}".rstrip() for cells, row in zip(figures, grid, strict=True)
+    )
     legend, *summary = table.footer
-    return "\n".join([table.title, *map(line, grid), "---", legend, "", *summary])
+    return "\n".join([table.title, *lines, "---", legend, "", *summary])
 
 
 def _html(table: _Table) -> str:

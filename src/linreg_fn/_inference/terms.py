@@ -6,16 +6,16 @@ Arrays here always have an axis of outputs. `with_outputs` gives a result the ca
 import math
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Bool, Float
 
 from linreg_fn._inputs import Status
-from linreg_fn._model.result import Fit, geometry
+from linreg_fn._model import Fit, geometry
+from linreg_fn._numerics import is_numpy, stop_gradient, xp
 from linreg_fn._numerics.linalg import epsilon, matmul, norm
 
-# The Rank contract calls a column independent once this many eps of it are left.
+# The Rank contract calls a column independent, on any engine, once this many eps of it are left.
 RANK_EPS = 200
 # Residuals are sums of a few rounded terms. Within this many eps of those terms they are noise.
 _EXACT_FIT_EPS = 4
@@ -26,7 +26,7 @@ class Terms(NamedTuple):
 
     Attributes:
         estimate: The intercept, if one was fitted, and the coefficients.
-        estimable: Whether the data determine each term.
+        estimable: Whether the data determine each term. A masked column is no such term.
         factor: T. It takes coordinates in an orthonormal basis of the design to terms.
         residual_norm: √rss.
         sigma: √(rss / df).
@@ -45,22 +45,28 @@ class Terms(NamedTuple):
 
 def terms_of(model: Fit) -> Terms:
     """Lay `model` out by terms."""
-    estimate, estimable = by_output(model, model.coef), model.estimable
+    estimate, estimable = by_output(model, model.coef), model.estimable & geometry(model).columns
     if geometry(model).has_intercept:
-        estimate = jnp.concatenate([by_output(model, model.intercept)[None], estimate])
-        estimable = jnp.concatenate([model.intercept_estimable[None], estimable])
-    intercept_row = combine(model, jnp.ones(1, estimate.dtype), -geometry(model).x_mean[None])
+        estimate = xp.concatenate([by_output(model, model.intercept)[None], estimate])
+        estimable = xp.concatenate([model.intercept_estimable[None], estimable])
+    intercept_row = combine(model, xp.ones(1, estimate.dtype), -geometry(model).x_mean[None])
     factor = geometry(model).whitener.T
     if geometry(model).has_intercept:
-        factor = jnp.concatenate([intercept_row, jnp.pad(factor, ((0, 0), (1, 0)))])
-    df = model.n_obs - model.rank.astype(model.n_obs.dtype)
+        factor = xp.concatenate([intercept_row, xp.pad(factor, ((0, 0), (1, 0)))])
+    df = residual_df(model)
     defined = is_least_squares(model) & (df > 0)
-    df = jnp.where(df > 0, df, 1)
-    residual_norm = spoil(
+    df = xp.where(df > 0, df, 1)
+    residual_norm = invalidate(
         by_output(model, geometry(model).residual_norm), geometry(model).penalised
     )
-    sigma = residual_norm / jnp.sqrt(df)
+    sigma = residual_norm / xp.sqrt(df)
     return Terms(estimate, estimable, factor, residual_norm, sigma, df, defined)
+
+
+def residual_df(model: Fit) -> Float[Array, ""]:
+    """Live rows, less the rank and whatever fixed effects took."""
+    dtype = model.n_obs.dtype
+    return model.n_obs - model.rank.astype(dtype) - model.absorbed.astype(dtype)
 
 
 def combine(
@@ -73,27 +79,27 @@ def combine(
     slopes = matmul(centred, geometry(model).whitener.T)
     if not geometry(model).has_intercept:
         return slopes
-    return jnp.concatenate([constant[:, None] / jnp.sqrt(total_weight(model)), slopes], axis=1)
+    return xp.concatenate([constant[:, None] / xp.sqrt(total_weight(model)), slopes], axis=1)
 
 
 def is_estimable(
     model: Fit, constant: Float[Array, " c"], centred: Float[Array, "c p"]
 ) -> Bool[Array, " c"]:
     """Whether the data determine each constant·ȳ + centred·coef."""
-    shape = lax.stop_gradient(geometry(model))
+    shape = stop_gradient(geometry(model))
     eps = epsilon(centred)
     # The null vector is computed, and is granted half the digits. The mean is only rounded.
-    spread = shape.x_norm / jnp.sqrt(total_weight(model))
-    of_mean = eps**0.5 * spread + RANK_EPS * eps * jnp.abs(shape.x_mean)
-    slack = eps**0.5 * jnp.abs(centred) + jnp.outer(jnp.abs(constant), of_mean)
-    overlap = jnp.abs(matmul(centred, shape.null_vector))
-    return overlap <= matmul(slack, jnp.abs(shape.null_vector))
+    spread = shape.x_norm / xp.sqrt(total_weight(model))
+    of_mean = eps**0.5 * spread + RANK_EPS * eps * xp.abs(shape.x_mean)
+    slack = eps**0.5 * xp.abs(centred) + xp.outer(xp.abs(constant), of_mean)
+    overlap = xp.abs(matmul(centred, shape.null_vector))
+    return overlap <= matmul(slack, xp.abs(shape.null_vector))
 
 
 def is_least_squares(model: Fit) -> Bool[Array, ""]:
     """Whether `model` is an unpenalised fit of at least one valid row, with Σ weight in range."""
     solved = (model.status == Status.OK.value) | (model.status == Status.RANK_DEFICIENT.value)
-    return solved & ~geometry(model).penalised & jnp.isfinite(geometry(model).weight_sum)
+    return solved & ~geometry(model).penalised & xp.isfinite(geometry(model).weight_sum)
 
 
 def is_exact(model: Fit) -> Bool[Array, " k"]:
@@ -108,14 +114,14 @@ def rounding_norm(model: Fit) -> Float[Array, " k"]:
 
 def summand_norm(model: Fit, x_norm: Float[Array, " p"]) -> Float[Array, " k"]:
     """‖y‖ + Σⱼ‖xⱼ‖·|coefⱼ|: the size of what cancels in a residual."""
-    coef = jnp.abs(by_output(model, model.coef))
+    coef = xp.abs(by_output(model, model.coef))
     return by_output(model, geometry(model).y_norm) + matmul(x_norm, coef)
 
 
 def total_weight(model: Fit) -> Float[Array, ""]:
     """Σ weight, or 1 for an empty fit."""
     total = geometry(model).weight_sum
-    return jnp.where(total > 0, total, 1)
+    return xp.where(total > 0, total, 1)
 
 
 def inflation_root(model: Fit) -> Float[Array, " p"]:
@@ -131,9 +137,9 @@ def rescale(
     A variance out of the dtype's range is NaN too: as 0 or inf it would give a plausible t.
     """
     covariance = unit[:, None] * relative * unit[None]
-    relative_variance, variance = jnp.diagonal(relative).T, jnp.abs(jnp.diagonal(covariance).T)
+    relative_variance, variance = xp.diagonal(relative).T, xp.abs(xp.diagonal(covariance).T)
     underflow = (variance < np.finfo(unit.dtype).tiny) & (relative_variance != 0) & (unit != 0)
-    keep = known[:, None] & jnp.isfinite(variance) & ~underflow
+    keep = known[:, None] & xp.isfinite(variance) & ~underflow
     symmetric = covariance / 2 + covariance.swapaxes(0, 1) / 2
     return only(symmetric, keep[:, None] & keep[None])
 
@@ -150,15 +156,20 @@ def with_outputs(model: Fit, value: Array) -> Array:
 
 
 def only(value: Array, where: Array) -> Array:
-    """NaN outside `where`. Those entries pass no derivative, so they spoil no other's."""
-    return jnp.where(where, value, jnp.nan)
+    """NaN outside `where`. Those entries pass no derivative, so they disturb no other's."""
+    return xp.where(where, value, np.nan)
 
 
-def spoil(value: Array, fault: Array) -> Array:
+def zero_unless(value: Array, where: Array) -> Array:
+    """Zero outside `where`. NumPy is spared the copy if that is nowhere."""
+    return value if is_numpy(where) and where.all() else xp.where(where, value, 0)
+
+
+def invalidate(value: Array, fault: Array) -> Array:
     """NaN in value and in derivative if there is a `fault`."""
-    return value * jnp.where(fault, jnp.nan, 1).astype(value.dtype)
+    return value * xp.where(fault, np.nan, 1).astype(value.dtype)
 
 
 def ratio(a: Array, b: Array) -> Array:
     """a / b. Where b is zero it is ±inf or NaN as usual, but passes no derivative."""
-    return jnp.where(b == 0, lax.stop_gradient(a / b), a / jnp.where(b == 0, 1, b))
+    return xp.where(b == 0, stop_gradient(a / b), a / xp.where(b == 0, 1, b))

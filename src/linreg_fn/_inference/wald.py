@@ -1,9 +1,6 @@
 """The F test of linear restrictions."""
 
-import jax
-import jax.numpy as jnp
 from jax import Array
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Bool, Float
 
 from linreg_fn._inference import arguments
@@ -19,8 +16,9 @@ from linreg_fn._inference.terms import (
     with_outputs,
 )
 from linreg_fn._inputs import ArrayLike
-from linreg_fn._model.result import Fit, geometry
-from linreg_fn._numerics.linalg import epsilon, matmul, norm
+from linreg_fn._model import Fit, geometry
+from linreg_fn._numerics import at_once, lapack, map_over, positions, stop_gradient, xp
+from linreg_fn._numerics.linalg import epsilon, matmul, norm, power_of_two, root
 
 # A matrix counts as singular within this many eps of one that is, each entry being measured
 # against the terms that were summed to give it. Such a sum is usually off by a few eps.
@@ -28,6 +26,9 @@ _SINGULAR_EPS = 16
 
 _MESSAGES = {
     "not finite": "contrast and value must be finite.",
+    "masked": (
+        "contrast involves a feature that `columns` left out of the fit. Give it 0 in contrast."
+    ),
     "not estimable": (
         "contrast is not estimable: the design is rank deficient, and the data do not determine "
         "this combination of terms. model.estimable marks the features that they do determine."
@@ -39,7 +40,8 @@ _MESSAGES = {
     ),
     "singular": (
         "covariance is singular or not positive definite for this contrast, at this precision. "
-        "A clustered covariance can test fewer restrictions than it has clusters."
+        "A clustered covariance can test fewer restrictions than it has clusters, and none whose "
+        "variance is zero but for rounding, as with two clusters and a dummy for each period."
     ),
 }
 
@@ -94,7 +96,6 @@ def wald_test(
             f"value must have shape {' or '.join(map(str, shapes))} to match contrast of shape "
             f"{rows.shape}, not {target.shape}."
         )
-    test: WaldTest
     test, faults = _wald(
         arguments.unnamed(model),
         rows.reshape(r, q),
@@ -106,7 +107,7 @@ def wald_test(
     return test
 
 
-@jax.jit
+@at_once
 def _wald(
     model: Fit,
     contrast: Float[Array, "r q"],
@@ -115,25 +116,28 @@ def _wald(
     df: Float[Array, ""] | None,
 ) -> tuple[WaldTest, dict[str, Array]]:
     shape, terms = geometry(model), terms_of(model)
-    constant, centred = jnp.zeros_like(contrast[:, 0]), contrast
+    constant, centred = xp.zeros_like(contrast[:, 0]), contrast
     if shape.has_intercept:
         constant = contrast[:, 0]
-        centred = contrast[:, 1:] - jnp.outer(constant, shape.x_mean)
+        centred = contrast[:, 1:] - xp.outer(constant, shape.x_mean)
     gap = matmul(contrast, terms.estimate) - value
     distance, dependent = _classical_distance(model, constant, centred, gap)
-    unknown = singular = jnp.zeros(gap.shape[1], bool)
+    unknown = singular = xp.zeros(gap.shape[1], bool)
     if covariance is None:
         distance = ratio(distance, terms.sigma)
     else:
-        each_output = jax.vmap(_given_distance, in_axes=(None, 2, 1))
-        distance, unknown, singular = each_output(contrast, by_output(model, covariance), gap)
+        matrices = by_output(model, covariance)
+        distance, unknown, singular = map_over(
+            lambda j: _given_distance(contrast, matrices[..., j], gap[:, j]), positions(gap.T)
+        )
     faults = {
-        "not finite": ~(jnp.isfinite(contrast).all() & jnp.isfinite(value).all()),
+        "not finite": ~(xp.isfinite(contrast).all() & xp.isfinite(value).all()),
+        "masked": ((centred != 0) & ~shape.columns[None]).any(),
         "not estimable": ~is_estimable(model, constant, centred).all(),
         "dependent": dependent,
     }
-    known = terms.defined & ~jnp.stack(list(faults.values())).any() & ~unknown & ~singular
-    restrictions = jnp.asarray(len(contrast), contrast.dtype)
+    known = terms.defined & ~xp.stack(list(faults.values())).any() & ~unknown & ~singular
+    restrictions = xp.full_like(terms.df, len(contrast))
     f = with_outputs(model, only(distance**2 / restrictions, known))
     p = f_tail(f, restrictions, terms.df if df is None else df)
     faults |= {"unknown": unknown.any(), "singular": singular.any()}
@@ -145,46 +149,52 @@ def _classical_distance(
 ) -> tuple[Float[Array, " k"], Bool[Array, ""]]:
     """√(gapᵀ(BBᵀ)⁻¹gap) for B = CT, by a QR of Bᵀ, and whether the rows of B are dependent."""
     rows, r = combine(model, constant, centred), len(gap)
-    rows = jnp.pad(rows, ((0, 0), (0, max(0, r - rows.shape[1]))))
-    summands = matmul(jnp.abs(centred), jnp.abs(geometry(model).whitener.T))
-    size = jax.lax.stop_gradient(norm(summands, axis=1) + norm(rows, axis=1))
-    size = jnp.where(size > 0, size, 1)[:, None]
-    fixed = jnp.linalg.qr(jax.lax.stop_gradient(rows / size).T, mode="r").T
-    dependent = _is_singular(fixed, power=1)
-    stand_in = jnp.eye(r, rows.shape[1], dtype=rows.dtype)
-    fixed = jnp.where(dependent, stand_in[:, :r], fixed)
-    # Any change of basis keeps the distance. This one makes the rows orthonormal, so a Cholesky
-    # factor can carry the derivatives: JAX's rule for QR multiplies at the default precision.
-    rows, gap = (
-        solve_triangular(fixed, a, lower=True)
-        for a in (jnp.where(dependent, stand_in, rows / size), gap / size)
-    )
-    lower = jnp.linalg.cholesky(matmul(rows, rows.T))
-    return norm(solve_triangular(lower, gap, lower=True), axis=0), dependent
+    rows = xp.pad(rows, ((0, 0), (0, max(0, r - rows.shape[1]))))
+    summands = matmul(xp.abs(centred), xp.abs(geometry(model).whitener.T))
+    size = stop_gradient(norm(summands, axis=1) + norm(rows, axis=1))
+    size = xp.where(size > 0, size, 1)[:, None]
+    rows, gap = rows / size, gap / size
+    inverse = lapack.invert_lower(lapack.qr_triangle(rows.T).T)
+    dependent = _is_singular(inverse, power=1)
+    inverse = xp.where(dependent, 0, inverse)
+    rows = matmul(inverse, rows)
+    return _distance(matmul(rows, rows.T), matmul(inverse, gap)), dependent
 
 
 def _given_distance(
     contrast: Float[Array, "r q"], covariance: Float[Array, "q q"], gap: Float[Array, " r"]
 ) -> tuple[Float[Array, ""], Bool[Array, ""], Bool[Array, ""]]:
     """√(gapᵀ(CVCᵀ)⁻¹gap), whether it needs a NaN of V, and whether CVCᵀ is singular."""
-    involved, finite = (contrast != 0).any(axis=0), jnp.isfinite(covariance)
+    involved, finite = (contrast != 0).any(axis=0), xp.isfinite(covariance)
     unknown = (involved[:, None] & involved[None] & ~finite).any()
-    covariance = jnp.where(finite, covariance, 0)
-    stderr = jnp.sqrt(jnp.abs(jnp.diagonal(jax.lax.stop_gradient(covariance))))
-    size = jax.lax.stop_gradient(matmul(jnp.abs(contrast), stderr))
-    size = jnp.where(size > 0, size, 1)
+    covariance = xp.where(finite, covariance, 0)
+    stderr = xp.sqrt(xp.abs(xp.diagonal(stop_gradient(covariance))))
+    size = stop_gradient(matmul(xp.abs(contrast), stderr))
+    size = xp.where(size > 0, size, 1)
     rows = contrast / size[:, None]
     middle = matmul(matmul(rows, covariance), rows.T)
-    singular = _is_singular(jnp.linalg.cholesky(jax.lax.stop_gradient(middle)), power=2)
-    lower = jnp.linalg.cholesky(jnp.where(singular, jnp.eye(len(gap), dtype=gap.dtype), middle))
-    return norm(solve_triangular(lower, gap / size, lower=True), axis=0), unknown, singular
+    inverse = lapack.invert_lower(lapack.cholesky_lower(middle))
+    singular = _is_singular(inverse, power=2)
+    inverse = xp.where(singular, 0, inverse)
+    whitened = matmul(matmul(inverse, middle / 2 + middle.T / 2), inverse.T)
+    return _distance(whitened, matmul(inverse, gap / size)[:, None])[0], unknown, singular
 
 
-def _is_singular(lower: Float[Array, "r r"], *, power: int) -> Bool[Array, ""]:
-    """Whether rounding could account for a pivot of `lower`.
+def _distance(covariance: Float[Array, "r r"], gap: Float[Array, "r k"]) -> Float[Array, " k"]:
+    """√(gapᵀ·covariance⁻¹·gap) for each output, where the covariance is the identity in value.
 
-    It factors a matrix whose entries are off by eps: as L·Qᵀ for power 1, and as L·Lᵀ for power 2.
+    Any change of basis keeps the distance, so the factor that whitened both needs no derivative.
     """
-    inverse = solve_triangular(lower, jnp.eye(len(lower), dtype=lower.dtype), lower=True)
-    magnified: Array = norm(inverse, axis=1).max() ** power * epsilon(lower)
+    unit = power_of_two(norm(gap, axis=0))
+    gap = gap / unit[None]
+    solved = lapack.solve_near_identity(lambda v: matmul(covariance, v), gap)
+    return unit * root((gap * solved).sum(axis=0))
+
+
+def _is_singular(inverse: Float[Array, "r r"], *, power: int) -> Bool[Array, ""]:
+    """Whether rounding could account for a pivot of the triangle L that has this inverse.
+
+    L factors a matrix whose entries are off by eps: as L·Qᵀ for power 1, and as L·Lᵀ for power 2.
+    """
+    magnified: Array = norm(inverse, axis=1).max() ** power * epsilon(inverse)
     return ~(_SINGULAR_EPS * magnified < 1)

@@ -1,5 +1,27 @@
 """Double words, small linear algebra, control flow and helpers for autodiff."""
 
-from linreg_fn._numerics.namespace import at_once, is_numpy, on_host, stop_gradient, xp
+from linreg_fn._numerics.namespace import (
+    at_once,
+    cond,
+    is_numpy,
+    map_over,
+    on_host,
+    positions,
+    set_at,
+    stop_gradient,
+    while_loop,
+    xp,
+)
 
-__all__ = ["at_once", "is_numpy", "on_host", "stop_gradient", "xp"]
+__all__ = [
+    "at_once",
+    "cond",
+    "is_numpy",
+    "map_over",
+    "on_host",
+    "positions",
+    "set_at",
+    "stop_gradient",
+    "while_loop",
+    "xp",
+]

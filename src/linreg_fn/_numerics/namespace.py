@@ -8,14 +8,25 @@ are cast before they meet floats, and a `where` has an array in at least one of 
 
 from collections.abc import Callable, Iterable
 from functools import wraps
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-__all__ = ["at_once", "is_numpy", "on_host", "stop_gradient", "xp"]
+__all__ = [
+    "at_once",
+    "cond",
+    "is_numpy",
+    "map_over",
+    "on_host",
+    "positions",
+    "set_at",
+    "stop_gradient",
+    "while_loop",
+    "xp",
+]
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -52,6 +63,48 @@ def stop_gradient(tree: T) -> T:
     """`lax.stop_gradient`, which leaves NumPy arrays to NumPy."""
     fixed: T = jax.tree.map(lambda a: a if is_numpy(a) else lax.stop_gradient(a), tree)
     return fixed
+
+
+def positions(a: Array) -> Array:
+    """0, 1, 2, … along the first axis of `a`, in its library."""
+    library = xp if is_numpy(a) else jnp
+    return library.arange(len(a), dtype=np.int32)
+
+
+def set_at(a: Array, index: object, value: Array | float) -> Array:
+    """`a.at[index].set(value)`."""
+    if not is_numpy(a, index, value):
+        return jnp.asarray(a).at[index].set(value)
+    copy: Any = a.copy()
+    copy[index] = value
+    return cast(Array, copy)
+
+
+def cond(holds: Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+    """`lax.cond`."""
+    if is_numpy(holds):
+        return if_true() if holds else if_false()
+    result: T = lax.cond(holds, if_true, if_false)
+    return result
+
+
+def while_loop(unfinished: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:
+    """`lax.while_loop`."""
+    if not is_numpy(jax.tree.leaves(state)):
+        return lax.while_loop(unfinished, step, state)
+    while unfinished(state):
+        state = step(state)
+    return state
+
+
+def map_over(function: Callable[[Array], T], items: Array) -> T:
+    """`lax.map` over the first axis of `items`, which is not empty."""
+    results: T
+    if is_numpy(items):
+        results = jax.tree.map(lambda *parts: xp.stack(parts), *map(function, items))
+    else:
+        results = lax.map(function, items)
+    return results
 
 
 def on_host(tree: object) -> bool:

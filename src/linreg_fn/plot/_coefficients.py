@@ -5,7 +5,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from linreg_fn._estimators.ridge.path import RidgePath
-from linreg_fn._inference.results import Inference, confidence_level, term_names
+from linreg_fn._inference import Inference, confidence_level
 from linreg_fn.plot import _data, _drawing
 
 # Matplotlib's cycle has this many colours. A legend of more would repeat them.
@@ -39,8 +39,8 @@ def coefficients(
     _data.check_type(inference, Inference, "inference", "infer(model)")
     if np.ndim(inference.df_residual):
         raise ValueError("inference is a batch. Take one with jax.tree.map(lambda a: a[i], ...).")
-    first = int(term_names(inference)[:1] == ("(Intercept)",) and not intercept)
-    names = term_names(inference)[first:]
+    first = int(inference.terms[:1] == ("(Intercept)",) and not intercept)
+    names = inference.terms[first:]
     estimate, lower, upper = (
         _data.one_output(values, output)[first:]
         for values in (inference.estimate, inference.lower, inference.upper)

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from linreg_fn._inference.classical import predict_interval
+from linreg_fn._inference import predict_interval
 from linreg_fn._inputs import ArrayLike, check_rows, read_predictions, read_table
 from linreg_fn._model.predict import predict
 from linreg_fn._model.result import Fit

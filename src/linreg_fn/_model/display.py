@@ -1,0 +1,115 @@
+"""Results as labelled numbers: long columns, and the text that prints them."""
+
+import math
+import reprlib
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+
+import jax
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from linreg_fn._inputs import is_readable
+
+Column = NDArray[np.generic]
+
+# Of a longer table, half this many rows are printed from each end.
+_MAX_ROWS = 12
+
+
+def has_numbers(result: object) -> bool:
+    """Whether every leaf can be read. JAX also builds results of tracers, shapes, axes or None."""
+    return all(
+        is_readable(leaf) and not leaf.is_deleted()
+        if isinstance(leaf, Array)
+        else isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind in "fiub"
+        for leaf in jax.tree.leaves(result, is_leaf=lambda leaf: leaf is None)
+    )
+
+
+def outline(name: str, fields: Mapping[str, object]) -> str:
+    """The types of the public fields, for a result that has no numbers to show."""
+
+    def type_of(leaf: object) -> str:
+        if hasattr(leaf, "shape") and hasattr(leaf, "dtype"):
+            return f"{leaf.dtype}[{','.join(map(str, leaf.shape))}]"
+        return reprlib.repr(leaf)
+
+    shown = (f"{key}={type_of(leaf)}" for key, leaf in fields.items() if not key.startswith("_"))
+    return f"{name}({', '.join(shown)})"
+
+
+def long_form(
+    fields: Mapping[str, Array | Column],
+    batch: tuple[int, ...],
+    items: Mapping[str, Column],
+    outputs: tuple[int, ...],
+) -> dict[str, Column]:
+    """Columns with a row for each member, output and item. Items vary fastest.
+
+    Args:
+        fields: Each has shape `(*batch, items, *outputs)`, or `(*batch, items)` if the outputs
+            share it.
+        batch: The leading axes. With any, there is a column `member`: a position in row order.
+        items: The columns that label the items, such as the names of the terms.
+        outputs: The trailing axis. With one, there is a column `output`.
+    """
+    members, k = math.prod(batch), math.prod(outputs)
+    count = max(map(len, items.values()), default=1)
+    grid: dict[str, Column] = {}
+    if batch:
+        grid["member"] = np.arange(members)[:, None, None]
+    if outputs:
+        grid["output"] = np.arange(k)[:, None]
+    grid |= items
+    for name, field in fields.items():
+        per_output = k if field.size == members * count * k else 1
+        grid[name] = np.asarray(field).reshape(members, count, per_output).swapaxes(1, 2)
+    return {name: np.broadcast_to(a, (members, k, count)).flatten() for name, a in grid.items()}
+
+
+def tabulate(title: str, columns: Iterable[tuple[str, Column]]) -> str:
+    """Named columns of one length, under a title. The middle of a long table is left out."""
+
+    def cells(name: str, column: Column) -> list[str]:
+        if len(column) > _MAX_ROWS:
+            half = _MAX_ROWS // 2
+            return [*cells(name, column[:half]), *cells("...", column[-half:])]
+        spec = ".4g" if column.dtype.kind == "f" else ""
+        return [printable(name), *(show(value, spec) for value in column.tolist())]
+
+    grid = list(zip(*(cells(name, column) for name, column in columns), strict=True))
+    return "\n".join([title, *("  ".join(row) for row in align(grid))])
+
+
+def show(value: float | str, spec: str) -> str:
+    """One cell of a table."""
+    if isinstance(value, str):
+        return printable(value)
+    return "NaN" if math.isnan(value) else format(value, spec)
+
+
+def align(grid: Sequence[Sequence[str]], *, flush_left: int = 0) -> list[list[str]]:
+    """Pad each cell to its column's width: on the left, but for the first `flush_left` columns."""
+    widths = [max(map(_width, column)) for column in zip(*grid, strict=True)]
+
+    def pad(at: int, cell: str) -> str:
+        gap = " " * (widths[at] - _width(cell))
+        return cell + gap if at < flush_left else gap + cell
+
+    return [[pad(at, cell) for at, cell in enumerate(row)] for row in grid]
+
+
+def printable(name: str) -> str:
+    """Spell out line breaks and terminal escapes, which would otherwise act on a table."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in name)
+
+
+def _width(text: str) -> int:
+    """The number of terminal cells that `text` fills."""
+    return sum(
+        2 if unicodedata.east_asian_width(char) in "WF" else 1
+        for char in text
+        if not unicodedata.combining(char)
+    )

@@ -1,0 +1,71 @@
+"""LAPACK's factorisations, of a NumPy or a JAX matrix. None has a derivative.
+
+On a CPU, jaxlib hands the members of a batch to the thread pool that it runs in, and waits. Two
+such calls at once deadlock two cores. So under `vmap` these factor one member after another.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.linalg
+from jax import Array, lax
+from jax.custom_batching import sequential_vmap
+from jaxtyping import Float
+
+from linreg_fn._numerics.namespace import is_numpy
+
+T = TypeVar("T")
+
+
+def qr_triangle(a: Float[Array, "m n"]) -> Float[Array, "r n"]:
+    """R of the Householder factorisation a = QR, with min(m, n) rows."""
+    return _factor(partial(np.linalg.qr, mode="r"), partial(jnp.linalg.qr, mode="r"), a)
+
+
+def cholesky_lower(a: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    """L with LLᵀ = a, or NaN if `a` is not positive definite."""
+    return _factor(np.linalg.cholesky, jnp.linalg.cholesky, a)
+
+
+def invert_lower(lower: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    """The inverse of a lower triangle. It is not finite if that is singular."""
+    identity = np.eye(len(lower), dtype=lower.dtype)
+    return _factor(
+        partial(scipy.linalg.solve_triangular, b=identity, lower=True, check_finite=False),
+        partial(jax.scipy.linalg.solve_triangular, b=identity, lower=True),
+        lower,
+    )
+
+
+def svd(a: Float[Array, "m n"]) -> tuple[Array, Array, Array]:
+    """U, s and Vᵀ of a finite matrix, by QR iteration, which keeps a graded one's small values."""
+    return _factor(
+        partial(scipy.linalg.svd, full_matrices=False, lapack_driver="gesvd", check_finite=False),
+        partial(lax.linalg.svd, full_matrices=False, algorithm=lax.linalg.SvdAlgorithm.QR),
+        a,
+    )
+
+
+def solve_near_identity(multiply: Callable[[Array], Array], b: Array) -> Array:
+    """M⁻¹b for a symmetric M that is the identity in value, but not in its derivatives.
+
+    In the basis that a factor gives, this puts back the derivatives that the factor lacks.
+    """
+    if is_numpy(b):
+        return b
+    solution: Array = lax.custom_linear_solve(multiply, b, lambda _, v: v, symmetric=True)
+    return solution
+
+
+def _factor(of_numpy: Callable[..., object], of_jax: Callable[[Array], T], a: Array) -> T:
+    if not is_numpy(a):
+        unbatched = sequential_vmap(of_jax) if jax.default_backend() == "cpu" else of_jax
+        return cast(T, unbatched(lax.stop_gradient(a)))
+    try:
+        return cast(T, of_numpy(a))
+    except np.linalg.LinAlgError:  # Where JAX gives NaN.
+        return cast(T, np.full_like(a, np.nan))
