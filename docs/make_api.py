@@ -18,8 +18,9 @@ WIDTH = 96
 
 # A name belongs to the section of the subpackage that defines it.
 SECTIONS = {
-    "The equation": ["_equation"],
-    "The model": ["_model", "_inputs"],
+    "The equation": ["_equation", "_checking"],
+    "The model": ["_model", "_solver", "_inputs"],
+    "Other estimators": ["_estimators"],
     "Inference": ["_inference"],
     "Scale": ["_scale", "_storage"],
     "`linreg_fn.sklearn`": ["sklearn"],
