@@ -1,22 +1,29 @@
 """The one least-squares solver: two engines for values, and one rule for their derivatives."""
 
-from linreg_fn._solver.dispatch import on_engine, on_host, runs_in_place
+from linreg_fn._solver.derivative import with_solution_derivatives
+from linreg_fn._solver.dispatch import on_engine, runs_in_place
 from linreg_fn._solver.engine import engine
 from linreg_fn._solver.least_squares import least_squares
 from linreg_fn._solver.old.moments import moments, solve_moments
 from linreg_fn._solver.results import Geometry, Method, Moments, Solution, Solved
+from linreg_fn._solver.scaled_problem import Design
+from linreg_fn._solver.solutions import failed, on_device, single_output
 
 __all__ = [
+    "Design",
     "Geometry",
     "Method",
     "Moments",
     "Solution",
     "Solved",
     "engine",
+    "failed",
     "least_squares",
     "moments",
+    "on_device",
     "on_engine",
-    "on_host",
     "runs_in_place",
+    "single_output",
     "solve_moments",
+    "with_solution_derivatives",
 ]

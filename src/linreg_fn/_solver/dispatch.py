@@ -16,6 +16,7 @@ from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
 from linreg_fn._inputs import is_traced
+from linreg_fn._numerics import on_host
 from linreg_fn._numerics.control import opaque, varying_with
 from linreg_fn._solver.engine import engine
 
@@ -45,54 +46,56 @@ def on_engine(
     """
     if runs_in_place(*arguments):
         return native(*arguments, **options)
+    return compiled(staged_on_engine, *arguments, portable=portable, native=native, **options)
+
+
+def runs_in_place(*arguments: Any) -> bool:
+    """Whether `on_engine` hands these arguments straight to the native function."""
+    return engine() != "portable" and is_unplaced(*arguments)
+
+
+def is_unplaced(*arguments: Any) -> bool:
+    """Whether the arrays are concrete, on the host, and commit their results to no device."""
+    leaves = jax.tree.leaves(arguments)
+    return on_host(leaves) and not any(isinstance(a, Array) and a.committed for a in leaves)
+
+
+def compiled(function: Callable[..., T], *arguments: Any, **options: Hashable) -> T:
+    """`function(*arguments, **options)` under `jit`, with static options.
+
+    Concrete calls at ever new shapes keep memory flat, and finish reading their NumPy arguments.
+    """
     leaves, static = jax.tree.leaves(arguments), tuple(options.items())
     result: T
-    if is_traced(*leaves):
-        result = _traced(portable, native, static, *arguments)
+    if is_traced(leaves):
+        result = _traced(function, static, *arguments)
         return result
-    shapes = tuple(map(np.shape, leaves))
-    result = _program(portable, native, static, shapes)(*arguments)
+    result = _program(function, static, tuple(map(np.shape, leaves)))(*arguments)
     if any(isinstance(leaf, np.ndarray) for leaf in leaves):
         jax.block_until_ready(result)  # type: ignore[no-untyped-call]
     return result
 
 
-def runs_in_place(*arguments: Any) -> bool:
-    """Whether `on_engine` hands these arguments straight to the native function."""
-    return engine() != "portable" and on_host(*arguments)
+def _call(function: Callable[..., T], options: _Options, *arguments: Any) -> T:
+    return function(*arguments, **dict(options))
 
 
-def on_host(*arguments: Any) -> bool:
-    """Whether every array is concrete, in the CPU's memory, and tied to no device."""
-    return all(isinstance(a, np.ndarray) or _on_host(a) for a in jax.tree.leaves(arguments))
-
-
-def _on_host(a: object) -> bool:
-    if not isinstance(a, Array):
-        return True
-    if is_traced(a) or a.committed:
-        return False
-    return [device.platform for device in a.devices()] == ["cpu"]
+_traced = jax.jit(_call, static_argnums=(0, 1))
 
 
 @lru_cache(KEPT_PROGRAMS)
-def _program(
-    portable: Callable[..., T], native: Callable[..., T], options: _Options, shapes: Hashable
-) -> Callable[..., T]:
+def _program(function: Callable[..., T], options: _Options, shapes: Hashable) -> Callable[..., T]:
     """A function of its own for each of `shapes`, since JAX frees a program with its function."""
-    return jax.jit(partial(_stage, portable, native, options))
+    return jax.jit(partial(_call, function, options))
 
 
-def _stage(
-    portable: Callable[..., T], native: Callable[..., T], options: _Options, *arguments: Any
+def staged_on_engine(
+    *arguments: Any, portable: Callable[..., T], native: Callable[..., T], **options: Hashable
 ) -> T:
-    keywords = dict(options)
-    fallback = partial(portable, **keywords)
-    chosen = fallback if engine() == "portable" else partial(native, **keywords)
+    """`on_engine`, for a function that is being `compiled` already."""
+    fallback = partial(portable, **options)
+    chosen = fallback if engine() == "portable" else partial(native, **options)
     return varying_with(_bind(chosen, fallback, *arguments), arguments)
-
-
-_traced = jax.jit(_stage, static_argnums=(0, 1, 2))
 
 
 def _bind(chosen: Callable[..., T], portable: Callable[..., T], *arguments: Any) -> T:
@@ -130,8 +133,12 @@ def _batch(leaves: Any, axes: Any, *, program: ClosedJaxpr, portable: _Flat) -> 
     pairs = list(zip(leaves, axes, strict=True))
     leaves = [a if axis is None else jnp.moveaxis(a, axis, 0) for a, axis in pairs]
     axes = tuple(None if axis is None else 0 for axis in axes)
-    functions = [jax.vmap(f, axes) for f in (jaxpr_as_fun(program), portable)]
-    results = _bind(*functions, *leaves)
+
+    def mapped(*leaves: Array) -> Sequence[Array]:
+        functions = (jax.vmap(f, axes) for f in (jaxpr_as_fun(program), portable))
+        return _bind(*functions, *leaves)
+
+    results = mapped(*leaves)
     return results, [0] * len(results)
 
 
