@@ -13,10 +13,10 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from linreg_fn._numerics.control import iterate
-from linreg_fn._numerics.double_word import Pair, add, long_sum, multiply, short_sum
 from linreg_fn._numerics.linalg import epsilon, matmul, reciprocal
 from linreg_fn._solver.old.frame import Frame
 from linreg_fn._solver.old.inverse import Columns, Inverse
+from linreg_fn._solver.old.pairs import Pair, add, long_sum, multiply, short_sum
 from linreg_fn._solver.old.rows import Block, Rows, fold, rows_in_cache
 
 # Next to the rank tolerance a step gains about two digits, and there are sixteen to gain.

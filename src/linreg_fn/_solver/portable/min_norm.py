@@ -1,0 +1,106 @@
+"""The solution of least norm in the caller's units, when some columns depend on others.
+
+Write the dependent columns N in the basic ones B, as A_N = A_B·K. If z solves the problem on B
+alone, the solutions of the whole are the w with [I K]·w = z.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Bool, Float, Int
+
+from linreg_fn._numerics.linalg import epsilon, generic, matmul, reciprocal
+from linreg_fn._numerics.scaling import ldexp
+from linreg_fn._solver.portable.cholesky import RANK_TOLERANCE, Factor
+from linreg_fn._solver.portable.columns import Columns
+from linreg_fn._solver.portable.orthogonal import invert, pivoted_basis
+
+
+class Inverse(NamedTuple):
+    """G⁺ = FᵀF, for the `whitener` F, and what the data leave undetermined.
+
+    Row 0 of F is the intercept's. `null_vector` is a generic v with Av = 0.
+    """
+
+    whitener: Float[Array, "m q"]
+    rank: Int[Array, ""]
+    estimable: Bool[Array, " q"]
+    null_vector: Float[Array, " q"]
+
+
+def plain_inverse(factor: Factor) -> Inverse:
+    """G⁻¹, if no term is dependent."""
+    rank = jnp.sum(factor.basic, dtype=jnp.int32)
+    return Inverse(factor.whitener, rank, factor.basic, jnp.zeros_like(factor.whitener[0]))
+
+
+def minimum_norm(inverse: Inverse, factor: Factor, columns: Columns) -> tuple[Inverse, Array]:
+    """G⁺ in place of G_BB⁻¹, and the matrix that takes z to the shortest w."""
+    q, basic = len(factor.basic), factor.basic
+    norm = jnp.where(columns.norm > 0, columns.norm, 1)
+    k = factor.coefficients.hi[:, :q]
+    dependent = columns.present & ~basic
+    unit_k, null = significant(
+        norm[:, None] * k / norm[None], jnp.sum((factor.whitener * norm[None]) ** 2, 0), dependent
+    )
+    estimable = basic & jnp.all(unit_k == 0, axis=1)
+    null_vector = (null - matmul(unit_k, null)) / norm
+
+    # The intercept is free: it has no part in the norm, and its relation is met last.
+    identity = jnp.diag(basic.astype(k.dtype))
+    is_feature = jnp.arange(q) > 0
+    relations = jnp.where(is_feature[:, None], identity + unit_k, 0)
+    lift = right_inverse(relations, norm, columns.exponent[:q]).T * norm[None] / norm[:, None]
+    lift = jnp.where(is_feature[:, None], lift, identity)
+    # A Newton step meets that relation, and the small entries of K that were left out.
+    lift += matmul(lift, identity - matmul(identity + k, lift))
+    return Inverse(matmul(factor.whitener, lift.T), inverse.rank, estimable, null_vector), lift
+
+
+def significant(
+    k: Float[Array, "m q"], inflation: Float[Array, " m"], dependent: Bool[Array, " q"]
+) -> tuple[Float[Array, "m q"], Float[Array, " q"]]:
+    """K of unit columns without its noise, and generic weights for the `dependent` columns.
+
+    Leaving basic column i out of relation j adds Kᵢⱼ²/inflationᵢ to its squared residual. If the
+    relation holds as well without, the entry is noise. It has to be exactly zero, or a column in
+    tiny units would blow it up; and a row of zeros marks an estimable term.
+    """
+    noise = (RANK_TOLERANCE * epsilon(k)) ** 2 * (1 + jnp.sum(k * k, axis=0))
+    kept = (k * k > inflation[:, None] * noise[None]) & dependent[None]
+    return jnp.where(kept, k, 0), jnp.where(dependent, generic(len(dependent), k.dtype), 0)
+
+
+def right_inverse(
+    a: Float[Array, "m c"], scale: Float[Array, " c"], exponent: Int[Array, " c"]
+) -> Float[Array, "m c"]:
+    """Pᵀ, where w = Pz is the solution of aw = z with the least ‖w/u‖, for u = scale·2^exponent.
+
+    The columns of `a` have norms of at most about 1, and the units u may differ without limit. The
+    formula is P = U²aᵀ(aU²aᵀ)⁻¹, in which large columns drown small ones. So pivot on the columns
+    of aU, largest first, and write each in the pivots before it, a = a_B·K (Hough and Vavasis,
+    1997). Then the entries of U_B⁻¹KU are at most about 1, and with W = U_B⁻²KU²,
+
+        P = Wᵀ(KWᵀ)⁻¹a_B⁻¹,
+
+    where KWᵀ is a well-conditioned positive definite matrix with its rows and columns scaled.
+    """
+    tolerance = RANK_TOLERANCE * epsilon(a)
+    basis = pivoted_basis(a, exponent.astype(a.dtype) + jnp.log2(scale), tolerance)
+    pivots, used, order = basis.pivots, basis.used, jnp.arange(len(a))
+
+    # Once the pivots span a column, what they seem to leave of it is noise, which U would magnify.
+    t = matmul(basis.vectors, a)
+    left = matmul((order[:, None] <= order[None]).astype(a.dtype), t * t)
+    is_pivot = (pivots[:, None] == jnp.arange(a.shape[1], dtype=pivots.dtype)[None]) & used[:, None]
+    triangle_inverse = invert(jnp.triu(t[:, pivots]), used)
+    k = matmul(triangle_inverse, jnp.where(left > tolerance**2, t, 0))
+    k = jnp.where(jnp.any(is_pivot, axis=0)[None], is_pivot.astype(a.dtype), k)
+
+    ratio = scale[None] * reciprocal(scale[pivots])[:, None]
+    w = ldexp(k * ratio * ratio, 2 * (exponent[None] - exponent[pivots, None]))
+    w = matmul(invert(matmul(w, k.T), used), w)
+    # Forming KWᵀ squared a condition number, and a Newton step wins those digits back.
+    newton = 2 * jnp.eye(len(a), dtype=a.dtype) - matmul(w, k.T)
+    return matmul(matmul(matmul(triangle_inverse, basis.vectors).T, newton), w)

@@ -1,0 +1,113 @@
+"""From the solver's units back to the caller's, with a status and one error bound."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float
+
+from linreg_fn._inputs import Status
+from linreg_fn._numerics.linalg import epsilon, reciprocal, root
+from linreg_fn._numerics.scaling import ldexp
+from linreg_fn._solver.portable.bounds import Estimate, contract_scale, perturbation_error
+from linreg_fn._solver.portable.cholesky import PIVOT_TOLERANCE
+from linreg_fn._solver.portable.columns import Columns
+from linreg_fn._solver.portable.min_norm import Inverse
+from linreg_fn._solver.results import Geometry, Solution
+
+
+class Findings(NamedTuple):
+    """All that the solver found, in its own units. `sensitivity` is the f of `bounds.py`."""
+
+    estimate: Estimate
+    inverse: Inverse
+    sensitivity: Float[Array, " q"]
+    explained: Float[Array, " k"]
+    condition: Float[Array, ""]
+
+
+def report(
+    found: Findings,
+    columns: Columns,
+    n_obs: Array,
+    log_weight_sum: Array,
+    *,
+    intercept: bool,
+    perturbation: Array | float = 0.0,
+) -> Solution:
+    """The solution in the caller's units, for columns known to within `perturbation` of their norms."""
+    (_, error, rss), inverse, eps = found.estimate, found.inverse, epsilon(n_obs)
+    q, exponent = len(error), columns.exponent
+    x_exponent, y_exponent = exponent[1:q], exponent[q:]
+    deficient, empty = inverse.rank < jnp.sum(columns.present, dtype=jnp.int32), n_obs == 0
+    usable = columns.valid & ~empty
+    estimable = (inverse.estimable | ~columns.present) & usable
+
+    w = _without_noise(found.estimate, columns)
+    terms = ldexp(w, y_exponent[None] - exponent[:q, None])
+    # The way back shows what overflow or underflow lost.
+    error += jnp.abs(ldexp(terms, exponent[:q, None] - y_exponent[None]) - found.estimate.w.hi)
+    error = jnp.max(jnp.where(inverse.estimable[:, None], columns.norm[:, None] * error, 0), axis=0)
+    # Calling a column dependent changes it by up to the tolerance.
+    moved = jnp.maximum(deficient.astype(w.dtype) * PIVOT_TOLERANCE * eps, perturbation)
+    relative = error * reciprocal(contract_scale(w, columns))
+    relative += perturbation_error(moved, rss, found.sensitivity, columns)
+    bound = eps + jnp.max(relative, initial=0)
+
+    mean, norm = ldexp(columns.mean, exponent - exponent[0]), ldexp(columns.centred_norm, exponent)
+    status = jnp.select(
+        [~columns.valid, empty, deficient],
+        [Status.INVALID_INPUT.value, Status.EMPTY.value, Status.RANK_DEFICIENT.value],
+        Status.OK.value,
+    )
+    solution = Solution(
+        coef=terms[1:],
+        intercept=terms[0],
+        rss=ldexp(rss, 2 * y_exponent),
+        n_obs=n_obs,
+        rank=jnp.where(usable, inverse.rank, 0),
+        estimable=estimable[1:],
+        intercept_estimable=estimable[0],
+        condition=jnp.where(deficient, jnp.inf, jnp.maximum(found.condition, 1)),
+        # The contract divides by the size of the exact solution, which may be smaller by the error.
+        error_bound=jnp.where(bound < 0.5, bound / (1 - jnp.minimum(bound, 0.5)), jnp.inf),
+        status=status.astype(jnp.int32),
+        geometry=Geometry(
+            x_mean=mean[1:q],
+            y_mean=mean[q:],
+            x_norm=norm[1:q],
+            y_norm=norm[q:],
+            explained_norm=ldexp(
+                jnp.minimum(root(found.explained), columns.centred_norm[q:]), y_exponent
+            ),
+            residual_norm=ldexp(jnp.sqrt(rss), y_exponent),
+            weight_sum=columns.weight_sum,
+            log_weight_sum=log_weight_sum,
+            whitener=ldexp(inverse.whitener[1:, 1:], -x_exponent[None]),
+            null_vector=ldexp(inverse.null_vector[1:], exponent[0] - x_exponent),
+            penalised=columns.penalised,
+            columns=columns.present[1:],
+            absorbed=jnp.zeros((), jnp.int32),
+            has_intercept=intercept,
+        ),
+    )
+
+    def blanked(field: Array) -> Array:
+        if field is n_obs or field.dtype != n_obs.dtype:
+            return field
+        return jnp.where(columns.valid, jnp.where(empty, 0, field), jnp.nan)
+
+    result: Solution = jax.tree.map(blanked, solution)
+    return result
+
+
+def _without_noise(estimate: Estimate, columns: Columns) -> Float[Array, "q k"]:
+    """w, with an exact zero for each term that is below its error and that the fit cannot see.
+
+    A term that a large ridge makes tiny keeps its digits, as its error shrinks along with it.
+    """
+    w, norm = estimate.w.hi, columns.norm
+    unseen = epsilon(w) ** 1.5 * contract_scale(w, columns)[None] * reciprocal(norm)[:, None]
+    share = columns.data_norm[: len(w)] * reciprocal(norm)
+    return jnp.where(jnp.abs(w) <= jnp.minimum(estimate.error, unseen) * share[:, None], 0, w)
