@@ -9,7 +9,8 @@ from jax.tree_util import register_dataclass
 from numpy.typing import NDArray
 
 from linreg_fn._inference import table
-from linreg_fn._model.display import has_numbers, long_form, outline, show, tabulate
+from linreg_fn._model import show_numbers
+from linreg_fn._model.display import has_numbers, long_form, outline, tabulate
 
 _PER_TERM = ("estimate", "stderr", "t", "p", "lower", "upper")
 
@@ -87,7 +88,7 @@ class Inference:
 
     def __repr__(self) -> str:
         if not has_numbers(self):
-            return outline("Inference", {"terms": self.terms, "estimate": self.estimate})
+            return f"Inference(terms={self.terms}, estimate={show_numbers(self.estimate)})"
         if batch := self.df_residual.shape:
             return tabulate(f"Inference of a batch of shape {batch}:", self.to_dict().items())
         return table.as_text(self._caption, vars(self))
@@ -114,12 +115,9 @@ class WaldTest:
     p: Array
 
     def __repr__(self) -> str:
-        if not has_numbers(self):
+        if not (has_numbers(self) and self.f.shape):
             return outline("WaldTest", vars(self))
         fields = {"f": self.f, "df": self.df, "p": self.p}
-        if not self.f.shape:
-            shown = (f"{name}={show(float(value), '.4g')}" for name, value in fields.items())
-            return f"WaldTest({', '.join(shown)})"
         columns = long_form(fields, self.df.shape, {}, self.f.shape[self.df.ndim :])
         return tabulate("WaldTest:", columns.items())
 

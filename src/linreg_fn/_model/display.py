@@ -1,7 +1,6 @@
 """Results as labelled numbers: long columns, and the text that prints them."""
 
 import math
-import reprlib
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -10,12 +9,15 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from linreg_fn._inputs import is_readable
+from linreg_fn._inputs import Names, is_readable
+from linreg_fn._model.printing import show_numbers
 
 Column = NDArray[np.generic]
 
 # Of a longer table, half this many rows are printed from each end.
 _MAX_ROWS = 12
+# A path prints the coefficients of at most this many features.
+_MAX_FEATURES = 6
 
 
 def has_numbers(result: object) -> bool:
@@ -29,14 +31,11 @@ def has_numbers(result: object) -> bool:
 
 
 def outline(name: str, fields: Mapping[str, object]) -> str:
-    """The types of the public fields, for a result that has no numbers to show."""
+    """The public fields on one line, for a result that has no table."""
 
-    def type_of(leaf: object) -> str:
-        if hasattr(leaf, "shape") and hasattr(leaf, "dtype"):
-            return f"{leaf.dtype}[{','.join(map(str, leaf.shape))}]"
-        return reprlib.repr(leaf)
-
-    shown = (f"{key}={type_of(leaf)}" for key, leaf in fields.items() if not key.startswith("_"))
+    shown = (
+        f"{key}={show_numbers(leaf)}" for key, leaf in fields.items() if not key.startswith("_")
+    )
     return f"{name}({', '.join(shown)})"
 
 
@@ -81,6 +80,26 @@ def tabulate(title: str, columns: Iterable[tuple[str, Column]]) -> str:
 
     grid = list(zip(*(cells(name, column) for name, column in columns), strict=True))
     return "\n".join([title, *("  ".join(row) for row in align(grid))])
+
+
+def tabulate_path(
+    name: str, argument: str, penalties: Array, fields: Mapping[str, Array], features: Names
+) -> str:
+    """A row for each penalty, of `fields`, whose `coef` gives a column for each feature.
+
+    `penalties` is `(*batch, m)`, and `argument` is what to call one.
+    """
+    batch, axis = penalties.shape[:-1], penalties.ndim
+    coef = np.moveaxis(np.asarray(fields["coef"]), axis, 0)
+    steps = {"step": np.arange(penalties.shape[-1])}
+    others = {argument: penalties} | {key: a for key, a in fields.items() if key != "coef"}
+    outputs = coef.shape[1 + axis :]
+    columns = list(long_form(others, batch, steps, outputs).items())
+    for j, values in enumerate(coef[:_MAX_FEATURES]):
+        column = long_form({"coef": values}, batch, steps, outputs)["coef"]
+        columns.append((features[j] if features else f"x{j}", column))
+    shown = f"{min(len(coef), _MAX_FEATURES)} of {len(coef)}"
+    return tabulate(f"{name}, with the coef of {shown} features:", columns)
 
 
 def show(value: float | str, spec: str) -> str:

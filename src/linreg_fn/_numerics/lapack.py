@@ -21,7 +21,7 @@ from linreg_fn._numerics.namespace import is_numpy
 T = TypeVar("T")
 
 
-def qr_triangle(a: Float[Array, "m n"]) -> Float[Array, "r n"]:
+def qr_triangle(a: Float[Array, "*batch m n"]) -> Float[Array, "*batch r n"]:
     """R of the Householder factorisation a = QR, with min(m, n) rows."""
     return _factor(partial(np.linalg.qr, mode="r"), partial(jnp.linalg.qr, mode="r"), a)
 
@@ -63,8 +63,12 @@ def solve_near_identity(multiply: Callable[[Array], Array], b: Array) -> Array:
 
 def _factor(of_numpy: Callable[..., object], of_jax: Callable[[Array], T], a: Array) -> T:
     if not is_numpy(a):
-        unbatched = sequential_vmap(of_jax) if jax.default_backend() == "cpu" else of_jax
-        return cast(T, unbatched(lax.stop_gradient(a)))
+        factor: Callable[[Array], T] = of_jax
+        if jax.default_backend() == "cpu":
+            factor = sequential_vmap(factor)
+        for _ in a.shape[:-2]:
+            factor = jax.vmap(factor)
+        return factor(lax.stop_gradient(a))
     try:
         return cast(T, of_numpy(a))
     except np.linalg.LinAlgError:  # Where JAX gives NaN.

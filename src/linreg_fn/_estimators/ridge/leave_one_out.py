@@ -16,9 +16,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
-from linreg_fn._estimators.ridge.spectrum import Spectrum
+from linreg_fn._estimators.ridge.spectrum import FACTOR_EPS, Spectrum
+from linreg_fn._numerics import cond, lapack, positions, set_at, xp
+from linreg_fn._numerics.autodiff import variation
 from linreg_fn._numerics.linalg import epsilon, matmul
-from linreg_fn._solver.old.inverse import RANK_TOLERANCE
 
 # Below this gap the subtraction 1 − h loses more than a digit, so the gap is found another way.
 SMALL_GAP = 0.1
@@ -37,59 +38,62 @@ class Unpenalised(NamedTuple):
 
 def unpenalised(spectrum: Spectrum, weights: Float[Array, " n"], *, intercept: bool) -> Unpenalised:
     """What every penalty shares."""
-    root, inverse = jnp.sqrt(weights)[:, None], spectrum.right / spectrum.damped(0.0)[None, :]
+    root, inverse = xp.sqrt(weights)[:, None], spectrum.right / spectrum.damped(0.0)[None, :]
     left = matmul(root * spectrum.x, inverse)
-    basis = jnp.hstack([left, root * _ones_column(weights, intercept)])
+    basis = xp.hstack([left, root * _ones_column(weights, intercept)])
 
     def reject(v: Array) -> Array:
         return v - matmul(basis, matmul(basis.T, v))
 
     residual = reject(root * spectrum.y - matmul(left, spectrum.rotated_y))
     gap = 1 - (basis**2).sum(axis=1)
-    plain = Unpenalised(left, residual, gap, jnp.zeros(len(gap), bool))
+    plain = Unpenalised(left, residual, gap, xp.zeros_like(gap, dtype=bool))
 
-    def mend() -> Unpenalised:
+    def refined() -> Unpenalised:
         # Leverages sum to the rank, so few are near one. For those rows, the part q of the unit
         # vector that the design cannot reach gives g° = qᵀq and r° = qᵀr° with no cancellation.
         count = min(len(gap), int(basis.shape[1] / (1 - SMALL_GAP)) + 1)
-        rows = lax.top_k(-gap.astype(jnp.float32), count)[1]
-        q = reject((-matmul(basis, basis[rows].T)).at[rows, jnp.arange(count)].add(1))
+        rows = xp.argsort(gap)[:count]
+        unit_vectors = set_at(
+            xp.zeros_like(gap, shape=(len(gap), count)), (rows, positions(rows)), 1
+        )
+        q = reject(unit_vectors - matmul(basis, basis[rows].T))
         small_gap = (q**2).sum(axis=0)
 
         # The coefficients that reach the rest of it say how much of q rounding could explain.
         reach = matmul(inverse, left[rows].T)
-        terms = jnp.abs(reach) * spectrum.x_norm[:, None]
+        terms = xp.abs(reach) * spectrum.x_norm[:, None]
         eps = epsilon(gap)
-        noise = RANK_TOLERANCE * eps * jnp.maximum(terms.max(axis=0), 1)
-        live = jnp.count_nonzero(weights)
-        interpolates = jnp.count_nonzero(spectrum.kept) + int(intercept) == live
-        lone = (gap[rows] < SMALL_GAP) & (interpolates | (jnp.sqrt(small_gap) <= noise))
+        noise = FACTOR_EPS * eps * xp.maximum(terms.max(axis=0), 1)
+        live = xp.count_nonzero(weights)
+        interpolates = xp.count_nonzero(spectrum.kept) + int(intercept) == live
+        lone = (gap[rows] < SMALL_GAP) & (interpolates | (xp.sqrt(small_gap) <= noise))
 
         # Rounding in a lone row of U would be blown up by any column in tiny units.
-        reach = jnp.where(terms > eps * RANK_TOLERANCE * terms.max(axis=0, keepdims=True), reach, 0)
+        reach = xp.where(terms > eps * FACTOR_EPS * terms.max(axis=0, keepdims=True), reach, 0)
         clean = matmul(reach.T, spectrum.right) * spectrum.values[None, :]
         return Unpenalised(
-            left.at[rows].set(jnp.where((lone & ~interpolates)[:, None], clean, left[rows])),
-            residual.at[rows].set(jnp.where(lone[:, None], 0, matmul(q.T, residual))),
-            gap.at[rows].set(jnp.where(lone, 0, small_gap)),
-            plain.lone.at[rows].set(lone),
+            set_at(left, rows, xp.where((lone & ~interpolates)[:, None], clean, left[rows])),
+            set_at(residual, rows, xp.where(lone[:, None], 0, matmul(q.T, residual))),
+            set_at(gap, rows, xp.where(lone, 0, small_gap)),
+            set_at(plain.lone, rows, lone),
         )
 
-    result: Unpenalised = lax.cond((gap < SMALL_GAP).any(), mend, lambda: plain)
-    return result
+    return cond((gap < SMALL_GAP).any(), refined, lambda: plain)
 
 
 def residual_and_gap(
-    spectrum: Spectrum, base: Unpenalised, ridge: Float[Array, ""]
-) -> tuple[Float[Array, "n k"], Float[Array, " n"]]:
-    """√w·r and g at one penalty, in O(nr). The gap is positive."""
+    spectrum: Spectrum, base: Unpenalised, ridges: Float[Array, " m"]
+) -> tuple[Float[Array, "m k n"], Float[Array, "m n"]]:
+    """√w·r and g at each penalty, in O(nr) for each. The gap is positive."""
     # A penalty too small to move any other row takes the limit for the lone ones.
-    smallest = jnp.where(spectrum.kept, spectrum.values, spectrum.values[0]).min()
-    root = jnp.maximum(jnp.sqrt(ridge), epsilon(ridge) * smallest)
-    shrinkage = jnp.where(spectrum.kept, root / jnp.hypot(spectrum.values, root), 0) ** 2
-    residual = base.residual + matmul(base.left, shrinkage[:, None] * spectrum.rotated_y)
-    gap = base.gap + matmul(base.left**2, shrinkage)
-    return residual, jnp.where(gap > 0, gap, 1)
+    smallest = xp.where(spectrum.kept, spectrum.values, spectrum.values[0]).min()
+    root = xp.maximum(xp.sqrt(ridges), epsilon(ridges) * smallest)[:, None]
+    shrinkage = xp.where(spectrum.kept[None], root / xp.hypot(spectrum.values[None], root), 0) ** 2
+    shrunk = shrinkage[:, None] * spectrum.rotated_y.T[None]
+    moved = matmul(shrunk.reshape(-1, shrunk.shape[-1]), base.left.T)
+    gap = base.gap[None] + matmul(shrinkage, base.left.T**2)
+    return base.residual.T[None] + moved.reshape(*shrunk.shape[:2], -1), xp.where(gap > 0, gap, 1)
 
 
 def differentiable_errors(
@@ -111,13 +115,13 @@ def differentiable_errors(
     """
     fixed_weights, fixed_ridge = lax.stop_gradient((weights, ridge))
     right, live, penalised = spectrum.right, fixed_weights > 0, fixed_ridge > 0
-    x = spectrum.x + _change(x)
-    y = spectrum.y + _change(y)
+    x = spectrum.x + variation(x)
+    y = spectrum.y + variation(y)
 
     # The features outside V. On live rows they are zero in value, and must be so exactly.
     inside = matmul(x, right)
     outside = x - matmul(inside, right.T)
-    outside = jnp.where(live[:, None], _change(outside), outside)
+    outside = jnp.where(live[:, None], variation(outside), outside)
     outside = jnp.where(spectrum.kept.sum() < x.shape[1], outside, 0)
     ones = jnp.full((len(x), 1), _ones_column(fixed_weights, intercept))
 
@@ -132,10 +136,10 @@ def differentiable_errors(
     residual = y - matmul(design, solution)
     gap = 1 - (weights[:, None] * design * response.T).sum(axis=1)
 
-    true_residual, true_gap = residual_and_gap(spectrum, base, fixed_ridge)
-    true_residual /= jnp.sqrt(jnp.where(live, fixed_weights, 1))[:, None]
-    residual = jnp.where(live[:, None], true_residual + _change(residual), residual)
-    gap = true_gap + _change(gap)
+    true_residual, true_gap = (a[0] for a in residual_and_gap(spectrum, base, fixed_ridge[None]))
+    true_residual = true_residual.T / jnp.sqrt(jnp.where(live, fixed_weights, 1))[:, None]
+    residual = jnp.where(live[:, None], true_residual + variation(residual), residual)
+    gap = true_gap + variation(gap)
 
     # A lone row has coefficients t with [1, x]·t = its unit vector, and the normal equations then
     # give r = λ·t·coef and g = λ·w·t·response, so λ cancels. That holds for as long as the row
@@ -171,17 +175,9 @@ def _solve_near_identity(
         product = jnp.linalg.multi_dot([weighted.T, a, v], precision=lax.Precision.HIGHEST)
         return product + penalty[:, None] * v
 
-    solution: Array = lax.custom_linear_solve(
-        multiply, a.T if rhs is None else rhs, lambda _, v: v, symmetric=True
-    )
-    return solution
+    return lapack.solve_near_identity(multiply, a.T if rhs is None else rhs)
 
 
 def _ones_column(weights: Float[Array, " n"], intercept: bool) -> Float[Array, ""]:
     """The entry of a constant column of unit weighted norm, or 0 without an intercept."""
-    return float(intercept) * lax.rsqrt(jnp.where(weights.any(), weights.sum(), 1))
-
-
-def _change(value: Array) -> Array:
-    """Zero, with the derivatives of `value`."""
-    return value - lax.stop_gradient(value)
+    return float(intercept) / xp.sqrt(xp.where(weights.any(), weights.sum(), 1))

@@ -1,22 +1,21 @@
 """`ridge_path`: the fit and its leave-one-out error at many penalties."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.tree_util import register_dataclass
 from jaxtyping import Float, Int
 
 from linreg_fn._estimators.ridge.leave_one_out import (
+    Unpenalised,
     differentiable_errors,
     residual_and_gap,
     unpenalised,
 )
-from linreg_fn._estimators.ridge.spectrum import decompose
+from linreg_fn._estimators.ridge.spectrum import Spectrum, decompose
 from linreg_fn._inputs import (
     ArrayLike,
     Numbers,
@@ -30,6 +29,8 @@ from linreg_fn._inputs import (
     read_table,
     warn_if_deficient,
 )
+from linreg_fn._model.display import has_numbers, outline, tabulate_path
+from linreg_fn._numerics import at_once, map_over, stop_gradient, xp
 from linreg_fn._numerics.autodiff import with_derivatives_of
 from linreg_fn._numerics.linalg import matmul
 from linreg_fn._solver import least_squares
@@ -40,7 +41,7 @@ PENALTIES_A_PASS = 32
 
 
 @register_dataclass
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class RidgePath:
     """Ridge fits at m penalties, in the order given. It is a pytree.
 
@@ -54,8 +55,14 @@ class RidgePath:
     coef: Array
     intercept: Array
     loo_mse: Array
-    _ridges: Array = field(repr=False)
-    _feature_names: tuple[str, ...] | None = field(repr=False, metadata={"static": True})
+    _ridges: Array
+    _feature_names: tuple[str, ...] | None = field(metadata={"static": True})
+
+    def __repr__(self) -> str:
+        fields = {"loo_mse": self.loo_mse, "intercept": self.intercept, "coef": self.coef}
+        if not (has_numbers(self) and self._ridges.ndim):
+            return outline("RidgePath", fields)
+        return tabulate_path("RidgePath", "ridge", self._ridges, fields, self._feature_names)
 
 
 def ridge_path(
@@ -94,25 +101,19 @@ def ridge_path(
     intercept = check_flag(intercept, "intercept")
     problem = read_problem(x, y, weights)
     penalties = _read_ridges(ridges, problem.x.dtype)
-    (coef, offset, loo_mse), status = _path(
-        problem.x, problem.y, problem.weights, penalties, intercept=intercept
-    )
+    path, status = _path(problem.x, problem.y, problem.weights, penalties, intercept=intercept)
     if not is_traced(status, penalties):
         check_penalty(penalties, argument="ridges")
         code = check_status(problem, status)
-        if code == Status.RANK_DEFICIENT and not np.all(penalties):
-            solution = least_squares(*problem[:3], None, intercept=intercept)
+        if code == Status.RANK_DEFICIENT and not np.asarray(penalties).all():
+            solution = least_squares(
+                problem.x, problem.y, problem.weights, None, intercept=intercept
+            )
             warn_if_deficient(solution, problem.feature_names)
-    return RidgePath(
-        coef=coef,
-        intercept=offset,
-        loo_mse=loo_mse,
-        _ridges=jnp.asarray(penalties),
-        _feature_names=problem.feature_names,
-    )
+    return replace(path, _feature_names=problem.feature_names)
 
 
-def _read_ridges(ridges: object, dtype: np.dtype[Any]) -> Numbers:
+def _read_ridges(ridges: object, dtype: np.dtype[np.floating]) -> Numbers:
     values = read_table(ridges, "ridges").values
     penalties = read_ridge(values, len(values), dtype) if values.ndim == 1 else None
     if penalties is None or not len(penalties):
@@ -123,7 +124,7 @@ def _read_ridges(ridges: object, dtype: np.dtype[Any]) -> Numbers:
     return penalties
 
 
-@partial(jax.jit, static_argnames="intercept")
+@partial(at_once, static_argnames=["intercept"])
 def _path(
     x: Float[Array, "n p"],
     y: Float[Array, "n *k"],
@@ -131,40 +132,43 @@ def _path(
     ridges: Float[Array, " m"],
     *,
     intercept: bool,
-) -> tuple[tuple[Array, ...], Int[Array, ""]]:
-    """Coefficients, intercepts and errors of any data, and the status of the unpenalised fit."""
+) -> tuple[RidgePath, Int[Array, ""]]:
+    """The path of any data, and the status of the unpenalised fit."""
     (n, p), outputs = x.shape, y.shape[1:]
     y = y if outputs else y[:, None]
-    weights = jnp.ones(n, x.dtype) if weights is None else weights
+    weights = xp.ones_like(x, shape=n) if weights is None else weights
 
     # No factorisation may see NaN or inf, nor an empty matrix.
-    finite = jnp.isfinite(x).all(axis=1) & jnp.isfinite(y).all(axis=1)
-    usable = finite & jnp.isfinite(weights) & (weights >= 0)
+    finite = xp.isfinite(x).all(axis=1) & xp.isfinite(y).all(axis=1)
+    usable = finite & xp.isfinite(weights) & (weights >= 0)
     invalid = (~usable & (weights != 0)).any()
-    bad_ridge = ~(jnp.isfinite(ridges) & (ridges >= 0))
+    bad_ridge = ~(xp.isfinite(ridges) & (ridges >= 0))
     rows, columns = (0, int(n == 0)), (0, int(p == 0))
-    weights = jnp.pad(jnp.where(usable, weights, 0), rows)
+    weights = xp.pad(xp.where(usable, weights, 0), rows)
     (coef, offset, loo_mse), rank = _clean_path(
-        jnp.pad(jnp.where(usable[:, None], x, 0), (rows, columns)),
-        jnp.pad(jnp.where(usable[:, None], y, 0), (rows, (0, 0))),
+        xp.pad(xp.where(usable[:, None], x, 0), (rows, columns)),
+        xp.pad(xp.where(usable[:, None], y, 0), (rows, (0, 0))),
         weights,
-        jnp.where(bad_ridge, 0, ridges),
+        xp.where(bad_ridge, 0, ridges),
         intercept,
     )
 
     # A product, unlike a `where`, makes the derivatives NaN too.
-    poison = jnp.where(invalid | bad_ridge, jnp.nan, jnp.ones_like(ridges))
+    validity = xp.where(invalid | bad_ridge, np.nan, xp.ones_like(ridges))
     results = (
-        coef[:, :p] * poison[:, None, None],
-        offset * poison[:, None],
-        loo_mse * poison[:, None],
+        coef[:, :p] * validity[:, None, None],
+        *(a * validity[:, None] for a in (offset, loo_mse)),
     )
-    status = jnp.select(
+    coef, offset, loo_mse = (result if outputs else result[..., 0] for result in results)
+    status = xp.select(
         [invalid, ~weights.any(), rank < p],
         [int(Status.INVALID_INPUT), int(Status.EMPTY), int(Status.RANK_DEFICIENT)],
         int(Status.OK),
     )
-    return tuple(result if outputs else result[..., 0] for result in results), status
+    path = RidgePath(
+        coef=coef, intercept=offset, loo_mse=loo_mse, _ridges=ridges, _feature_names=None
+    )
+    return path, status
 
 
 def _clean_path(
@@ -175,20 +179,19 @@ def _clean_path(
     intercept: bool,
 ) -> tuple[tuple[Array, Array, Array], Int[Array, ""]]:
     """The path of finite data: values from the spectrum, derivatives from implicit solves."""
-    fixed = lax.stop_gradient((x, y, weights))
+    fixed = stop_gradient((x, y, weights))
     spectrum = decompose(*fixed, intercept=intercept)
     base = unpenalised(spectrum, fixed[2], intercept=intercept)
 
-    def at(ridge: Array) -> tuple[Array, Array, Array]:
-        damped = spectrum.damped(ridge)[:, None]
-        coef = matmul(
-            spectrum.right, spectrum.values[:, None] / damped * spectrum.rotated_y / damped
-        )
-        residual, gap = residual_and_gap(spectrum, base, ridge)
-        loo_sum = ((residual / gap[:, None]) ** 2).sum(axis=0)
-        return coef, spectrum.y_mean - matmul(spectrum.x_mean, coef), loo_sum
+    def loo_sums(some: Float[Array, " c"]) -> Float[Array, "c k"]:
+        residual, gap = residual_and_gap(spectrum, base, some)
+        return xp.square(residual / gap[:, None]).sum(axis=-1)
 
-    coef, offset, loo_sum = lax.map(at, lax.stop_gradient(ridges), batch_size=PENALTIES_A_PASS)
+    penalties, m = stop_gradient(ridges), len(ridges)
+    coef, offset = _coefficients(spectrum, penalties)
+    size = min(m, PENALTIES_A_PASS)
+    passes = xp.pad(penalties, (0, -m % size)).reshape(-1, size)
+    loo_sum = map_over(loo_sums, passes).reshape(-1, y.shape[1])[:m]
     coef, offset = with_derivatives_of(
         partial(_refit, intercept=intercept), (coef, offset), x, y, weights, ridges
     )
@@ -197,11 +200,22 @@ def _clean_path(
     )
 
     # Leaving out the only row leaves the empty fit, which predicts zero.
-    live = jnp.count_nonzero(weights)
-    only_row = jnp.where((weights > 0)[:, None], y, 0).sum(axis=0, keepdims=True)
-    loo_mse = loo_sum / jnp.where(live > 0, weights.sum(), 1)
-    loo_mse = jnp.where(live > 1, loo_mse, jnp.where(live > 1, 0, only_row) ** 2)
+    live = xp.count_nonzero(weights)
+    only_row = xp.where((weights > 0)[:, None], y, 0).sum(axis=0, keepdims=True)
+    loo_mse = loo_sum / xp.where(live > 0, weights.sum(), 1)
+    loo_mse = xp.where(live > 1, loo_mse, xp.where(live > 1, 0, only_row) ** 2)
     return (coef, offset, loo_mse), spectrum.kept.sum()
+
+
+def _coefficients(
+    spectrum: Spectrum, ridges: Float[Array, " m"]
+) -> tuple[Float[Array, "m p k"], Float[Array, "m k"]]:
+    """V·diag(s / (s² + λ))·Uᵀy at each penalty, and the intercepts."""
+    damped = spectrum.damped(ridges)[:, None]
+    rotated = spectrum.values[None, None] / damped * spectrum.rotated_y.T[None] / damped
+    coef = matmul(rotated.reshape(-1, rotated.shape[-1]), spectrum.right.T)
+    offset = spectrum.y_mean[None] - matmul(coef, spectrum.x_mean).reshape(len(ridges), -1)
+    return coef.reshape(*offset.shape, -1).swapaxes(1, 2), offset
 
 
 def _refit(
@@ -218,12 +232,19 @@ def _refit(
 
 
 def _loo_sums(
-    x: Array, y: Array, weights: Array, ridges: Array, *factors: Any, intercept: bool
+    x: Array,
+    y: Array,
+    weights: Array,
+    ridges: Array,
+    spectrum: Spectrum,
+    base: Unpenalised,
+    *,
+    intercept: bool,
 ) -> Array:
     """Σ w·e² at each penalty. Reverse mode recomputes each, to keep one penalty's memory."""
 
     def at(ridge: Array) -> Array:
-        errors = differentiable_errors(x, y, weights, ridge, *factors, intercept=intercept)
+        errors = differentiable_errors(x, y, weights, ridge, spectrum, base, intercept=intercept)
         return (weights[:, None] * errors * errors).sum(axis=0)
 
     sums: Array = lax.map(jax.checkpoint(at), ridges)

@@ -1,5 +1,6 @@
 """`ridge_path` against exact rational fits and refits, and the dense formula's derivatives."""
 
+import warnings
 from fractions import Fraction
 
 import jax
@@ -68,19 +69,18 @@ def refit_error(x, y, weights, ridge, intercept=True):
     return np.average(np.square(errors), weights=weights)
 
 
-def assert_exact(path, x, y, weights, ridges, intercept=True, spread=1):
+def assert_exact(paths, x, y, weights, ridges, intercept=True, spread=1):
     eps, live = float(np.finfo(x.dtype).eps), weights > 0
-    for coef, offset, loo_mse, ridge in zip(
-        *map(np.asarray, (path.coef, path.intercept, path.loo_mse, ridges)), strict=True
-    ):
-        terms = np.r_[offset, coef][1 - intercept :].astype(float)
+    for at, ridge in enumerate(ridges):
         truth = np.array(exact.solve(x[live], y[live], weights[live], ridge, intercept), float)
         size = np.linalg.norm(exact.design(x, weights, float(ridge), intercept), axis=0)
         scale = max(np.abs(size * truth).max(), np.linalg.norm(np.sqrt(weights[live]) * y[live]))
-        assert np.abs(size * (terms - truth)).max() <= 100 * eps * scale
-        assert loo_mse == pytest.approx(
-            refit_error(x, y, weights, ridge, intercept), rel=(3000 + 10 * spread) * eps
-        )
+        error = refit_error(x, y, weights, ridge, intercept)
+        for path in jax.device_get(paths):
+            assert {leaf.dtype for leaf in jax.tree.leaves(path)} == {x.dtype}
+            terms = np.r_[path.intercept[at], path.coef[at]][1 - intercept :].astype(float)
+            assert np.abs(size * (terms - truth)).max() <= 100 * eps * scale
+            assert path.loo_mse[at] == pytest.approx(error, rel=(3000 + 10 * spread) * eps)
 
 
 KINDS = [
@@ -121,7 +121,9 @@ def assert_exact_for(kind, shape, dtype):
     ridges = RIDGES.astype(dtype)
     # Centring on an outlier costs the other rows eps times its size; 1 − h would cost the square.
     spread = float(abs(x[0, 0])) if kind == "leverage near one" else 1
-    assert_exact(traced(x, y, ridges, weights), x, y, weights, ridges, spread=spread)
+    with warnings.catch_warnings(action="ignore", category=RankWarning):
+        concrete = ridge_path(x, y, ridges, weights=weights)
+    assert_exact([concrete, traced(x, y, ridges, weights)], x, y, weights, ridges, spread=spread)
 
 
 @pytest.mark.slow
@@ -131,8 +133,7 @@ def test_no_intercept_and_several_outputs(shape):
     path = ridge_path(x, np.c_[y[::-1], y], RIDGES, weights=weights, intercept=False)
     assert path.coef.shape == (4, shape[1], 2)
     assert not path.intercept.any()
-    last = type(path)(**vars(jax.tree.map(lambda a: a[..., -1], path)))
-    assert_exact(last, x, y, weights, RIDGES, intercept=False)
+    assert_exact([jax.tree.map(lambda a: a[..., -1], path)], x, y, weights, RIDGES, intercept=False)
 
 
 @pytest.mark.slow
@@ -140,7 +141,8 @@ def test_no_intercept_and_several_outputs(shape):
 def test_extreme_units_in_float32(x64_off, unit):
     x, y, weights = design("plain", TALL, np.float32)
     x, ridges = x * np.float32(unit), RIDGES.astype(np.float32)
-    assert_exact(traced(x, y, ridges, weights), x, y, weights, ridges)
+    paths = [traced(x, y, ridges, weights), ridge_path(x, y, ridges, weights=weights)]
+    assert_exact(paths, x, y, weights, ridges)
 
 
 def test_the_penalty_never_touches_the_intercept():
