@@ -10,8 +10,8 @@ from linreg_fn._inputs import (
     read_problem,
     warn_if_deficient,
 )
-from linreg_fn._solver import least_squares
-from linreg_fn._solver.results import Solution
+from linreg_fn._numerics import at_once
+from linreg_fn._solver import Solution, least_squares
 
 
 def normal_equation(X: ArrayLike, y: ArrayLike, *, weights: ArrayLike | None = None) -> Array:
@@ -67,7 +67,12 @@ def simple_regression(x: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
             f"x must have shape (n,) or (n, 1), not {problem.x.shape}. `fit` takes more features."
         )
     line = _solve(problem, intercept=True)
-    return line.coef[0], line.intercept
+    return _first_row(line.coef), line.intercept
+
+
+@at_once
+def _first_row(coef: Array) -> Array:
+    return coef[0]
 
 
 def _solve(problem: Problem, *, intercept: bool) -> Solution:

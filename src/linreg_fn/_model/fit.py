@@ -10,8 +10,7 @@ from linreg_fn._inputs import (
     warn_if_deficient,
 )
 from linreg_fn._model.result import Fit, as_fit
-from linreg_fn._solver import least_squares
-from linreg_fn._solver.results import Solution
+from linreg_fn._solver import Solution, least_squares
 
 
 def fit(
@@ -21,6 +20,7 @@ def fit(
     weights: ArrayLike | None = None,
     ridge: ArrayLike = 0.0,
     intercept: bool = True,
+    columns: ArrayLike | None = None,
 ) -> Fit:
     """Fit y ≈ intercept + x·coef, by minimising Σ weightsᵢ·residualᵢ² + Σ ridgeⱼ·coefⱼ².
 
@@ -35,6 +35,8 @@ def fit(
             it may hold NaN, and it counts in no degrees of freedom.
         ridge: The penalty, a scalar or one value a feature. It never touches the intercept.
         intercept: Whether to fit one. Static under `jit`.
+        columns: A `(p,)` boolean mask, which may be traced. A masked column does not exist: it may
+            hold NaN, its coefficient is exactly 0, and it counts in no rank or status.
 
     Returns:
         The model, with `rank`, `condition`, `error_bound` and `status` to say how far to trust it.
@@ -52,11 +54,18 @@ def fit(
         Fit(coef=[0.8], intercept=0.4, n_obs=5, rank=2, error_bound=..., status=OK)
         >>> fit([0, 1, 2, 3], [1, 3, float("nan"), 7], weights=[True, True, False, True])
         Fit(coef=[2], intercept=1, n_obs=3, rank=2, error_bound=..., status=OK)
+        >>> fit([[0, 5], [1, float("nan")], [2, 4]], [1, 3, 5], columns=[True, False])
+        Fit(coef=[2, 0], intercept=1, n_obs=3, rank=2, error_bound=..., status=OK)
     """
     intercept = check_flag(intercept, "intercept")
-    problem = read_problem(x, y, weights, ridge)
+    problem = read_problem(x, y, weights, ridge, mask=columns)
     solution = least_squares(
-        problem.x, problem.y, problem.weights, problem.ridge, intercept=intercept
+        problem.x,
+        problem.y,
+        problem.weights,
+        problem.ridge,
+        intercept=intercept,
+        columns=problem.columns,
     )
     return checked_fit(problem, solution)
 
@@ -64,5 +73,5 @@ def fit(
 def checked_fit(problem: Problem, solution: Solution) -> Fit:
     """The `Fit` of one solved problem, after the errors and warnings of a concrete call."""
     if check_status(problem, solution.status) == Status.RANK_DEFICIENT:
-        warn_if_deficient(solution, problem.feature_names)
+        warn_if_deficient(solution, problem.feature_names, problem.columns)
     return as_fit(solution, problem.feature_names)

@@ -1,28 +1,29 @@
 """`predict`, for a model or for plain coefficients."""
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
-from linreg_fn._equation.objective import product, read_product
+from linreg_fn._equation import product, read_product
 from linreg_fn._inputs import ArrayLike, read_features
-from linreg_fn._model.result import Fit, check_single
+from linreg_fn._model.result import Fit, check_single, geometry
+from linreg_fn._numerics import at_once, is_numpy, xp
 
 
 def predict(model: Fit | ArrayLike, x: ArrayLike, /) -> Array:
     """Predictions: intercept + x·coef for a `Fit`, and Xw for coefficients w.
 
     NaN passes through, row by row. Such a row does not spoil the gradient of a loss that masks it.
+    A column that the fit masked may hold anything.
 
     Args:
         model: A `Fit`, or coefficients `w` of shape `(p,)` or `(p, k)`.
-        x: For a `Fit`, raw features, `(n,)` or `(n, p)`. If it was fitted on a data frame, a
+        x: For a `Fit`, raw features, `(n,)` or `(..., p)`. If it was fitted on a data frame, a
             frame's columns are found by name, in any order, and the others are ignored. For
-            coefficients, a design matrix `(n, p)`. With several columns, a 1-D `x` is one row.
+            coefficients, a design matrix `(..., p)`. With several columns, a 1-D `x` is one row.
 
     Returns:
-        `(n,)` or `(n, k)`, without the `n` for one row.
+        One value for each row, `(...)`, or `(..., k)` with several outputs.
 
     Raises:
         ValueError: If shapes disagree, a column is missing, or `model` is a batch of fits, which
@@ -35,19 +36,24 @@ def predict(model: Fit | ArrayLike, x: ArrayLike, /) -> Array:
         >>> predict([1, 2], design_matrix([10, 20])).tolist()
         [21.0, 41.0]
     """
-    prediction: Array
-    if isinstance(model, Fit):
-        check_single(model, "predict")
-        rows = read_features(x, model.coef, model.feature_names)
-        prediction = _affine(model.coef, model.intercept, rows)
-    else:
-        prediction = product(*read_product(model, x))
-    return prediction
+    if not isinstance(model, Fit):
+        return _linear(*read_product(model, x))
+    check_single(model, "predict")
+    rows = read_features(x, model.coef, model.feature_names)
+    return _affine(model.coef, model.intercept, geometry(model).columns, rows)
 
 
-@jax.jit
+_linear = at_once(product)
+
+
+@at_once
 def _affine(
-    coef: Float[Array, "p *k"], intercept: Float[Array, "*k"], x: Float[Array, "*n p"]
+    coef: Float[Array, "p *k"],
+    intercept: Float[Array, "*k"],
+    columns: Bool[Array, " p"],
+    x: Float[Array, "*n p"],
 ) -> Float[Array, "..."]:
-    linear: Array = product(coef.astype(x.dtype), x)
-    return linear + jnp.broadcast_to(intercept.astype(x.dtype), linear.shape)
+    if not (is_numpy(columns) and np.all(columns)):  # NumPy would copy x to no purpose.
+        x = xp.where(xp.broadcast_to(columns, x.shape), x, 0)
+    linear = product(coef.astype(x.dtype), x)
+    return linear + xp.broadcast_to(intercept.astype(x.dtype), linear.shape)

@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
+from jax.sharding import PartitionSpec
 
 from linreg_fn._inputs import is_traced
 from linreg_fn._numerics import on_host
@@ -103,49 +104,61 @@ def _bind(chosen: Callable[..., T], portable: Callable[..., T], *arguments: Any)
     leaves, tree = jax.tree.flatten(arguments)
     program, shapes = jax.make_jaxpr(chosen, return_shape=True)(*arguments)
 
-    def flat_portable(*leaves: Array) -> Sequence[Array]:
-        return jax.tree.leaves(portable(*jax.tree.unflatten(tree, leaves)))
+    def flat(function: Callable[..., T]) -> _Flat:
+        return lambda *leaves: jax.tree.leaves(function(*tree.unflatten(leaves)))
 
-    results = _engine_p.bind(*leaves, program=program, portable=flat_portable)
+    results = _engine_p.bind(*leaves, program=program, chosen=flat(chosen), portable=flat(portable))
     result: T = jax.tree.unflatten(jax.tree.structure(shapes), results)
     return result
 
 
-def _evaluate(*leaves: Array, program: ClosedJaxpr, portable: _Flat) -> Any:
-    return (jaxpr_as_fun(program) if on_host(leaves) else portable)(*leaves)
+def _evaluate(*leaves: Array, program: ClosedJaxpr, chosen: _Flat, portable: _Flat) -> Any:
+    return (chosen if on_host(leaves) else portable)(*leaves)
 
 
-def _lower(context: Any, *leaves: Any, program: ClosedJaxpr, portable: _Flat, cpu: bool) -> Any:
+def _lower(
+    context: Any, *leaves: Any, program: ClosedJaxpr, chosen: _Flat, portable: _Flat, cpu: bool
+) -> Any:
     exported = context.module_context.lowering_parameters.for_export
-    traced = engine() == "portable" or (cpu and not exported)
-    function = jaxpr_as_fun(program) if traced else portable
+    as_traced = engine() == "portable" or (cpu and not exported)
+    function = jaxpr_as_fun(program) if as_traced else portable
     # Given constant data, the compiler would run the function itself, far more slowly.
     return mlir.lower_fun(lambda *a: function(*opaque(a)))(context, *leaves)
 
 
-def _no_derivative(primals: Any, _: Any, **parameters: Any) -> Any:
-    results = _engine_p.bind(*primals, **parameters)
+def _no_derivative(leaves: Any, _: Any, **parameters: Any) -> Any:
+    results = _engine_p.bind(*leaves, **parameters)
     return results, [ad.Zero(jax.typeof(a).to_tangent_aval()) for a in results]
 
 
-def _batch(leaves: Any, axes: Any, *, program: ClosedJaxpr, portable: _Flat) -> Any:
+def _batch(leaves: Any, axes: Any, *, program: ClosedJaxpr, chosen: _Flat, portable: _Flat) -> Any:
     """Map both functions. An argument that the batch shares stays one array."""
-    pairs = list(zip(leaves, axes, strict=True))
+    pairs = zip(leaves, axes, strict=True)
     leaves = [a if axis is None else jnp.moveaxis(a, axis, 0) for a, axis in pairs]
     axes = tuple(None if axis is None else 0 for axis in axes)
+    sharding = jax.typeof(leaves[axes.index(0)]).sharding
 
-    def mapped(*leaves: Array) -> Sequence[Array]:
-        functions = (jax.vmap(f, axes) for f in (jaxpr_as_fun(program), portable))
-        return _bind(*functions, *leaves)
+    def mapped(function: _Flat) -> _Flat:
+        if not any(sharding.spec[:1]):
+            return jax.vmap(function, axes)
+        # The batch is split over an explicit mesh axis, so each device takes its own members.
+        members, whole = (PartitionSpec(*sharding.spec[:i]) for i in (1, 0))  # type: ignore[no-untyped-call]
+        return jax.shard_map(
+            jax.vmap(function, axes),
+            mesh=sharding.mesh,
+            in_specs=tuple(whole if axis is None else members for axis in axes),
+            out_specs=members,
+            check_vma=False,
+        )
 
-    results = mapped(*leaves)
+    results = _bind(mapped(chosen), mapped(portable), *leaves)
     return results, [0] * len(results)
 
 
 _engine_p: Any = Primitive("linreg_fn_on_engine")
 _engine_p.multiple_results = True
 _engine_p.def_impl(_evaluate)
-_engine_p.def_abstract_eval(lambda *_, program, portable: program.out_avals)
+_engine_p.def_abstract_eval(lambda *_, program, **__: program.out_avals)
 # JAX would ask for a rule to expand this primitive if `program` holds high-level operations.
 # `lower_fun` expands those itself.
 _engine_p.is_high = lambda *_, **__: False
