@@ -56,6 +56,24 @@ def rounding_error(
     return ROUNDING * epsilon(w) ** 2 * f[:, None] * both[None]
 
 
+def from_gram(
+    w: DoubleWord,
+    rss: Float[Array, " k"],
+    f: Float[Array, " q"],
+    columns: Columns,
+    perturbation: Array,
+    deficient: Array,
+) -> Estimate:
+    """The estimate for a solution from G alone. An rss below the rounding of the sums is zero."""
+    size, eps = size_of(w.hi, columns), epsilon(f)
+    # The minimum norm is taken in single words, which changes the residual by some eps·size.
+    shortened = jnp.where(deficient, ROUNDING * eps * f[:, None] * size[None], 0)
+    resolved = rss > (ROUNDING * eps**2 + perturbation**2) * size**2
+    return Estimate(
+        w, rounding_error(w.hi, size, f, columns) + shortened, jnp.where(resolved, rss, 0)
+    )
+
+
 def is_accurate(estimate: Estimate, columns: Columns) -> Array:
     """Whether the terms, as the contract measures them, and the rss are good to about an eps."""
     w, eps = estimate.w.hi, epsilon(estimate.rss)

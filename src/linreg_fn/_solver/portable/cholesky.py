@@ -70,7 +70,7 @@ def pivoted_cholesky(matrix: DoubleWord, norm: Float[Array, " q"], perturbation:
             return jnp.where(state.basic[:q] | barred, 0, shares)
 
         def unfinished(state: _Elimination) -> Array:
-            return jnp.any(leftover(state) > tolerance**2) & ~is_hidden(state.inflation)
+            return jnp.any(leftover(state) > tolerance**2) & ~jnp.any(is_hidden(state.inflation))
 
         def step(state: _Elimination) -> _Elimination:
             return _pivot(state, jnp.where(state.steps == 0, 0, jnp.argmax(leftover(state))), norm)
@@ -100,13 +100,13 @@ def _pivot(state: _Elimination, j: Array, norm: Float[Array, " q"]) -> _Eliminat
     return _Elimination(tableau, basic, whitener, inflation, state.steps + 1)
 
 
-def is_hidden(inflation: Float[Array, " q"]) -> Bool[Array, ""]:
-    """Whether some basic term depends on the others after all.
+def is_hidden(inflation: Float[Array, " q"]) -> Bool[Array, " q"]:
+    """Whether each basic term depends on the others after all.
 
     A term's variance inflation, Dⱼ²·(G⁻¹)ⱼⱼ, is one over the squared share that all the others
     leave of it.
     """
-    return jnp.any(inflation > (RANK_TOLERANCE * epsilon(inflation)) ** -2)
+    return inflation > (RANK_TOLERANCE * epsilon(inflation)) ** -2
 
 
 def barring_hidden(factor: Callable[[Array], tuple[T, Array]], like: Float[Array, " q"]) -> T:
@@ -116,7 +116,7 @@ def barring_hidden(factor: Callable[[Array], tuple[T, Array]], like: Float[Array
         _, barred, _ = state
         result, inflation = factor(barred)
         worst = jnp.argmax(inflation.at[0].set(0))  # The ones column is never the dependent one.
-        return result, barred.at[worst].set(True), is_hidden(inflation)
+        return result, barred.at[worst].set(True), jnp.any(is_hidden(inflation))
 
     none = jnp.zeros(like.shape, bool)
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(factor, none)[0])

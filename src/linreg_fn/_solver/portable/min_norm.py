@@ -10,8 +10,9 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from linreg_fn._numerics.linalg import epsilon, generic, matmul, reciprocal
-from linreg_fn._numerics.scaling import ldexp
+from linreg_fn._numerics.double_word import DoubleWord
+from linreg_fn._numerics.linalg import epsilon, generic, matmul
+from linreg_fn._numerics.scaling import exponent_of, ldexp
 from linreg_fn._solver.portable.cholesky import RANK_TOLERANCE, Factor
 from linreg_fn._solver.portable.columns import Columns
 from linreg_fn._solver.portable.orthogonal import invert, pivoted_basis
@@ -35,41 +36,44 @@ def plain_inverse(factor: Factor) -> Inverse:
     return Inverse(factor.whitener, rank, factor.basic, jnp.zeros_like(factor.whitener[0]))
 
 
-def minimum_norm(inverse: Inverse, factor: Factor, columns: Columns) -> tuple[Inverse, Array]:
-    """G⁺ in place of G_BB⁻¹, and the matrix that takes z to the shortest w."""
-    q, basic = len(factor.basic), factor.basic
+def minimum_norm(
+    basic_solution: tuple[Inverse, DoubleWord], factor: Factor, columns: Columns
+) -> tuple[Inverse, DoubleWord]:
+    """G⁺ in place of G_BB⁻¹, and the shortest w in place of z."""
+    (inverse, z), q, basic = basic_solution, len(factor.basic), factor.basic
     norm = jnp.where(columns.norm > 0, columns.norm, 1)
-    k = factor.coefficients.hi[:, :q]
-    dependent = columns.present & ~basic
-    unit_k, null = significant(
-        norm[:, None] * k / norm[None], jnp.sum((factor.whitener * norm[None]) ** 2, 0), dependent
+    k, dependent = factor.coefficients.hi[:, :q], columns.present & ~basic
+    inflation = jnp.sum((factor.whitener * norm[None]) ** 2, axis=0)
+    unit_k = without_noise(norm[:, None] * k / norm[None], inflation, dependent)
+    free = jnp.where(dependent, generic(q, k.dtype), 0)
+
+    # The intercept has no part in the norm, so the relations of the features come first.
+    identity, is_feature = jnp.diag(basic.astype(k.dtype)), (jnp.arange(q) > 0)[:, None]
+    shortest = right_inverse(
+        jnp.where(is_feature, identity + unit_k, 0), norm, columns.exponent[:q]
     )
-    estimable = basic & jnp.all(unit_k == 0, axis=1)
-    null_vector = (null - matmul(unit_k, null)) / norm
-
-    # The intercept is free: it has no part in the norm, and its relation is met last.
-    identity = jnp.diag(basic.astype(k.dtype))
-    is_feature = jnp.arange(q) > 0
-    relations = jnp.where(is_feature[:, None], identity + unit_k, 0)
-    lift = right_inverse(relations, norm, columns.exponent[:q]).T * norm[None] / norm[:, None]
-    lift = jnp.where(is_feature[:, None], lift, identity)
-    # A Newton step meets that relation, and the small entries of K that were left out.
+    lift = jnp.where(is_feature, shortest.T * norm[None] / norm[:, None], identity)
+    # A Newton step meets the intercept's relation, and the entries of K that were left out.
     lift += matmul(lift, identity - matmul(identity + k, lift))
-    return Inverse(matmul(factor.whitener, lift.T), inverse.rank, estimable, null_vector), lift
+    inverse = inverse._replace(
+        whitener=matmul(factor.whitener, lift.T),
+        estimable=basic & jnp.all(unit_k == 0, axis=1),
+        null_vector=(free - matmul(unit_k, free)) / norm,
+    )
+    return inverse, DoubleWord.of(matmul(lift, z.hi))
 
 
-def significant(
+def without_noise(
     k: Float[Array, "m q"], inflation: Float[Array, " m"], dependent: Bool[Array, " q"]
-) -> tuple[Float[Array, "m q"], Float[Array, " q"]]:
-    """K of unit columns without its noise, and generic weights for the `dependent` columns.
+) -> Float[Array, "m q"]:
+    """The entries of K, for columns of norm 1, that the relations of the `dependent` ones need.
 
     Leaving basic column i out of relation j adds Kᵢⱼ²/inflationᵢ to its squared residual. If the
     relation holds as well without, the entry is noise. It has to be exactly zero, or a column in
     tiny units would blow it up; and a row of zeros marks an estimable term.
     """
     noise = (RANK_TOLERANCE * epsilon(k)) ** 2 * (1 + jnp.sum(k * k, axis=0))
-    kept = (k * k > inflation[:, None] * noise[None]) & dependent[None]
-    return jnp.where(kept, k, 0), jnp.where(dependent, generic(len(dependent), k.dtype), 0)
+    return jnp.where((k * k > inflation[:, None] * noise[None]) & dependent[None], k, 0)
 
 
 def right_inverse(
@@ -98,7 +102,8 @@ def right_inverse(
     k = matmul(triangle_inverse, jnp.where(left > tolerance**2, t, 0))
     k = jnp.where(jnp.any(is_pivot, axis=0)[None], is_pivot.astype(a.dtype), k)
 
-    ratio = scale[None] * reciprocal(scale[pivots])[:, None]
+    mantissa, exponent = ldexp(scale, -exponent_of(scale)), exponent + exponent_of(scale)
+    ratio = mantissa[None] / mantissa[pivots, None]
     w = ldexp(k * ratio * ratio, 2 * (exponent[None] - exponent[pivots, None]))
     w = matmul(invert(matmul(w, k.T), used), w)
     # Forming KWᵀ squared a condition number, and a Newton step wins those digits back.

@@ -42,7 +42,6 @@ def report(
     x_exponent, y_exponent = exponent[1:q], exponent[q:]
     deficient, empty = inverse.rank < jnp.sum(columns.present, dtype=jnp.int32), n_obs == 0
     usable = columns.valid & ~empty
-    estimable = (inverse.estimable | ~columns.present) & usable
 
     w = _without_noise(found.estimate, columns)
     terms = ldexp(w, y_exponent[None] - exponent[:q, None])
@@ -67,8 +66,8 @@ def report(
         rss=ldexp(rss, 2 * y_exponent),
         n_obs=n_obs,
         rank=jnp.where(usable, inverse.rank, 0),
-        estimable=estimable[1:],
-        intercept_estimable=estimable[0],
+        estimable=inverse.estimable[1:] & usable,
+        intercept_estimable=(inverse.estimable[0] | (not intercept)) & usable,
         condition=jnp.where(deficient, jnp.inf, jnp.maximum(found.condition, 1)),
         # The contract divides by the size of the exact solution, which may be smaller by the error.
         error_bound=jnp.where(bound < 0.5, bound / (1 - jnp.minimum(bound, 0.5)), jnp.inf),

@@ -12,22 +12,25 @@ Every column is scaled by a power of two, which is exact and keeps its square in
 q = 1 + p terms and k outputs, and all that follows is in those scaled units until `report`.
 """
 
+from functools import partial
+
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float
 
 from linreg_fn._numerics.control import opaque, when
 from linreg_fn._numerics.double_word import DoubleWord
-from linreg_fn._numerics.linalg import epsilon, matmul
+from linreg_fn._numerics.linalg import diagonal_of, matmul
 from linreg_fn._solver.portable import bounds
-from linreg_fn._solver.portable.bounds import Estimate
-from linreg_fn._solver.portable.cholesky import pivoted_cholesky
+from linreg_fn._solver.portable.cholesky import Factor, pivoted_cholesky
 from linreg_fn._solver.portable.columns import Columns, describe_gram, normal_matrix, present_terms
 from linreg_fn._solver.portable.gram import Gram, sum_gram
-from linreg_fn._solver.portable.min_norm import Inverse, minimum_norm, plain_inverse
+from linreg_fn._solver.portable.min_norm import minimum_norm, plain_inverse
+from linreg_fn._solver.portable.outputs import MANY_OUTPUTS, in_groups
 from linreg_fn._solver.portable.refine import Correction, gradient_and_rss, refine
 from linreg_fn._solver.portable.report import Findings, report
 from linreg_fn._solver.portable.rows import Rows
+from linreg_fn._solver.portable.wide import solve_wide
 from linreg_fn._solver.results import Solution, Solved
 
 # Up to this many entries a pass over the rows takes about a millisecond, so it is always made.
@@ -44,28 +47,67 @@ def solve(
     intercept: bool,
 ) -> Solved:
     """Minimise Σ weights·(y − intercept − x·coef)² + Σ ridge·coef² over the chosen `columns`."""
+    (n, p), k = x.shape, y.shape[1]
     # The barrier hides constant data, with which the compiler would simplify double words away.
     rows, ridge = opaque((Rows(x, y, weights, columns), ridge))
-    present = present_terms(x.shape[1], columns, intercept)
+    if n < p:  # AᵀA would be larger than the data, so the rows are factored instead.
+        return solve_wide(rows, ridge, intercept=intercept)
+    if k > p + MANY_OUTPUTS:  # So would yᵀy, so the outputs take turns.
+        return Solved(in_groups(partial(_solve_tall, ridge=ridge, intercept=intercept), rows))
+    return Solved(_solve_tall(rows, ridge, intercept=intercept))
 
-    # 1. Sum the Gram matrix of [A, y] in one pass, and read the columns' norms and means from it.
+
+def _solve_tall(rows: Rows, ridge: Array | None, *, intercept: bool) -> Solution:
+    # 1. Sum the Gram matrix [A, y]ᵀ[A, y] in one pass. It has the columns' norms and means too.
     gram = sum_gram(rows)
-    scaled = describe_gram(gram, ridge, present)
+    columns = describe_gram(gram, ridge, present_terms(rows.x.shape[1], rows.columns, intercept))
 
-    # 2. Solve the normal equation.
-    found, basic_whitener = _solve_normal_equation(gram, scaled, jnp.zeros((), x.dtype))
+    # 2. Solve the normal equation. That gives w, and G⁺ = (AᵀA + ridge)⁺ as a product of factors.
+    found, factor = _solve_normal_equation(gram, columns, jnp.zeros((), gram.hi.dtype))
 
-    # 3. Refine, w += G⁺·(Aᵀ(y − Aw) − ridge·w), if the problem is small or its bound asks for it.
+    # 3. If the problem is small or its bound asks for it, go back to the rows and refine:
+    #    w += G⁺·(Aᵀ(y − Aw) − ridge·w), with the bracket in double words, until w has every digit.
     def correction(w: DoubleWord) -> Correction:
-        gradient, rss = gradient_and_rss(rows, scaled, w)
-        whitened = matmul(basic_whitener, gradient)
+        gradient, rss = gradient_and_rss(rows, columns, w)
+        whitened = matmul(factor.whitener, gradient)
         step = matmul(found.inverse.whitener.T, whitened)
         return Correction(step, jnp.sqrt(jnp.sum(whitened**2, axis=0)), rss)
 
-    needed = (x.size + y.size <= SMALL) | ~bounds.is_accurate(found.estimate, scaled)
-    estimate = refine(found.estimate, correction, found.sensitivity, scaled, needed)
+    needed = (rows.x.size + rows.y.size <= SMALL) | ~bounds.is_accurate(found.estimate, columns)
+    estimate = refine(found.estimate, correction, found.sensitivity, columns, needed)
+
+    # 4. Undo the scaling, and say how the fit ended.
     found = found._replace(estimate=estimate)
-    return Solved(report(found, scaled, rows.n_obs(), rows.log_weight_sum(), intercept=intercept))
+    return report(found, columns, rows.n_obs(), rows.log_weight_sum(), intercept=intercept)
+
+
+def _solve_normal_equation(
+    gram: Gram, columns: Columns, perturbation: Array
+) -> tuple[Findings, Factor]:
+    q = len(columns.ridge)
+    matrix = normal_matrix(gram, columns)  # [A, y]ᵀ[A, y], with the ridge on its diagonal.
+
+    # Cholesky's elimination takes the ones column, then always the term with most left of it, until
+    # the rest are rounding. It regresses every other column on those basic terms, and so y as well.
+    factor = pivoted_cholesky(matrix, columns.norm, perturbation)
+    z = factor.coefficients[:, q:]
+
+    # At full rank w = z. If not, the dependent columns are A_N = A_B·K, every w with
+    # w_B + K·w_N = z fits as well, and we take the one of least norm in the caller's units.
+    deficient = jnp.any(columns.present & ~factor.basic) & columns.valid
+    inverse, w = when(deficient, minimum_norm, (plain_inverse(factor), z), factor, columns)
+
+    # Take the means out. With c = Aᵀy, the normal equation says that wᵀAᵀAw = wᵀ(c − ridge·w).
+    centred = matrix - (matrix[0] * matrix[0, 0].reciprocal())[:, None] * matrix[0][None]
+    cross, penalty = centred[:q, q:], z * columns.ridge[:, None]
+    explained = (z * (cross - penalty)).sum().hi
+    rss = (centred[q:, q:].map(diagonal_of) - (z * (cross + penalty)).sum()).hi
+
+    # Bound the error of each term from the diagonal of G⁺. An rss below its rounding is zero.
+    f = bounds.sensitivity_of(inverse.whitener)
+    estimate = bounds.from_gram(w, rss, f, columns, perturbation, deficient)
+    condition = bounds.condition_number(centred.hi[1:q, 1:q], factor.whitener[1:, 1:], columns)
+    return Findings(estimate, inverse, f, explained, condition), factor
 
 
 def solve_gram(
@@ -79,40 +121,13 @@ def solve_gram(
     p: int,
     intercept: bool,
 ) -> Solution:
-    """Step 2 alone, for rows that are gone. Their columns may be off by `perturbation` of their norms."""
+    """Steps 2 and 4, for rows that are gone.
+
+    If `gram` was not summed from the rows themselves, its columns may be off by `perturbation` of
+    their norms.
+    """
     gram, ridge = opaque((gram, ridge))
-    perturbation = jnp.asarray(perturbation, n_obs.dtype)
-    scaled = describe_gram(gram, ridge, present_terms(p, columns, intercept))
-    found, _ = _solve_normal_equation(gram, scaled, perturbation)
-    return report(
-        found, scaled, n_obs, log_weight_sum, intercept=intercept, perturbation=perturbation
-    )
-
-
-def _solve_normal_equation(
-    gram: Gram, columns: Columns, perturbation: Array
-) -> tuple[Findings, Array]:
-    q, eps = len(columns.ridge), epsilon(columns.ridge)
-    matrix = normal_matrix(gram, columns)
-    factor = pivoted_cholesky(matrix, columns.norm, perturbation)
-    z = factor.coefficients[:, q:]
-
-    def shortest(state: tuple[Inverse, DoubleWord]) -> tuple[Inverse, DoubleWord]:
-        inverse, lift = minimum_norm(state[0], factor, columns)
-        return inverse, DoubleWord.of(matmul(lift, z.hi))
-
-    deficient = jnp.any(columns.present & ~factor.basic)
-    inverse, w = when(deficient & columns.valid, shortest, (plain_inverse(factor), z))
-
-    centred = matrix - (matrix[0] * matrix[0, 0].reciprocal())[:, None] * matrix[0][None]
-    cross, penalty = centred[:q, q:], z * columns.ridge[:, None]
-    explained = (z * (cross - penalty)).sum().hi
-    rss = (centred[q:, q:].map(jnp.diagonal) - (z * (cross + penalty)).sum()).hi
-    size = bounds.size_of(z.hi, columns)
-    rss = jnp.where(rss > (bounds.ROUNDING * eps**2 + perturbation**2) * size**2, rss, 0)
-
-    f = bounds.sensitivity_of(inverse.whitener)
-    error = bounds.rounding_error(w.hi, size, f, columns)
-    error += jnp.where(deficient, bounds.ROUNDING * eps * f[:, None] * size[None], 0)
-    condition = bounds.condition_number(centred.hi[1:q, 1:q], factor.whitener[1:, 1:], columns)
-    return Findings(Estimate(w, error, rss), inverse, f, explained, condition), factor.whitener
+    moved = jnp.asarray(perturbation, n_obs.dtype)
+    described = describe_gram(gram, ridge, present_terms(p, columns, intercept))
+    found, _ = _solve_normal_equation(gram, described, moved)
+    return report(found, described, n_obs, log_weight_sum, intercept=intercept, perturbation=moved)

@@ -1,0 +1,186 @@
+"""A design with fewer rows than columns, in O(n²p) time and O(np) memory.
+
+Minimising ‖r‖² + Σ ridge·w² subject to Aw + r = y asks for the shortest solution of
+
+    [A I]·[w; r] = y,
+
+with r in units of 1 and each penalised wⱼ in units of 1/√ridge. A free term, which has no ridge,
+takes the caller's unit times a factor so large that it costs nothing beside those, and the
+intercept a larger one still. So one right inverse of [A I] serves every wide problem:
+
+1. Rotate the rows so that the free columns fill the first few, which finds their rank.
+2. Take the right inverse in those units (`min_norm.py`). Its part for w is P, with w = Py.
+3. Refine, with G⁺ applied through P.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Bool, Float, Int
+
+from linreg_fn._numerics.double_word import DoubleWord
+from linreg_fn._numerics.linalg import epsilon, generic, matmul, reciprocal
+from linreg_fn._numerics.scaling import ldexp
+from linreg_fn._solver.portable.bounds import Estimate, centred_norms, scaled_norm, sensitivity_of
+from linreg_fn._solver.portable.cholesky import PIVOT_TOLERANCE, barring_hidden, is_hidden
+from linreg_fn._solver.portable.columns import Columns, describe, present_terms
+from linreg_fn._solver.portable.min_norm import Inverse, right_inverse, without_noise
+from linreg_fn._solver.portable.orthogonal import Basis, invert, pivoted_basis
+from linreg_fn._solver.portable.refine import Correction, gradient_and_rss, refine
+from linreg_fn._solver.portable.report import Findings, report
+from linreg_fn._solver.portable.rows import Rows, read_block
+from linreg_fn._solver.results import Solved
+
+# A √ridge below this many eps of its column's norm does not make the column independent, by the
+# Rank contract. It is left out of the factors, and only refinement sees it.
+LOST_RIDGE = 2.0
+# 2^FREE is beyond the ratio of any two units.
+FREE = 2**13
+# Refinement leaves about κ·eps of the error that only the ridge determines, but first adds κ²·eps²
+# to it. Unless κ·eps is below this, that part of the stable solution is left as it is.
+MOST_CONTRACTION = 1e-3
+
+
+class _Rotated(NamedTuple):
+    """The problem after step 1. `a` has columns of norm 1, and the free ones end at row `rank`."""
+
+    rotation: Float[Array, "n n"]
+    a: Float[Array, "n q"]
+    y: Float[Array, "n k"]
+    rank: Int[Array, ""]
+    estimable: Bool[Array, " q"]
+    null_vector: Float[Array, " q"]
+
+
+def solve_wide(rows: Rows, ridge: Float[Array, " p"] | None, *, intercept: bool) -> Solved:
+    """The solution for n < p."""
+    (n, p), first = rows.x.shape, int(intercept)
+    q, block = 1 + p, read_block(rows, live=jnp.ones(n, bool))
+    exponent = block.exponent()
+    a, present = block.scaled(exponent), present_terms(p, rows.columns, intercept)
+    columns = describe((a * a[:, :1]).sum(), (a * a).sum(), exponent, ridge, present)
+    norm = jnp.where(columns.data_norm[:q] > 0, columns.data_norm[:q], 1)
+    held = jnp.sqrt(columns.ridge) > LOST_RIDGE * epsilon(norm) * columns.data_norm[:q]
+    damping = jnp.where(held, reciprocal(jnp.sqrt(columns.ridge)), 0)
+
+    rotated = _rotate(block.scaled(columns.exponent), columns, present & ~held)
+
+    free_exponent = (columns.exponent[:q] + FREE).at[0].set(2 * FREE)
+    inverse = right_inverse(
+        jnp.concatenate([rotated.a, rotated.rotation], axis=1),
+        jnp.pad(jnp.where(held, norm * damping, norm), (0, n), constant_values=1),
+        jnp.pad(jnp.where(held, 0, free_exponent), (0, n)),
+    )
+    to_w, to_residual = inverse[:, :q] / norm[None], inverse[:, q:]
+    f = sensitivity_of(to_w) if ridge is None else _sensitivity(to_w, rotated.a, norm, damping)
+    converges = epsilon(f) * jnp.max(f * columns.norm) < MOST_CONTRACTION
+
+    def correction(w: DoubleWord) -> Correction:
+        # For the step d = G⁺g, t = Ad is Pᵀg, and then ridge·d = g − Aᵀt where there is a ridge.
+        gradient, rss = gradient_and_rss(rows, columns, w)
+        t = matmul(to_w, gradient)
+        squares, step = jnp.sum(t * t, axis=0), jnp.zeros_like(gradient)
+        if ridge is not None:
+            damped = damping[:, None] * (gradient - norm[:, None] * matmul(t.T, rotated.a).T)
+            squares += jnp.sum(damped * damped, axis=0)
+            step = jnp.where(converges, damping[:, None] * damped, 0)
+            t -= matmul(rotated.a, norm[:, None] * step)
+        return Correction(step + matmul(t.T, to_w).T, jnp.sqrt(squares), rss)
+
+    w = matmul(rotated.y.T, to_w).T
+    start = Estimate(DoubleWord.of(w), jnp.zeros_like(w), jnp.zeros_like(w[0]))
+    estimate = refine(start, correction, f, columns, needed=jnp.array(True))
+
+    # Penalised columns may explain a free one, and their ridge be too small to tell them apart.
+    hidden = rotated.estimable & is_hidden((f * columns.norm) ** 2)
+    in_rank = (jnp.arange(n, dtype=jnp.int32) < rotated.rank)[:, None] & ~held[None]
+    centred = rotated.a[first:, 1:]
+    found = Findings(
+        estimate=estimate,
+        inverse=Inverse(
+            whitener=jnp.pad(jnp.where(in_rank, to_w, 0), ((1 - first, first), (0, 0))),
+            rank=rotated.rank + jnp.sum(held, dtype=jnp.int32) - jnp.any(hidden).astype(jnp.int32),
+            estimable=(rotated.estimable & ~hidden) | held,
+            null_vector=rotated.null_vector / norm,
+        ),
+        sensitivity=f,
+        explained=jnp.sum(matmul(centred, norm[1:, None] * estimate.w.hi[1:]) ** 2, axis=0),
+        condition=_condition(centred, norm[1:], f[1:], columns),
+    )
+    solution = report(found, columns, rows.n_obs(), rows.log_weight_sum(), intercept=intercept)
+    if ridge is None:
+        return Solved(solution)
+    pseudoinverse = ldexp(matmul(rotated.rotation.T, to_w)[:, 1:], -columns.exponent[None, 1:q])
+    residual = ldexp(matmul(to_residual.T, rotated.y), columns.exponent[None, q:])
+    return Solved(solution, pseudoinverse, residual)
+
+
+def _rotate(rows: DoubleWord, columns: Columns, free: Bool[Array, " q"]) -> _Rotated:
+    """Step 1, for the scaled rows [A, y]. The means come out first, to keep the digits beside them."""
+    (n, c), q, dtype = rows.hi.shape, len(free), rows.hi.dtype
+    ones, is_ones = rows[:, :1], jnp.arange(c) == 0
+    mean = jnp.where(is_ones, 0, columns.mean)
+    per_norm = reciprocal(columns.data_norm).at[q:].set(1)
+    unit = jnp.where(columns.valid, (rows - ones * mean[None]).hi * per_norm[None], 0)
+    along_ones = jnp.where(columns.valid, mean * columns.data_norm[0] * per_norm, 0)
+    # Columns of the identity, taken last, complete the basis.
+    candidates = jnp.concatenate([unit[:, :q], jnp.eye(n, dtype=dtype)], axis=1)
+    tolerance = PIVOT_TOLERANCE * epsilon(unit)
+
+    def factor(barred: Bool[Array, " q"]) -> tuple[tuple[Basis, Array], Array]:
+        priority = jnp.where(free & ~barred, jnp.full(q, FREE, dtype).at[0].mul(2), -jnp.inf)
+        basis = pivoted_basis(candidates, jnp.pad(priority, (0, n)), tolerance)
+        basic = basis.pivots < q
+        pivots = jnp.where(basic, basis.pivots, 0)
+        triangle = jnp.triu(matmul(basis.vectors, unit[:, pivots])).at[0].add(along_ones[pivots])
+        inverse = invert(triangle, basic)
+        return (basis, inverse), jnp.zeros(q, dtype).at[pivots].add(jnp.sum(inverse**2, axis=1))
+
+    basis, triangle_inverse = barring_hidden(factor, unit[0, :q])
+    basic = basis.pivots < q
+    rotated = matmul(basis.vectors, unit).at[0].add(along_ones)
+    # The ones column ends at row 0, and what the basic columns leave of a free one is rounding.
+    is_rounding = (~basic[:, None] & free[None]) | (
+        (jnp.arange(n) > 0)[:, None] & is_ones[None, :q]
+    )
+    a = jnp.where(is_rounding, 0, rotated[:, :q])
+
+    def by_term(values: Array) -> Array:
+        return jnp.zeros(q, values.dtype).at[basis.pivots].set(values, mode="drop")
+
+    dependent = free & ~by_term(basic)
+    k = without_noise(matmul(triangle_inverse, a), jnp.sum(triangle_inverse**2, axis=1), dependent)
+    null = jnp.where(dependent, generic(q, dtype), 0)
+    return _Rotated(
+        rotation=basis.vectors,
+        a=a,
+        y=rotated[:, q:],
+        rank=jnp.sum(basic, dtype=jnp.int32),
+        estimable=by_term(jnp.all(k == 0, axis=1)),
+        null_vector=null - by_term(matmul(k, null)),
+    )
+
+
+def _sensitivity(to_w: Array, a: Array, norm: Array, damping: Array) -> Float[Array, " q"]:
+    """The roots of the diagonal of G⁺ = PPᵀ + (I − PA)·ridge⁻¹·(I − PA)ᵀ.
+
+    The n terms of highest leverage, (PA)ⱼⱼ, get that formula. For the others 1/√ridge is a close
+    upper bound.
+    """
+    _, top = lax.top_k(jnp.sum(to_w * a, axis=0) * norm, len(a))
+    is_top = top[:, None] == jnp.arange(len(norm), dtype=top.dtype)[None]
+    rest = (is_top.astype(a.dtype) - matmul(to_w[:, top].T, a) * norm[None]) * damping[None]
+    through_data = sensitivity_of(to_w)
+    exact = jnp.hypot(through_data[top], sensitivity_of(rest.T))
+    return jnp.maximum(through_data, damping).at[top].set(exact)
+
+
+def _condition(centred: Array, norm: Array, f: Array, columns: Columns) -> Float[Array, ""]:
+    """Estimate κ of the centred, unit-scaled features. G⁻¹ is judged by its diagonal."""
+    norms, ridge, norm = centred_norms(columns), columns.ridge[1:, None], norm[:, None]
+
+    def times(v: Array) -> Array:
+        return norm * matmul(matmul(centred, norm * v).T, centred).T + ridge * v
+
+    return scaled_norm(times, reciprocal(norms)) * jnp.max(f * norms)
