@@ -52,7 +52,7 @@ _Floats = NDArray[np.float64]
 # The solver finds NaN and inf in its own pass, and then names the row and the column.
 _CHECK_X = {"ensure_all_finite": False}
 _CHECK_Y = {"ensure_all_finite": False, "ensure_2d": False, "dtype": np.float64}
-_MASK = "To leave such rows out, pass sample_weight=mask, false on those rows."
+_MASK = "To leave such rows out, pass sample_weight=mask, where mask = MASK"
 
 
 # Some of scikit-learn, such as RANSACRegressor, asks whether an estimator is of that class.

@@ -310,3 +310,50 @@ def test_other_orders_and_tracers_are_refused():
         check_derivative(jnp.sin, jnp.cos, 1.0, order=3)
     with pytest.raises(TypeError, match="concrete"):
         jax.jit(lambda z: check_derivative(jnp.sin, jnp.cos, z))(1.0)
+
+
+def ridge_problem(n):
+    if n == 5:
+        return np.c_[np.ones(5), np.arange(1, 6)], np.array([1, 3, 2, 3, 5])
+    random = np.random.default_rng(0)
+    X = np.c_[np.ones(n), random.normal(size=(n, 2))]
+    return X, X @ [1, 2, -3] + random.normal(size=n)
+
+
+@pytest.mark.parametrize(
+    "case",
+    mostly_slow(
+        [(5, 1, 0), (5, 2, 0), (1000, 0.1, 0), (1000, 0.1, 1), (1000, 0.1, -7)],
+        (5, 2, 0),
+        (1000, 0.1, 0),
+    ),
+)
+def test_a_small_term_forgotten(x64_off, case):
+    n, ridge, start = case
+    X, y = (a.astype(np.float32) for a in ridge_problem(n))
+    at = np.full(X.shape[1], start, np.float32)
+
+    def check(remembered):
+        return check_derivative(
+            lambda w: sum_of_squares(w, X, y) + ridge * w @ w,
+            lambda w: 2 * X.T @ (X @ np.asarray(w) - y) + 2 * remembered * np.asarray(w),
+            at,
+        )
+
+    assert check(ridge)
+    forgotten = check(0)
+    assert (forgotten.ok, forgotten.hint) == (False, "")
+    assert forgotten.error > np.sqrt(np.finfo(np.float32).eps)
+
+
+@pytest.mark.slow
+def test_a_claim_for_the_branch_of_at_is_right(dtype):
+    def huber(z):
+        return jnp.where(jnp.abs(z) < 1, z**2 / 2, jnp.abs(z) - 0.5).sum()
+
+    assert check_derivative(huber, lambda z: z, np.array([0.2, -0.3, 0.1], dtype))
+
+
+def test_the_verdict_prints_its_fields():
+    check = DerivativeCheck(ok=False, error=0.123456, worst_index=(1,), hint="")
+    assert repr(check) == "DerivativeCheck(ok=False, error=0.12, worst_index=(1,), hint='')"

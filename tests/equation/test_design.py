@@ -1,5 +1,6 @@
 """design_matrix."""
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -36,6 +37,7 @@ def test_nan_stays_in_its_row(dtype):
     [
         ([1], {"degree": -1}, ValueError, "degree must be at least 0"),
         ([1], {"degree": 0, "intercept": False}, ValueError, "degree must be at least 1"),
+        ([1], {"degree": 10**6}, ValueError, "degree must be at most 10000"),
         ([1], {"degree": 1.5}, TypeError, "degree must be an int"),
         ([1], {"intercept": "no"}, TypeError, "intercept must be True or False"),
         ([[[1]]], {}, ValueError, r"x must .* not \(1, 1, 1\)"),
@@ -44,3 +46,15 @@ def test_nan_stays_in_its_row(dtype):
 def test_wrong_arguments(x, options, error, message):
     with pytest.raises(error, match=message):
         design_matrix(x, **options)
+
+
+def test_a_high_degree_is_exact():
+    assert_array_equal(design_matrix([-2], degree=1000)[0], (-2.0) ** np.arange(1001))
+
+
+def test_a_masked_nan_spoils_no_derivative():
+    def loss(shift):
+        X = design_matrix(shift + np.array([0, np.nan, 1]), degree=3)
+        return jax.numpy.where(np.array([True, False, True]), X[:, 3], 0).sum()
+
+    assert jax.jit(jax.hessian(loss))(0.0) == 6

@@ -69,3 +69,16 @@ def test_a_long_float32_sum_keeps_its_digits():
     ones = np.ones((2**20 + 1, 1), np.float32)
     error = squared_error(np.float32([0.3]), ones, 0 * ones[:, 0])
     assert_allclose(error, 0.09 * len(ones), rtol=100 * np.finfo(np.float32).eps)
+
+
+def test_a_masked_row_spoils_no_second_derivative_through_scan():
+    X = np.array([[1, 2], [np.nan, 1], [3, 1]])
+
+    def loss(w):
+        def step(total, _):
+            live = jax.numpy.where(np.array([True, False, True]), predict(w, X), 0)
+            return total + (live**2).sum(), None
+
+        return jax.lax.scan(step, 0.0, length=2)[0]
+
+    assert_array_equal(jax.jit(jax.jacrev(jax.grad(loss)))(W), [[40, 20], [20, 20]])

@@ -76,3 +76,9 @@ def test_64_bit_data_keeps_its_digits_or_is_refused(x64_off):
 def test_wrong_arguments(arguments, test_size, error, message):
     with pytest.raises(error, match=message):
         train_test_split(*arguments, test_size=test_size)
+
+
+@pytest.mark.parametrize("n", [10, pytest.param(5000, marks=pytest.mark.slow)])
+def test_the_shuffle_is_that_of_jax(n):
+    train, test = train_test_split(KEY, np.arange(n))
+    assert_array_equal(np.r_[test, train], jax.random.permutation(KEY, n))

@@ -133,3 +133,14 @@ def test_what_is_not_real_numbers_is_refused(x, message):
 def test_a_wrong_shape_names_the_argument_and_the_shapes(arguments, message):
     with pytest.raises(ValueError, match=message):
         read_problem(*arguments)
+
+
+@pytest.mark.parametrize("columns", [[0, 1], ["a"], "a", X[0]])
+def test_columns_is_a_mask_and_nothing_else(columns):
+    with pytest.raises(TypeError, match="columns must be a mask of 2 booleans"):
+        read_problem(X, Y, mask=columns)
+
+
+def test_a_masked_column_need_not_fit_in_float32(x64_off):
+    problem = read_problem(X + np.array([0, 1e12]), Y, mask=[True, False])
+    assert_array_equal(problem.x[:, 0], X[:, 0])

@@ -158,3 +158,12 @@ def test_a_ridge_with_names_is_matched_by_name():
     x = pd.DataFrame({"a": Y, "b": Y})
     assert_array_equal(read_problem(x, Y, None, pd.Series({"b": 2, "a": 1})).ridge, [1, 2])
     assert_array_equal(read_problem(x, Y, None, pl.Series("ridge", [1, 2])).ridge, [1, 2])
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_a_block_of_floats_is_read_in_place(library, dtype):
+    block = np.asfortranarray(np.arange(12, dtype=dtype).reshape(4, 3))
+    frame = pd.DataFrame(block, copy=False) if library is pd else pl.from_numpy(block)
+    x = read_problem(frame, block[:, 0]).x
+    assert np.shares_memory(x, frame.to_numpy())
+    assert_array_equal(x, block)

@@ -35,7 +35,7 @@ def test_labels_come_in_the_order_of_unique(labels, hold):
     assert (grouping.count, grouping.levels.tolist()) == (len(levels), levels.tolist())
 
     gap = hold([*labels, None])
-    with pytest.raises(ValueError, match="groups has a missing label in row 7"):
+    with pytest.raises(ValueError, match="groups has no label for row 7"):
         read_labels(gap, "groups", 8)
     masked = read_labels(gap, "groups", 8, np.arange(8) < 7)
     assert masked.codes.tolist() == [*codes, len(levels)]
@@ -72,7 +72,7 @@ def test_arrays_of_every_dtype(labels):
     ],
 )
 def test_every_kind_of_missing_label_is_found(labels):
-    with pytest.raises(ValueError, match="by has a missing label in row 1"):
+    with pytest.raises(ValueError, match="by has no label for row 1"):
         read_labels(labels, "by", 2)
 
 
@@ -116,5 +116,5 @@ def test_ways_are_named_for_messages():
     for groups in (frame, pl.from_pandas(frame), pd.MultiIndex.from_frame(frame)):
         (first, firm), (second, year) = split_ways(groups, "groups", 2).items()
         assert read_labels(firm, first, 2).codes.tolist() == [1, 0]
-        with pytest.raises(ValueError, match="column 'year' of groups has a missing label"):
+        with pytest.raises(ValueError, match="column 'year' of groups has no label"):
             read_labels(year, second, 2)

@@ -10,6 +10,7 @@ from jax import Array
 from jax.tree_util import register_dataclass
 
 from linreg_fn._checking.probes import STEP, Floats, Space, choose_steps, probe_points
+from linreg_fn._checking.small_terms import steady_gap
 from linreg_fn._inputs import ArrayLike
 
 Point = TypeVar("Point")
@@ -20,6 +21,8 @@ ROUNDING = 32
 # How many times the noise seen between neighbouring floats is allowed for. The noise is measured
 # from a few samples, so the multiple is generous.
 NOISE_MULTIPLE = 16
+# A slip that is offered as a hint must leave at most this share of the error.
+UNEXPLAINED = 1 / 32
 
 
 @register_dataclass
@@ -30,7 +33,9 @@ class DerivativeCheck:
     Attributes:
         ok: Whether the claim matches: whether `error` is at most √eps.
         error: The largest error of an entry, relative to that entry's size plus an allowance for
-            rounding. It has no units, and is inf where the claim is not finite.
+            rounding. It has no units, and is inf where the claim is not finite. A smaller gap
+            that grows steadily with the distance from `at`, as a forgotten term does, counts as
+            √eps times the multiple that it is of what rounding explains.
         worst_index: That entry's index in the claimed derivative. In a pytree, the keys that lead
             to the array come first.
         hint: The likely slip (a sign, a constant factor, a transpose), or "" if none fits.
@@ -43,6 +48,13 @@ class DerivativeCheck:
 
     def __bool__(self) -> bool:
         return bool(self.ok)
+
+    def __repr__(self) -> str:
+        error = f"{self.error:.2g}" if isinstance(self.error, float) else self.error
+        return (
+            f"DerivativeCheck(ok={self.ok}, error={error}, worst_index={self.worst_index}, "
+            f"hint={self.hint!r})"
+        )
 
     def __str__(self) -> str:
         if self.ok:
@@ -67,12 +79,12 @@ def check_derivative(
 def check_derivative(
     f: Callable[[Point], object], claimed: Callable[[Point], object], at: object, *, order: int = 1
 ) -> DerivativeCheck:
-    """Check that `claimed` is the derivative of `f`, at `at` and at a few points near it.
+    """Check that `claimed` is the derivative of `f`, at `at` and at a few other points.
 
-    The other points expose a wrong formula where the derivative vanishes. Each entry is judged
-    against its own size and its own rounding, so the verdict depends on the units of neither `f`
-    nor any entry of `at`. This is a tool for tests and notebooks: it runs on concrete values, and
-    evaluates `f` about thirty times for each entry of `at`.
+    Those expose a wrong formula where the derivative vanishes, and a forgotten term that is small
+    at `at`. Each entry is judged against its own size and its own rounding, so the verdict depends
+    on the units of neither `f` nor any entry of `at`. This is a tool for tests and notebooks: it
+    runs on concrete values, and evaluates `f` about thirty times for each entry of `at`.
 
     Args:
         f: A JAX function of one argument. Its value is a scalar, an array or a pytree.
@@ -108,8 +120,7 @@ def check_derivative(
 
     steps = choose_steps(space)
     points = probe_points(space, steps)
-    truths = np.array([[space.derivative(z) for z in cluster] for cluster in points])
-    claims = np.array([[space.read_claim(claimed, z) for z in cluster] for cluster in points])
+    truths, claims = space.compare(claimed, points)
     sound = (np.isfinite(truths) & np.isfinite(claims)).reshape(len(points), -1).all(axis=1)
     if not sound[0]:
         # `at` is on the edge of the domain, so it stands in for its own neighbours.
@@ -118,7 +129,8 @@ def check_derivative(
 
     tolerance = float(np.sqrt(space.eps))
     truth, claim = truths[:, 0], claims[:, 0]
-    size = np.abs(truth) + _rounding(truths, claims, steps, space.eps) / tolerance
+    rounding = _rounding(truths, claims, steps, space.eps)
+    size = np.abs(truth) + rounding / tolerance
 
     def errors(candidate: Floats) -> Floats:
         worst: Floats = _ratio(np.abs(candidate - truth), size).max(axis=0)
@@ -126,11 +138,15 @@ def check_derivative(
 
     error = np.maximum(errors(claim), _proportional_error(truths, claim, tolerance))
     wrong = error > tolerance
+    left = min(tolerance, UNEXPLAINED * error.max())
+    hint = _hint(space, truth, claim, wrong, lambda c: errors(c) <= left)
+    if not wrong.any():
+        error = np.maximum(error, tolerance * steady_gap(space, claimed, steps, rounding))
     return DerivativeCheck(
-        ok=not wrong.any(),
+        ok=bool(error.max() <= tolerance),
         error=float(error.max()),
         worst_index=space.index(int(error.argmax())),
-        hint=_hint(space, truth, claim, wrong, lambda c: errors(c) <= tolerance),
+        hint=hint,
     )
 
 
@@ -139,11 +155,8 @@ def _rounding(truths: Floats, claims: Floats, steps: Floats, eps: float) -> Floa
 
     The arguments have axes for points and for their neighbouring floats, then the derivative's.
     """
-    # Times the steps, all the derivatives of an output are changes of that output, so they compare.
-    # What cancels in an entry is about 1 / STEP times the largest of those changes.
-    units = steps if truths.ndim == 4 else np.outer(steps, steps)
-    largest = (np.abs(truths) * units).max(axis=(1, *range(3, truths.ndim)), keepdims=True)
-    terms = np.median(largest, axis=0)[0] / units
+    # What cancels in an entry is about 1 / STEP times the largest change of its output.
+    terms = np.median(space.largest_change(truths, steps), axis=0)
 
     # An ill-conditioned f or an unstable formula shows as noise between neighbouring floats. The
     # median passes over a point on a kink, and the cap keeps an erratic claim from excusing itself.

@@ -125,6 +125,22 @@ class Space:
                 self.eps = max(self.eps, _epsilon(block.dtype))
         return self._dense(blocks)
 
+    def compare(self, claimed: Callable[[Any], Any], points: Floats) -> tuple[Floats, Floats]:
+        """The true and the claimed derivatives, with the two leading axes of `points`."""
+        truths = [[self.derivative(z) for z in cluster] for cluster in points]
+        claims = [[self.read_claim(claimed, z) for z in cluster] for cluster in points]
+        return np.array(truths), np.array(claims)
+
+    def units(self, steps: Floats) -> Floats:
+        """What turns each derivative of an output into a change of it, so that they compare."""
+        return steps if len(self.shape) == 2 else np.outer(steps, steps)
+
+    def largest_change(self, truths: Floats, steps: Floats) -> Floats:
+        """At each point, the derivative that changes an output most, in the units of each entry."""
+        changes = np.abs(truths).max(axis=1) * self.units(steps)
+        largest: Floats = changes.max(axis=tuple(range(2, changes.ndim)), keepdims=True)
+        return largest / self.units(steps)
+
     def index(self, place: int) -> tuple[Hashable, ...]:
         """The keys and indices, in the claimed derivative, of a place in the dense one."""
         for path, places in zip(self._paths, self._split(self._places), strict=True):

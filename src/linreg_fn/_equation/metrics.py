@@ -7,13 +7,12 @@ two before they are squared or summed, so a score overflows only if it or a resi
 from collections.abc import Callable
 from functools import partial
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Bool, Float
 
 from linreg_fn._inputs import ArrayLike, check_rows, is_traced, read_predictions
+from linreg_fn._numerics import at_once, stop_gradient, xp
 from linreg_fn._numerics.linalg import power_of_two, root
 from linreg_fn._numerics.sums import sum_rows
 
@@ -88,8 +87,8 @@ def r2(y: ArrayLike, y_pred: ArrayLike, *, weights: ArrayLike | None = None) -> 
 def _mse(y: _Rows, y_pred: _Rows, weights: _Weights) -> _Outputs:
     # A gradient would pass through the square of a unit, so the weights are scaled instead: large
     # residuals are divided by the count before they are squared, and small ones after the sum.
-    count = jnp.where(_unit(y - y_pred, weights) > 1, power_of_two(sum_rows(weights)), 1)
-    residual = _in_units(y - y_pred, jnp.ones_like(count), weights)
+    count = xp.where(_unit(y - y_pred, weights) > 1, power_of_two(sum_rows(weights)), 1)
+    residual = _in_units(y - y_pred, xp.ones_like(count), weights)
     return sum_rows(weights / count[None] * residual * residual) * (count / _total(weights))
 
 
@@ -101,22 +100,22 @@ def _rmse(y: _Rows, y_pred: _Rows, weights: _Weights) -> _Outputs:
 def _mae(y: _Rows, y_pred: _Rows, weights: _Weights) -> _Outputs:
     unit = _unit(y - y_pred, weights)
     residual = _in_units(y - y_pred, unit, weights)
-    # jnp.abs has slope 1 at zero, which would push a perfect fit away.
-    return _mean(jnp.sign(residual) * residual, weights) * unit
+    # xp.abs has slope 1 at zero, which would push a perfect fit away.
+    return _mean(xp.sign(residual) * residual, weights) * unit
 
 
 def _r2(y: _Rows, y_pred: _Rows, weights: _Weights) -> _Outputs:
     # Measured from a live row, a constant y is exactly zero; its rounded mean would leave noise.
-    shifted = y - lax.stop_gradient(y[jnp.argmax(weights[:, 0])])[None]
+    shifted = y - stop_gradient(y[xp.argmax(weights[:, 0])])[None]
     y_unit = _unit(shifted, weights)
-    error_unit = _unit(jnp.maximum(jnp.abs(y - y_pred), y_unit[None]), weights)
+    error_unit = _unit(xp.maximum(xp.abs(y - y_pred), y_unit[None]), weights)
     shifted = _in_units(shifted, y_unit, weights)
     variance = _mean((shifted - _mean(shifted, weights)[None]) ** 2, weights)
     error = _mean(_in_units(y - y_pred, error_unit, weights) ** 2, weights)
-    constant, perfect = variance == 0, jnp.all((y == y_pred) | (weights == 0), axis=0)
-    ratio = jnp.where(constant, 1, error_unit / y_unit)
-    unexplained = error / jnp.where(constant, 1, variance) * ratio * ratio
-    return jnp.where(constant, perfect.astype(y.dtype), 1 - unexplained)
+    constant, perfect = variance == 0, xp.all((y == y_pred) | (weights == 0), axis=0)
+    ratio = xp.where(constant, 1, error_unit / y_unit)
+    unexplained = error / xp.where(constant, 1, variance) * ratio * ratio
+    return xp.where(constant, perfect.astype(y.dtype), 1 - unexplained)
 
 
 def _mean(values: _Rows, weights: _Weights) -> _Outputs:
@@ -125,48 +124,48 @@ def _mean(values: _Rows, weights: _Weights) -> _Outputs:
 
 def _total(weights: _Weights) -> Float[Array, "1"]:
     total = sum_rows(weights)
-    return jnp.where(total == 0, 1, total)
+    return xp.where(total == 0, 1, total)
 
 
 def _unit(values: _Rows, weights: _Weights) -> _Outputs:
     """A power of two near the largest live value of each column."""
-    return power_of_two(jnp.max(jnp.where(weights > 0, jnp.abs(values), 0), axis=0))
+    return power_of_two(xp.max(xp.where(weights > 0, xp.abs(values), 0), axis=0))
 
 
 def _in_units(values: _Rows, unit: _Outputs, weights: _Weights) -> _Rows:
     """values / unit. A dead row stays, for the derivative in its weight, unless it is huge."""
     scaled = values / unit[None]
     # Its square would overflow, and weight·square would be NaN instead of 0.
-    huge = ~(jnp.abs(scaled) < float(np.finfo(values.dtype).max) ** 0.4)
-    return jnp.where(huge & (weights == 0), 0, scaled)
+    huge = ~(xp.abs(scaled) < float(np.finfo(values.dtype).max) ** 0.4)
+    return xp.where(huge & (weights == 0), 0, scaled)
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(at_once, static_argnames=["formula"])
 def _average(
-    formula: _Formula,
     y: Float[Array, "n *k"],
     y_pred: Float[Array, "n *k"],
     weights: Float[Array, "n"] | None,
+    *,
+    formula: _Formula,
 ) -> tuple[Float[Array, ""], Bool[Array, ""]]:
     """The mean of `formula` over outputs, and whether the rows have a fault."""
     if len(y) == 0:
-        return jnp.zeros((), y.dtype), jnp.array(True)
+        return xp.zeros((), y.dtype), xp.array(True)
     y, y_pred = y.reshape(len(y), -1), y_pred.reshape(len(y), -1)
-    weights = jnp.ones((len(y), 1), y.dtype) if weights is None else weights[:, None]
-    finite = jnp.all(jnp.isfinite(y) & jnp.isfinite(y_pred), axis=1, keepdims=True)
-    invalid = jnp.any(~jnp.isfinite(weights) | (weights < 0) | ((weights > 0) & ~finite))
-    empty = jnp.all(weights == 0)
+    weights = xp.ones_like(y[:, :1]) if weights is None else weights[:, None]
+    finite = xp.all(xp.isfinite(y) & xp.isfinite(y_pred), axis=1, keepdims=True)
+    invalid = xp.any(~xp.isfinite(weights) | (weights < 0) | ((weights > 0) & ~finite))
+    empty = xp.all(weights == 0)
     # A factor of NaN, unlike a `where`, reaches the derivatives too.
-    flag = jnp.where(invalid, jnp.nan, 1).astype(y.dtype)
-    y, y_pred, weights = (jnp.where(finite, values * flag, 0) for values in (y, y_pred, weights))
+    flag = xp.where(invalid, np.nan, 1).astype(y.dtype)
+    y, y_pred, weights = (xp.where(finite, values * flag, 0) for values in (y, y_pred, weights))
     scores = formula(y, y_pred, weights / _unit(weights, weights)[None])
-    return jnp.where(empty, 0, jnp.sum(scores / len(scores))) * flag, invalid | empty
+    return xp.where(empty, 0, xp.sum(scores / len(scores))) * flag, invalid | empty
 
 
 def _score(formula: _Formula, y: ArrayLike, y_pred: ArrayLike, weights: ArrayLike | None) -> Array:
     truth, prediction, row_weights = read_predictions(y, y_pred, weights)
-    score: Array
-    score, fault = _average(formula, truth.values, prediction.values, row_weights)
+    score, fault = _average(truth.values, prediction.values, row_weights, formula=formula)
     if not is_traced(fault, truth.values, prediction.values, row_weights) and np.asarray(fault):
         check_rows([truth, prediction], row_weights)
         raise ValueError("A live row holds NaN or inf, a weight is negative, or no row is live.")

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Float
 
 from linreg_fn._inputs import (
+    DROP_ROWS,
     ArrayLike,
     Numbers,
     Table,
@@ -20,6 +19,8 @@ from linreg_fn._inputs import (
     is_traced,
     read_table,
 )
+from linreg_fn._numerics import at_once, stop_gradient, xp
+from linreg_fn._numerics.autodiff import variation, with_derivatives_of
 from linreg_fn._numerics.linalg import matmul
 from linreg_fn._numerics.sums import sum_rows
 
@@ -70,14 +71,14 @@ def hessian(X: ArrayLike) -> Array:
     return _evaluate(_hessian, _read_design(X))
 
 
-@jax.jit
+@at_once
 def _squared_error(
     w: Float[Array, "p *k"], X: Float[Array, "n p"], y: Float[Array, "n *k"]
 ) -> Float[Array, ""]:
     return sum_rows((y - matmul(X, w)) ** 2).sum() * _one_if_finite(X, y)
 
 
-@jax.jit
+@at_once
 def _gradient(
     w: Float[Array, "p *k"], X: Float[Array, "n p"], y: Float[Array, "n *k"]
 ) -> Float[Array, "p *k"]:
@@ -85,32 +86,27 @@ def _gradient(
     return -2 * matmul(X.T, y - matmul(X, w)) * _one_if_finite(X, y)
 
 
-@jax.jit
+@at_once
 def _hessian(X: Float[Array, "n p"]) -> Float[Array, "p p"]:
     return 2 * matmul(X.T, X) * _one_if_finite(X)
 
 
 def _one_if_finite(*data: Array) -> Array:
     """A factor that turns a result, and its derivatives, into NaN when the data are not finite."""
-    finite = jnp.stack([jnp.isfinite(values).all() for values in data]).all()
-    return jnp.where(finite, 1, jnp.nan).astype(data[0].dtype)
+    finite = xp.stack([xp.isfinite(values).all() for values in data]).all()
+    return xp.where(finite, 1, np.nan).astype(data[0].dtype)
 
 
-@jax.custom_jvp
-def _product(w: Float[Array, "p *k"], X: Float[Array, "*n p"]) -> Float[Array, "..."]:
-    return matmul(X, w)
+def product(w: Float[Array, "p *k"], X: Float[Array, "*n p"]) -> Float[Array, "..."]:
+    """Xw, in NumPy or JAX. Derivatives of every order take a NaN or inf of X for 0.
+
+    A loss that masks a row sends it a cotangent of 0, and 0·NaN would spoil all of Xᵀ·cotangent.
+    """
+    return with_derivatives_of(_finite_product, matmul(*stop_gradient((X, w))), w, X)
 
 
-@_product.defjvp
-def _product_jvp(
-    primals: tuple[Array, Array], tangents: tuple[Array, Array]
-) -> tuple[Array, Array]:
-    # A loss that masks a row sends it a cotangent of 0, and 0·NaN would spoil all of Xᵀ·cotangent.
-    (w, X), (dw, dX) = primals, tangents
-    return _product(w, X), matmul(dX, w) + matmul(jnp.where(jnp.isfinite(X), X, 0), dw)
-
-
-product = jax.jit(_product)
+def _finite_product(w: Float[Array, "p *k"], X: Float[Array, "*n p"]) -> Float[Array, "..."]:
+    return matmul(xp.where(xp.isfinite(X), X, variation(X)), w)
 
 
 def read_product(w: ArrayLike, X: ArrayLike) -> tuple[Numbers, Numbers]:
@@ -170,5 +166,5 @@ def _evaluate(kernel: Callable[..., Array], *tables: Table) -> Array:
     rows = [table for table in cast if table.argument != "w"]
     concrete = is_readable(result) and not is_traced(*(table.values for table in cast))
     if concrete and (len(rows[0].values) == 0 or np.isnan(np.asarray(result)).any()):
-        check_rows(rows, None, advice="Leave such rows out.")
+        check_rows(rows, None, advice=DROP_ROWS)
     return result

@@ -1,17 +1,32 @@
 """A random split of rows into a training set and a test set."""
 
 import math
+from functools import partial
 from numbers import Integral, Real
-from typing import TypeVar, cast, overload
+from typing import Any, TypeVar, cast, overload
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from linreg_fn._inputs import ArrayLike, check_indexes
-from linreg_fn._inputs.rows import as_rows, take_rows
-from linreg_fn._inputs.table import SupportsArray
+from linreg_fn._inputs import (
+    ArrayLike,
+    Numbers,
+    SupportsArray,
+    as_array,
+    as_float,
+    as_frame,
+    check_indexes,
+    default_float,
+    is_traced,
+    read_table,
+    without_compiling,
+)
+from linreg_fn._numerics import on_host, xp
+
+# Random bits are drawn for a power of two of rows, and at least this many, so few shapes compile.
+_LEAST_DRAW = 2**12
 
 _A = TypeVar("_A", bound=SupportsArray)
 _B = TypeVar("_B", bound=SupportsArray)
@@ -60,16 +75,68 @@ def train_test_split(
     _check_key(key)
     if not arrays:
         raise TypeError("train_test_split needs at least one array after the key.")
-    named = {f"arrays[{at}]": as_rows(array, f"arrays[{at}]") for at, array in enumerate(arrays)}
+    named = {f"arrays[{at}]": _as_rows(array, f"arrays[{at}]") for at, array in enumerate(arrays)}
     n, *others = (len(rows) for rows in named.values())
     if any(other != n for other in others):
         shapes = ", ".join(str(getattr(rows, "shape", (len(rows),))) for rows in named.values())
         raise ValueError(f"arrays must have the same number of rows, but have shapes {shapes}.")
     check_indexes(**named)
     n_test = _count_test_rows(test_size, n)
-    order = jax.random.permutation(key, n)
+    order = _shuffle(key, n)
     parts = order[n_test:], order[:n_test]
-    return tuple(take_rows(rows, part, name) for name, rows in named.items() for part in parts)
+    return tuple(_take_rows(rows, part, name) for name, rows in named.items() for part in parts)
+
+
+def _shuffle(key: Array, n: int) -> Numbers:
+    """`jax.random.permutation(key, n)`, with the sorts in NumPy where the bits are concrete."""
+    # Enough sorts by 32 random bits that two rows seldom tie in all of them.
+    rounds = math.ceil(3 * math.log(n) / math.log(2**32 - 1))
+    bits = _draw(key, rounds, max(_LEAST_DRAW, 1 << (n - 1).bit_length()))
+    order: Numbers = np.arange(n)
+    for draw in np.asarray(bits) if on_host(bits) else bits:
+        order = xp.take(order, xp.argsort(draw[:n], stable=True))
+    return order
+
+
+@partial(jax.jit, static_argnums=(1, 2))
+def _draw(key: Array, rounds: int, size: int) -> Array:
+    draws = []
+    for _ in range(rounds):
+        key, subkey = jax.random.split(key)
+        draws.append(jax.random.bits(subkey, (size,), np.uint32))
+    return jnp.stack(draws)
+
+
+def _as_rows(value: object, argument: str) -> Any:
+    """`value` as something with a length, whose rows need not be numbers."""
+    if as_frame(value, argument) is not None:
+        return value
+    rows = value if isinstance(value, np.ndarray) else as_array(value, argument)
+    if rows.ndim == 0:
+        raise ValueError(f"{argument} must have a leading axis of rows, but has shape ().")
+    return rows
+
+
+def _take_rows(rows: Any, index: Numbers, argument: str) -> Any:
+    """`rows[index]`. Host data stays on the host, with all its digits, unless `index` is traced."""
+    if isinstance(rows, Array):
+        if not on_host(index) or jnp.issubdtype(rows.dtype, jax.dtypes.prng_key):
+            return rows[index]
+        return without_compiling(lambda array: array[index], rows)
+    if is_traced(index):
+        return _to_device(rows, argument)[index]
+    frame = as_frame(rows, argument)
+    return rows[np.asarray(index)] if frame is None else frame[np.asarray(index)].to_native()
+
+
+def _to_device(rows: object, argument: str) -> Array:
+    """A copy, in its own dtype where JAX has that. What would wrap or blur is refused."""
+    table = read_table(rows, argument)
+    values = np.asarray(table.values)
+    dtype = jax.dtypes.canonicalize_dtype(values.dtype)
+    if dtype == values.dtype or (dtype.kind in "iu" and (values.astype(dtype) == values).all()):
+        return jnp.asarray(values.astype(dtype))
+    return jnp.asarray(as_float(table, default_float(), keep="spread"))
 
 
 def _check_key(key: object) -> None:

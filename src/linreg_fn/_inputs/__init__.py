@@ -7,13 +7,8 @@ parts, for any other argument. Host data stays NumPy, and is neither copied nor 
 dtype is already right.
 """
 
-from linreg_fn._inputs.faults import (
-    caller_level,
-    check_penalty,
-    check_rows,
-    check_status,
-    warn_if_deficient,
-)
+from linreg_fn._inputs.deficiency import caller_level, warn_if_deficient
+from linreg_fn._inputs.faults import DROP_ROWS, MASK_ROWS, check_penalty, check_rows, check_status
 from linreg_fn._inputs.frames import as_frame
 from linreg_fn._inputs.labels import Grouping, read_codes, read_labels, split_ways
 from linreg_fn._inputs.precision import (
@@ -33,8 +28,14 @@ from linreg_fn._inputs.problem import (
     read_ridge,
     read_weights,
 )
-from linreg_fn._inputs.reading import check_flag, check_indexes, read_table, static_integer, unsplit
-from linreg_fn._inputs.rows import as_rows, take_rows
+from linreg_fn._inputs.reading import (
+    as_array,
+    check_flag,
+    check_indexes,
+    read_table,
+    static_integer,
+    unsplit,
+)
 from linreg_fn._inputs.status import RankWarning, Status
 from linreg_fn._inputs.table import (
     ArrayLike,
@@ -46,11 +47,13 @@ from linreg_fn._inputs.table import (
     label,
     listing,
 )
-from linreg_fn._inputs.tracing import is_readable, is_traced
+from linreg_fn._inputs.tracing import is_readable, is_traced, without_compiling
 
 __all__ = [
+    "DROP_ROWS",
     "FLOAT32",
     "FLOAT64",
+    "MASK_ROWS",
     "MAX_MOVE",
     "ArrayLike",
     "Grouping",
@@ -62,9 +65,9 @@ __all__ = [
     "Status",
     "SupportsArray",
     "Table",
+    "as_array",
     "as_float",
     "as_frame",
-    "as_rows",
     "caller_level",
     "check_flag",
     "check_indexes",
@@ -88,7 +91,7 @@ __all__ = [
     "read_weights",
     "split_ways",
     "static_integer",
-    "take_rows",
     "unsplit",
     "warn_if_deficient",
+    "without_compiling",
 ]

@@ -6,7 +6,7 @@ missing label has the code `MISSING`. No function sorts more than numbers or the
 
 from typing import Any
 
-import narwhals.stable.v2 as nw
+import narwhals.stable.v1 as nw
 import numpy as np
 from numpy.typing import NDArray
 

@@ -1,35 +1,20 @@
-"""A concrete status as an error or a warning. The data are searched only once a fault is known."""
-
-import inspect
-import warnings
-from typing import Protocol
+"""A concrete status as an error. The data are searched only once a fault is known."""
 
 import numpy as np
 from jax import Array
+from numpy.typing import NDArray
 
 from linreg_fn._inputs.problem import Problem
-from linreg_fn._inputs.status import RankWarning, Status
-from linreg_fn._inputs.table import Names, Numbers, Table, label, listing
+from linreg_fn._inputs.status import Status
+from linreg_fn._inputs.table import Names, Numbers, Table, describe_row, label, listing
 from linreg_fn._inputs.tracing import is_readable, is_traced
 
-_PACKAGE = __name__.partition(".")[0]
-_MASK = "To leave such rows out, give them weight zero: pass weights=mask, false on those rows."
+# What to do about rows that are not finite. MASK stands for an expression that is false on them.
+MASK_ROWS = "To leave such rows out, give them weight zero: pass weights=mask, where mask = MASK"
+DROP_ROWS = "Leave such rows out: keep those that are true in mask = MASK"
 
 
-class Ranked(Protocol):
-    """What a `Solution` and a `Fit` say about rank."""
-
-    @property
-    def status(self) -> Array: ...
-    @property
-    def n_obs(self) -> Array: ...
-    @property
-    def estimable(self) -> Array: ...
-    @property
-    def intercept_estimable(self) -> Array: ...
-
-
-def check_status(problem: Problem, status: Array, advice: str = _MASK) -> Status | None:
+def check_status(problem: Problem, status: Array, advice: str = MASK_ROWS) -> Status | None:
     """Raise the ValueError of a concrete EMPTY or INVALID_INPUT. Give None for a traced call."""
     # Under `grad` alone the status can be concrete while the data are not.
     if is_traced(status, problem.x, problem.y, problem.weights, problem.ridge, problem.columns):
@@ -41,7 +26,7 @@ def check_status(problem: Problem, status: Array, advice: str = _MASK) -> Status
         raise ValueError(
             "There is no row of positive weight."
             if code == Status.EMPTY
-            else f"A live row holds NaN or inf, or a weight is negative. {advice}"
+            else "A row of positive weight holds NaN or inf, or a weight is negative."
         )
     return code
 
@@ -58,76 +43,71 @@ def check_penalty(ridge: Numbers | None, names: Names = None, argument: str = "r
         )
 
 
-def check_rows(tables: list[Table], weights: Numbers | None, advice: str = _MASK) -> None:
-    """Search concrete data, and raise on a bad weight, no live row, or NaN or inf in a live row."""
-    live = np.ones(len(tables[0].values), bool)
-    if weights is not None:
-        if not is_readable(weights):
-            return
-        values = np.asarray(weights)
-        for row in np.flatnonzero(~np.isfinite(values) | (values < 0))[:1].tolist():
-            raise ValueError(
-                f"weights must be finite and not negative, but row {row} has {values[row]:g}. "
-                "A weight of zero masks a row."
-            )
-        live = values > 0
-    if not live.any():
+def check_rows(tables: list[Table], weights: Numbers | None, advice: str = MASK_ROWS) -> None:
+    """Search concrete data, and raise on a bad weight, no live row, or NaN or inf in a live row.
+
+    One error reports every argument that is not finite.
+    """
+    if weights is not None and not is_readable(weights):
+        return
+    values = np.ones(len(tables[0].values)) if weights is None else np.asarray(weights)
+    findings = [
+        f"weights must be finite and not negative, but row {row} has {values[row]:g}. "
+        "A weight of zero masks a row."
+        for row in np.flatnonzero(~np.isfinite(values) | (values < 0))[:1].tolist()
+    ]
+    live = values > 0
+    if not (findings or live.any()):
         reason = "every weight is zero" if len(live) else f"{tables[0].argument} is empty"
         raise ValueError(f"There is no live row: {reason}.")
-    for table in tables:
-        if is_readable(table.values):
-            _check_finite(table, live, advice)
+    faults = [(table, bad) for table in tables if (bad := _not_finite(table, live)).any()]
+    if faults:
+        findings += [_describe(table, bad) for table, bad in faults]
+        findings.append(advice.replace("MASK", _mask_of(faults, values, weights is not None)))
+    if findings:
+        raise ValueError(" ".join(findings))
 
 
-def warn_if_deficient(result: Ranked, names: Names, mask: Numbers | None = None) -> None:
-    """Name the dependent columns of a concrete, unbatched fit of more rows than columns."""
-    if is_traced(result.status, result.n_obs, result.estimable, mask):
-        return
-    if np.asarray(result.status).item() != Status.RANK_DEFICIENT:
-        return
-    estimable = np.asarray(result.estimable)
-    used = np.ones_like(estimable) if mask is None else np.asarray(mask)
-    if np.asarray(result.n_obs) <= used.sum():
-        return
-    columns = [label(names, at) for at in np.flatnonzero(used & ~estimable).tolist()]
-    terms = f"column{'s' * (len(columns) > 1)} {listing(columns)}"
-    if not np.asarray(result.intercept_estimable):
-        terms += " and the intercept"
-    warnings.warn(
-        f"The design is rank deficient: the data do not determine the terms of {terms}. This is "
-        "the solution of minimum norm. Drop a dependent column, or add a ridge.",
-        RankWarning,
-        stacklevel=caller_level(),
-    )
+def _not_finite(table: Table, live: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """The entries, `(n, columns)`, that exist and are known to be NaN or inf."""
+    if not is_readable(table.values) or is_traced(table.columns):
+        return np.zeros((len(live), 0), bool)
+    bad: NDArray[np.bool_] = ~np.isfinite(_rows(table)) & live[:, None]
+    return bad if table.columns is None else bad & np.asarray(table.columns)
 
 
-def _check_finite(table: Table, live: Numbers, advice: str) -> None:
-    rows = np.asarray(table.values).reshape(len(live), -1)
-    finite = np.isfinite(rows)
-    if table.columns is not None:
-        if not is_readable(table.columns):
-            return
-        finite |= ~np.asarray(table.columns)
-    bad = np.flatnonzero(live & ~finite.all(axis=1))
-    if len(bad):
-        row = int(bad[0])
-        column = int(finite[row].argmin())
-        what = "a missing value (NaN)" if np.isnan(rows[row, column]) else rows[row, column]
-        others = f" {len(bad)} rows of {table.argument} are not finite." if len(bad) > 1 else ""
-        place = f"row {row} of {table.place(column)}{_row_label(table, row)}"
-        raise ValueError(f"Found {what} in {place}.{others} {advice}")
+def _rows(table: Table) -> NDArray[np.floating]:
+    return np.asarray(table.values).reshape(len(table.values), -1)
 
 
-def _row_label(table: Table, row: int) -> str:
-    """After a filter or a split, the position is not what pandas prints beside the row."""
-    if table.row_labels is None or (text := str(table.row_labels[row])) == str(row):
-        return ""
-    return f" (index label {text})"
+def _describe(table: Table, bad: NDArray[np.bool_]) -> str:
+    rows, columns = np.flatnonzero(bad.any(axis=1)), np.flatnonzero(bad.any(axis=0)).tolist()
+    row, column = int(rows[0]), int(bad[rows[0]].argmax())
+    value = _rows(table)[row, column]
+    what = "a missing value (NaN)" if np.isnan(value) else value
+    text = f"Found {what} in {describe_row(row, table.row_labels, table.place(column))}."
+    if len(rows) > 1:
+        text += f" {len(rows)} rows of {table.argument} are not finite."
+    if len(columns) > 1:
+        text += f" The columns at fault are {listing([label(table.names, at) for at in columns])}."
+    return text
 
 
-def caller_level() -> int:
-    """The `stacklevel`, for our caller, of the first frame outside this package."""
-    level, frame = 0, inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == _PACKAGE:
-        level, frame = level + 1, frame.f_back
-    return level
+def _mask_of(
+    faults: list[tuple[Table, NDArray[np.bool_]]], weights: NDArray[np.floating], weighted: bool
+) -> str:
+    """Python for the weights without the faulty rows, in the names of the caller's arguments."""
+    parts = [
+        table.argument if table.columns is None else f"numpy.asarray({table.argument})[:, columns]"
+        for table, _ in faults
+    ]
+    if not np.isfinite(weights).all():
+        parts.append("weights")
+    stacked = f"numpy.column_stack([{', '.join(parts)}])"
+    infinite = np.isinf(weights).any() or any(np.isinf(_rows(t)[bad]).any() for t, bad in faults)
+    # NumPy cannot make a float of pandas' NA.
+    if any(table.row_labels is not None for table, _ in faults) and not infinite:
+        finite = f"pandas.notna({stacked}).all(axis=1)"
+    else:
+        finite = f"numpy.isfinite({stacked}.astype(float)).all(axis=1)"
+    return f"numpy.where({finite}, weights, 0)" if weighted else finite

@@ -1,19 +1,23 @@
 """Data frames and series, through Narwhals."""
 
 from collections import Counter
-from decimal import Decimal
-from numbers import Real
+from collections.abc import Iterable
 from typing import Any
 
-import narwhals.stable.v2 as nw
+import narwhals.stable.v1 as nw
 import numpy as np
-from narwhals.stable.v2.dependencies import get_pandas, get_pyarrow, is_into_lazyframe
+from narwhals.stable.v1.dependencies import get_pandas, get_pyarrow
 from numpy.typing import NDArray
 
 from linreg_fn._inputs.table import Names, Table, listing
-
-ENCODE_TEXT = "Encode it as 0/1 columns (pandas.get_dummies, or to_dummies in Polars), or drop it."
-ENCODE_TIME = "Encode it as a number, such as days since an origin, or drop it."
+from linreg_fn._inputs.text import (
+    ENCODE_TEXT,
+    ENCODE_TIME,
+    NotNumbers,
+    diagnose_text,
+    read_each,
+    read_objects,
+)
 
 Series = nw.Series[Any]
 _Frame = nw.DataFrame[Any]
@@ -29,13 +33,15 @@ def as_frame(value: Any, argument: str) -> _Frame | Series | None:
     pandas = get_pandas()
     if pandas and isinstance(value, pandas.Index | pandas.api.extensions.ExtensionArray):
         value = pandas.Series(value)
-    if is_into_lazyframe(value):
-        raise TypeError(f"{argument} is a lazy frame. Collect it first.")
     try:
-        frame = nw.from_native(value, eager_only=True, allow_series=True, pass_through=True)
+        frame = nw.from_native(value, allow_series=True, pass_through=True)
     except nw.exceptions.DuplicateError as error:
         raise ValueError(f"{argument} has repeated column names. {error}") from None
-    return frame if isinstance(frame, nw.DataFrame | nw.Series) else None
+    if not isinstance(frame, nw.DataFrame | nw.LazyFrame | nw.Series):
+        return None
+    if isinstance(frame, nw.LazyFrame) or nw.get_level(frame) != "full":
+        raise TypeError(f"{argument} is a lazy frame. Collect it first.")
+    return frame
 
 
 def read_frame(frame: _Frame | Series, argument: str, columns: Names) -> Table:
@@ -44,28 +50,37 @@ def read_frame(frame: _Frame | Series, argument: str, columns: Names) -> Table:
         return _read_series(frame, argument, columns)
     present = tuple(map(str, frame.columns))
     names = present if columns is None else columns
-    parts = [
-        _read_column(frame.get_column(frame.columns[at]), f"column {name!r} of {argument}")
-        for name, at in zip(names, _positions(names, present, argument), strict=True)
-    ]
-    single = bool(parts) and all(part.dtype == np.float32 for part in parts)
-    values = np.empty((len(frame), len(parts)), np.float32 if single else np.float64, order="F")
-    for at, part in enumerate(parts):
-        values[:, at] = part
+    positions = _positions(names, present, argument)
+    if names and names != present:
+        frame = frame[:, positions]
+    values = _read_whole(frame) if names else np.empty((len(frame), 0))
+    if values is None:
+        calls = [
+            (frame.get_column(name), f"column {str(name)!r} of {argument}")
+            for name in frame.columns
+        ]
+        parts = read_each(_read_column, calls)
+        values = np.array(parts, _common_dtype(part.dtype for part in parts)).T
     return Table(argument, values, names, nw.maybe_get_index(frame))
 
 
-def read_objects(values: NDArray[Any], place: str) -> NDArray[np.float64]:
-    """Python objects as floats, with NaN for a missing one. Text is never parsed."""
-    pandas = get_pandas()
-    missing = {type(None), type(pandas.NA)} if pandas else {type(None)}
-    for kind in dict.fromkeys(map(type, values.flat)):
-        if kind not in missing and not issubclass(kind, Real | Decimal | np.bool_):
-            temporal = hasattr(kind, "strftime") or hasattr(kind, "total_seconds")
-            advice = ENCODE_TIME if temporal else ENCODE_TEXT
-            raise TypeError(f"{place} holds {kind.__name__} values, not real numbers. {advice}")
-    numbers = [np.nan if type(item) in missing else float(item) for item in values.flat]
-    return np.array(numbers, np.float64).reshape(values.shape)
+def _read_whole(frame: _Frame) -> NDArray[Any] | None:
+    """A frame of plain numbers in one call: a view, where its library holds one block of floats."""
+    if frame.implementation.is_pandas():
+        native = frame.to_native()
+        dtypes = set(native.dtypes.to_numpy())
+        if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+            return np.asarray(native.to_numpy(_common_dtype(dtypes)))
+    elif frame.implementation.is_polars():
+        kinds = frame.schema.dtypes()
+        if kinds[0] in (nw.Float32, nw.Float64) and kinds.count(kinds[0]) == len(kinds):
+            return frame.to_numpy()
+    return None
+
+
+def _common_dtype(dtypes: Iterable[np.dtype[Any]]) -> type[np.floating[Any]]:
+    single = all(dtype.kind == "f" and dtype.itemsize <= 4 for dtype in dtypes)
+    return np.float32 if single else np.float64
 
 
 def _read_series(series: Series, argument: str, columns: Names) -> Table:
@@ -75,26 +90,34 @@ def _read_series(series: Series, argument: str, columns: Names) -> Table:
     if columns and index is not None and columns != (name,):
         # A long index of numbers is that of a column, and not worth reading.
         labels = tuple(map(str, index)) if len(columns) > 1 or index.dtype.kind == "O" else ()
-        if not set(columns).isdisjoint(labels) or (len(columns) > 1 and index.dtype.kind == "O"):
+        if not set(columns).isdisjoint(labels):
             row = series.to_native().iloc[_positions(columns, labels, argument)]
-            cells = row.to_numpy(dtype=object)
-            for at, column in enumerate(columns):
-                read_objects(cells[at : at + 1], f"column {column!r} of {argument}")
+            places = (f"column {column!r} of {argument}" for column in columns)
+            read_each(read_objects, zip(row.to_numpy(dtype=object)[:, None], places, strict=True))
             return Table(argument, _read_column(nw.from_native(row, series_only=True), argument))
     # A series that bears a feature's name is that column, even if it is as long as a row.
-    if name is None or (columns is not None and len(columns) != 1 and name not in columns):
+    labelled = index is not None and index.dtype.kind == "O"
+    if columns and len(columns) > 1 and (labelled or name in columns):
+        raise ValueError(
+            f"{_missing([c for c in columns if c != name], argument)} It is a series, and one "
+            f"column is too few: pass a frame of all {len(columns)}, or a series indexed by them."
+        )
+    if name is None or (columns is not None and len(columns) != 1):
         return Table(argument, _read_column(series, argument), None, index)
     _positions(columns or (), (name,), argument)
     return Table(argument, _read_column(series, f"column {name!r} of {argument}"), (name,), index)
 
 
+def _missing(names: list[str], argument: str) -> str:
+    quoted = [repr(name) for name in names]
+    return f"{argument} is missing the column{'s' * (len(names) > 1)} {listing(quoted)}."
+
+
 def _positions(wanted: tuple[str, ...], present: tuple[str, ...], argument: str) -> list[int]:
     counts = Counter(present)
-    if missing := [repr(name) for name in wanted if not counts[name]]:
-        raise ValueError(
-            f"{argument} is missing the column{'s' * (len(missing) > 1)} {listing(missing)}. "
-            f"It has {listing([repr(name) for name in present]) or 'none'}."
-        )
+    if missing := [name for name in wanted if not counts[name]]:
+        has = listing([repr(name) for name in present]) or "none"
+        raise ValueError(f"{_missing(missing, argument)} It has {has}.")
     if repeated := [repr(name) for name in dict.fromkeys(wanted) if counts[name] > 1]:
         raise ValueError(f"{argument} has repeated column names: {listing(repeated)}.")
     position = {name: at for at, name in enumerate(present)}
@@ -103,23 +126,24 @@ def _positions(wanted: tuple[str, ...], present: tuple[str, ...], argument: str)
 
 def _read_column(column: Series, place: str) -> NDArray[Any]:
     dtype = column.dtype
-    if dtype.is_temporal():
-        raise TypeError(f"{place} holds dates or times ({dtype}). {ENCODE_TIME}")
-    if dtype in (nw.String, nw.Categorical, nw.Enum, nw.Binary) or dtype.is_nested():
+    if dtype in (nw.Date, nw.Datetime, nw.Duration):
+        raise NotNumbers((f"{place} holds dates or times ({dtype})", ENCODE_TIME))
+    if dtype in (nw.String, nw.Categorical, nw.Enum, nw.List, nw.Array, nw.Struct):
         # With no value to go by, a library may call a column text.
         if column.null_count() == len(column):
             return np.full(len(column), np.nan)
+        if dtype == nw.String:
+            raise diagnose_text(column.to_list(), place, "text", nw.maybe_get_index(column))
         name = "categorical" if dtype == nw.Enum else type(dtype).__name__.lower()
-        kind = "text" if dtype == nw.String else f"{name} values"
-        raise TypeError(f"{place} holds {kind}, not numbers. {ENCODE_TEXT}")
-    if dtype.is_integer() and dtype.base_type() in (nw.Int128, nw.UInt128):
+        raise NotNumbers((f"{place} holds {name} values, not numbers", ENCODE_TEXT))
+    if dtype in (nw.Int128, nw.UInt128):
         column = column.cast(nw.Float64)
     values = np.asarray(column.to_numpy())
     if values.dtype.kind == "O":
-        return read_objects(values, place)
+        return read_objects(values, place, nw.maybe_get_index(column))
     if values.dtype.kind not in "biuf":
-        raise TypeError(f"{place} holds {values.dtype} values, not real numbers.")
-    if dtype.is_float():
-        return values.astype(np.float32) if values.dtype == np.float16 else values
+        raise NotNumbers((f"{place} holds {values.dtype} values, not real numbers", ""))
     # Polars gives small integers with nulls as float32, which would pass for the user's choice.
-    return values.astype(np.float64) if values.dtype.kind == "f" and dtype != nw.Unknown else values
+    if values.dtype == np.float32 and dtype not in (nw.Float32, nw.Unknown):
+        return values.astype(np.float64)
+    return values

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import narwhals.stable.v2 as nw
+import narwhals.stable.v1 as nw
 import numpy as np
 from jax import Array
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from linreg_fn._inputs.factorise import MISSING, factorise
 from linreg_fn._inputs.frames import Series, as_frame
 from linreg_fn._inputs.table import Numbers
+from linreg_fn._inputs.text import refuse_names
 from linreg_fn._inputs.tracing import is_readable, is_traced
 
 # Every code up to the largest makes a group. This many beyond the number of rows means raw ids.
@@ -52,10 +53,10 @@ def read_labels(value: object, argument: str, n: int, weights: Numbers | None = 
         return Grouping(_rank(jax.lax.stop_gradient(column)), n)
     levels, codes = factorise(np.asarray(column) if isinstance(column, Array) else column)
     if (missing := codes == MISSING).any():
-        for row in _live_rows(missing, weights)[:1]:
+        for row in _first_live(missing, weights):
             raise ValueError(
-                f"{argument} has a missing label in row {row}. Fill it in, or leave such rows out "
-                "with a weight of zero."
+                f"{argument} has no label for row {row}: it is missing. Fill it in, or leave such "
+                "rows out with a weight of zero."
             )
         codes = np.where(missing, np.int32(len(levels)), codes)
     return Grouping(codes, len(levels), levels)
@@ -111,10 +112,7 @@ def _as_labels(value: Any, argument: str) -> nw.DataFrame[Any] | _Column:
     if isinstance(value, Array | np.ndarray):
         return value
     if isinstance(value, str):
-        raise TypeError(
-            f"{argument} must be a column of labels, not the name {value!r}. "
-            f"Pass the column itself, as in frame[{value!r}]."
-        )
+        refuse_names(value, argument)
     if (frame := as_frame(value, argument)) is not None:
         return frame
     if not isinstance(value, list | tuple):
@@ -167,7 +165,7 @@ def _host_codes(
         codes = numbers.astype(np.int32)
     valid = (codes >= 0) & (codes < limit) & (codes == numbers)
     # Traced weights may mask any row. With `count` given, bad codes then count as traced ones.
-    for row in _live_rows(~valid, None if count is None and is_traced(weights) else weights)[:1]:
+    for row in _first_live(~valid, None if count is None and is_traced(weights) else weights):
         given = "" if count is None else f", and num_groups is {count}"
         raise ValueError(
             f"{argument} has {numbers[row]} in row {row}{given}. Numbers are codes, from 0 to "
@@ -179,11 +177,11 @@ def _host_codes(
     return Grouping(np.where(valid, codes, np.int32(count)), count)
 
 
-def _live_rows(flagged: NDArray[np.bool_], weights: Numbers | None) -> list[int]:
-    """The flagged rows that are known to be live."""
+def _first_live(flagged: NDArray[np.bool_], weights: Numbers | None) -> list[int]:
+    """The first flagged row that is known to be live, if there is one."""
     if weights is not None:
         flagged = flagged & (np.asarray(weights) != 0 if is_readable(weights) else False)
-    return [int(row) for row in np.flatnonzero(flagged)]
+    return [int(row) for row in np.flatnonzero(flagged)[:1]]
 
 
 def _traced_codes(numbers: Array, count: int) -> Array:

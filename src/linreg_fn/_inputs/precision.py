@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from linreg_fn._inputs.table import Numbers, Table
-from linreg_fn._inputs.tracing import is_readable
+from linreg_fn._inputs.tracing import is_readable, without_compiling
 
 FLOAT32: np.dtype[Any] = np.dtype(np.float32)
 FLOAT64: np.dtype[Any] = np.dtype(np.float64)
@@ -21,7 +21,7 @@ _LARGEST = float(np.finfo(np.float32).max)
 # XLA flushes anything smaller to zero.
 _SMALLEST = float(np.finfo(np.float32).tiny)
 
-_ENABLE_X64 = 'enable x64 with jax.config.update("jax_enable_x64", True)'
+ENABLE_X64 = 'enable x64 with jax.config.update("jax_enable_x64", True)'
 
 
 def default_float() -> np.dtype[Any]:
@@ -72,11 +72,8 @@ def as_float(
     values = table.values
     if values.dtype == dtype and not getattr(values, "weak_type", False):
         return values
-    if isinstance(values, np.ndarray):
-        with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-            cast: Numbers = values.astype(dtype)
-    else:
-        cast = jnp.asarray(values, dtype)
+    with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+        cast = without_compiling(lambda array: array.astype(dtype), values)
     lossy = dtype == FLOAT32 and values.dtype.itemsize >= 4 and values.dtype != FLOAT32
     if keep and lossy and values.size and is_readable(values):
         _check_narrowing(table, weights, columns, spread=keep == "spread")
@@ -117,7 +114,7 @@ def _check_column(column: NDArray[Any], place: str, *, spread: bool) -> None:
     if size > _LARGEST or 0 < size < _SMALLEST:
         raise ValueError(
             f"{place} has values of size {size:.3g}, outside the range of float32. "
-            f"Either {_ENABLE_X64} and pass float64 data, or change its units."
+            f"Either {ENABLE_X64} and pass float64 data, or change its units."
         )
     if not spread or (exact == exact[:1]).all():
         return
@@ -127,6 +124,6 @@ def _check_column(column: NDArray[Any], place: str, *, spread: bool) -> None:
         other = "change its units" if size < _SMALLEST / _ROUNDOFF else "subtract an origin"
         raise ValueError(
             f"{place} does not fit in float32: rounding would move its values by up to {move:.3g}, "
-            f"and their standard deviation is {deviation:.3g}. Either {_ENABLE_X64}, or {other} "
+            f"and their standard deviation is {deviation:.3g}. Either {ENABLE_X64}, or {other} "
             "before the call."
         )

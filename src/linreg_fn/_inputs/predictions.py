@@ -4,7 +4,7 @@ import numpy as np
 
 from linreg_fn._inputs.precision import FLOAT32, as_float
 from linreg_fn._inputs.problem import read_weights
-from linreg_fn._inputs.reading import check_indexes, read_table
+from linreg_fn._inputs.reading import check_indexes, read_table, read_tables
 from linreg_fn._inputs.table import Numbers, Table
 from linreg_fn._inputs.tracing import is_readable
 
@@ -17,7 +17,7 @@ def read_predictions(
     Frames that share a column name are matched by name. Both tables may come back moved by one
     common origin, which no score depends on.
     """
-    truth, prediction = read_table(y, "y"), read_table(y_pred, "y_pred")
+    truth, prediction = read_tables((y, "y", None), (y_pred, "y_pred", None))
     shape = truth.values.shape
     if len(shape) not in (1, 2) or shape[1:] == (0,):
         raise ValueError(f"y must have shape (n,) or (n, k), with k at least 1, not {shape}.")

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from linreg_fn._inputs.precision import FLOAT32, as_float, float_dtype, is_float
-from linreg_fn._inputs.reading import as_array, check_indexes, read_table
+from linreg_fn._inputs.reading import check_indexes, read_table, read_tables
 from linreg_fn._inputs.table import Names, Numbers, RowLabels, Table
+from linreg_fn._inputs.tracing import without_compiling
 
 
 class Problem(NamedTuple):
@@ -68,8 +69,9 @@ def read_problem(
         like: An array that the dtype must hold too, such as a model's `coef`.
         design: Whether x is a design matrix, which is called X and must have two axes.
     """
-    features, target = read_table(x, "X" if design else "x", columns), read_table(y, "y", outputs)
-    name, shape = features.argument, features.values.shape
+    name = "X" if design else "x"
+    features, target = read_tables((x, name, columns), (y, "y", outputs))
+    shape = features.values.shape
     if design and len(shape) != 2:
         raise ValueError(f"X must have shape (n, p), not {shape}. design_matrix(x) builds one.")
     if len(shape) not in (1, 2):
@@ -88,7 +90,7 @@ def read_problem(
     used = read_mask(mask, shape[1] if len(shape) == 2 else 1, features.names)
     matrix = as_float(features, dtype, keep="spread", weights=row_weights, columns=used)
     if matrix.ndim == 1:
-        matrix = matrix[:, None]
+        matrix = _as_column(matrix)
     return Problem(
         matrix,
         as_float(target, dtype, keep="spread", weights=row_weights),
@@ -139,14 +141,16 @@ def read_mask(columns: object, p: int, names: Names = None) -> Numbers | None:
     """The argument `columns`: `(p,)` booleans, or None. A pandas series is matched by name."""
     if columns is None:
         return None
-    mask = as_array(columns, "columns") if isinstance(columns, list | tuple) else None
-    if mask is None or mask.dtype.kind != "U":
+    wrong = TypeError(
+        f"columns must be a mask of {p} booleans, one for each feature. For names or positions, "
+        "pass numpy.isin(all_of_them, chosen)."
+    )
+    try:
         mask = read_table(columns, "columns", names if p > 1 else None).values
+    except TypeError:
+        raise wrong from None
     if mask.dtype != bool and mask.size:
-        raise TypeError(
-            f"columns must be a mask of {p} booleans, one for each feature, not {mask.dtype} "
-            "values. For names or positions, pass numpy.isin(all_of_them, chosen)."
-        )
+        raise wrong
     if mask.shape != (p,):
         raise ValueError(f"columns must have shape ({p},), one for each feature, not {mask.shape}.")
     return mask if p else np.zeros(0, bool)
@@ -162,13 +166,18 @@ def read_features(x: object, coef: Numbers, names: Names, argument: str = "x") -
     p, shape = coef.shape[0], table.values.shape
     values = as_float(table, float_dtype(table.values, coef))
     if p == 1 and len(shape) < 2:
-        return values[..., None]
+        return _as_column(values)
     if shape[-1:] != (p,):
+        few = " One column is too few." if p > 1 and shape[1:] in ((), (1,)) else ""
         raise ValueError(
             f"{argument} must have shape (n, {p}) or (..., {p}), or ({p},) for one row, to match "
-            f"coefficients of shape {coef.shape}, not {shape}."
+            f"coefficients of shape {coef.shape}, not {shape}.{few}"
         )
     return values
+
+
+def _as_column(values: Numbers) -> Numbers:
+    return without_compiling(lambda array: array[..., None], values)
 
 
 def _as_penalty(table: Table, dtype: np.dtype[Any]) -> Numbers:

@@ -9,10 +9,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
-from narwhals.stable.v2.dependencies import is_pandas_like_dataframe, is_pandas_like_series
+from narwhals.stable.v1.dependencies import is_pandas_like_dataframe, is_pandas_like_series
 
-from linreg_fn._inputs.frames import ENCODE_TEXT, ENCODE_TIME, as_frame, read_frame, read_objects
+from linreg_fn._inputs.frames import as_frame, read_frame
 from linreg_fn._inputs.table import Names, Numbers, Table
+from linreg_fn._inputs.text import (
+    ENCODE_TEXT,
+    ENCODE_TIME,
+    NotNumbers,
+    read_each,
+    read_objects,
+    refuse_names,
+)
 from linreg_fn._inputs.tracing import is_traced
 
 _PLAIN = (np.ndarray, jax.Array, list, tuple, range, int, float, np.generic, type(None))
@@ -20,11 +28,18 @@ _PLAIN = (np.ndarray, jax.Array, list, tuple, range, int, float, np.generic, typ
 
 def read_table(value: object, argument: str, columns: Names = None) -> Table:
     """Read an array, list, number, frame or series. A frame gives `columns` alone, in order."""
-    if type(value) is np.ndarray and value.dtype.kind in "fiub":
-        return Table(argument, value)
-    if not isinstance(value, _PLAIN) and (frame := as_frame(value, argument)) is not None:
-        return read_frame(frame, argument, columns)
-    return _real(Table(argument, as_array(value, argument)))
+    return read_tables((value, argument, columns))[0]
+
+
+def read_tables(*arguments: tuple[object, str, Names]) -> list[Table]:
+    """`read_table` of each, with one TypeError for all the columns that are not numbers."""
+    for value, argument, _ in arguments:
+        if isinstance(value, str | list | tuple):
+            refuse_names(value, argument)
+    try:
+        return read_each(_read_table, arguments)
+    except NotNumbers as error:
+        raise TypeError(str(error)) from None
 
 
 def check_indexes(**arguments: Any) -> None:
@@ -92,26 +107,27 @@ def _not_data(value: object, argument: str) -> TypeError:
     )
 
 
-def _real(table: Table) -> Table:
-    argument, values = table.argument, table.values
-    kind = getattr(values.dtype, "kind", None)
-    if kind in ("f", "i", "u", "b"):
-        return table
-    if kind == "O":
-        objects = np.asarray(values)
-        if objects.ndim != 2:
-            return Table(argument, read_objects(objects, argument))
-        numbers = np.empty(objects.shape)
-        for at, column in enumerate(objects.T):
-            numbers[:, at] = read_objects(column, table.place(at))
-        return Table(argument, numbers)
+def _read_table(value: object, argument: str, columns: Names) -> Table:
+    if type(value) is np.ndarray and value.dtype.kind in "fiub":
+        return Table(argument, value)
+    if not isinstance(value, _PLAIN) and (frame := as_frame(value, argument)) is not None:
+        return read_frame(frame, argument, columns)
+    values = as_array(value, argument)
+    kind = getattr(values.dtype, "kind", "")
+    if kind in ("O", "U", "T"):
+        # Beside one word, NumPy makes text of all the numbers in a list.
+        cells = np.asarray(value if isinstance(value, list | tuple) else values, object)
+        if cells.ndim != 2:
+            return Table(argument, read_objects(cells, argument))
+        calls = [(column, f"column {at} of {argument}") for at, column in enumerate(cells.T)]
+        return Table(argument, np.reshape(read_each(read_objects, calls), cells.shape[::-1]).T)
     # NumPy does not know bfloat16 and its kin as numbers.
-    if jnp.issubdtype(values.dtype, jnp.floating) or jnp.issubdtype(values.dtype, jnp.integer):
-        return table
-    advice = {"U": ENCODE_TEXT, "S": ENCODE_TEXT, "M": ENCODE_TIME, "m": ENCODE_TIME}.get(str(kind))
-    raise TypeError(
-        f"{argument} holds {values.dtype} values, not real numbers. {advice or ''}".strip()
-    )
+    if kind in ("f", "i", "u", "b") or jnp.issubdtype(values.dtype, jnp.floating):
+        return Table(argument, values)
+    if kind != "m" and jnp.issubdtype(values.dtype, jnp.integer):
+        return Table(argument, values)
+    remedy = {"S": ENCODE_TEXT, "M": ENCODE_TIME, "m": ENCODE_TIME}.get(kind, "")
+    raise NotNumbers((f"{argument} holds {values.dtype} values, not real numbers", remedy))
 
 
 def unsplit(values: Numbers) -> Numbers:

@@ -62,6 +62,13 @@ def label(names: Names, column: int) -> str:
     return str(column) if names is None else repr(names[column])
 
 
+def describe_row(row: int, index: RowLabels | None, within: str = "") -> str:
+    """A row's position. After a filter or a split, that is not the label that pandas prints."""
+    text = f"row {row} of {within}" if within else f"row {row}"
+    name = str(row if index is None else index[row])
+    return text if name == str(row) else f"{text} (index label {name})"
+
+
 def listing(labels: Sequence[str]) -> str:
     """The first few labels, and how many more there are."""
     hidden = len(labels) - _MAX_LISTED

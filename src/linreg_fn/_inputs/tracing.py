@@ -1,5 +1,7 @@
 """Whether a call is concrete, so that its numbers can be looked at, or traced by JAX."""
 
+from collections.abc import Callable
+
 import jax
 import numpy as np
 
@@ -18,3 +20,16 @@ def is_readable(values: Numbers) -> bool:
     if isinstance(values, jax.core.Tracer):
         return False
     return values.is_fully_addressable or values.is_fully_replicated
+
+
+def without_compiling(function: Callable[[Numbers], Numbers], values: Numbers) -> Numbers:
+    """`function(values)`, by NumPy if they lie on one CPU. JAX would compile it for each shape."""
+    if not isinstance(values, jax.Array) or is_traced(values):
+        return function(values)
+    device, *others = values.devices()
+    if others or device.platform != "cpu":
+        return function(values)
+    result: jax.Array = jax.device_put(
+        function(np.asarray(values)), device if values.committed else None
+    )
+    return result
