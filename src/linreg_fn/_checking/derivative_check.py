@@ -129,7 +129,7 @@ def check_derivative(
 
     tolerance = float(np.sqrt(space.eps))
     truth, claim = truths[:, 0], claims[:, 0]
-    rounding = _rounding(truths, claims, steps, space.eps)
+    rounding = _rounding(space, truths, claims, steps)
     size = np.abs(truth) + rounding / tolerance
 
     def errors(candidate: Floats) -> Floats:
@@ -150,7 +150,7 @@ def check_derivative(
     )
 
 
-def _rounding(truths: Floats, claims: Floats, steps: Floats, eps: float) -> Floats:
+def _rounding(space: Space, truths: Floats, claims: Floats, steps: Floats) -> Floats:
     """How far rounding alone may part a right claim from the truth, in each entry.
 
     The arguments have axes for points and for their neighbouring floats, then the derivative's.
@@ -161,8 +161,8 @@ def _rounding(truths: Floats, claims: Floats, steps: Floats, eps: float) -> Floa
     # An ill-conditioned f or an unstable formula shows as noise between neighbouring floats. The
     # median passes over a point on a kink, and the cap keeps an erratic claim from excusing itself.
     noise = np.median(np.ptp(truths, axis=1), axis=0)
-    noise += np.minimum(np.median(np.ptp(claims, axis=1), axis=0), np.sqrt(eps) * terms)
-    rounding: Floats = ROUNDING * eps / STEP * terms + NOISE_MULTIPLE * noise
+    noise += np.minimum(np.median(np.ptp(claims, axis=1), axis=0), np.sqrt(space.eps) * terms)
+    rounding: Floats = ROUNDING * space.eps / STEP * terms + NOISE_MULTIPLE * noise
     return rounding
 
 
