@@ -1,6 +1,8 @@
 """What the plots draw, read back from their artists. One file, so that it shares compilations."""
 
 import json
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -51,6 +53,43 @@ def test_bands_follow_the_textbook_formula(bands, new_noise):
     half_width = stats.t.ppf(0.95, 3) * np.sqrt(0.8 * (new_noise + 1 / 5 + (x - 3) ** 2 / 10))
     assert_allclose(np.abs(y - (0.4 + 0.8 * x)), half_width)
     assert texts(ax.get_legend().get_texts()) == ["fitted line", f"90% {bands} band"]
+
+
+@pytest.mark.parametrize("given", [True, False])
+def test_the_prediction_band_of_a_weighted_fit_ignores_the_scale_of_the_weights(given):
+    weights = np.full(5, 1e4)
+    model = fit(LINE_X, LINE_Y, weights=weights)
+    ax = plot.fitted_line(model, LINE_X, LINE_Y, weights=weights if given else None, bands="both")
+    x, y = ax.collections[-1].get_paths()[0].vertices.T
+    half_width = stats.t.ppf(0.975, 3) * np.sqrt(0.8 * (1 + 1 / 5 + (x - 3) ** 2 / 10))
+    assert_allclose(np.abs(y - (0.4 + 0.8 * x)), half_width)
+
+
+def test_the_prediction_band_follows_the_weights_of_the_rows():
+    weights = 1e4 / LINE_X
+    model = fit(LINE_X, LINE_Y, weights=weights)
+    ax = plot.fitted_line(model, LINE_X, LINE_Y, weights=weights, bands="both")
+    (x, mean), (_, new) = (band.get_paths()[0].vertices.T for band in ax.collections[1:])
+    line = np.asarray(model.intercept) + np.asarray(model.coef) * x
+    noise = stats.t.ppf(0.975, 3) ** 2 * float(model.rss) / 3 * x / 1e4
+    assert_allclose((new - line) ** 2 - (mean - line) ** 2, noise)
+
+
+def test_diagnostics_have_titles_and_name_points_by_the_index():
+    y = pd.Series(LINE_Y, index=["a", AWKWARD[1], "c", "d", "e"])
+    panels = plot.diagnostics(line_fit(), LINE_X, y)
+    assert len({ax.get_title() for ax in panels} - {""}) == 4
+    assert texts(panels[0].texts)[-2:] == ["c", AWKWARD[1]]
+    assert texts(panels[1].texts)[-1] == AWKWARD[1]
+    panels[0].figure.canvas.draw()
+
+
+@pytest.mark.slow
+def test_plot_is_imported_on_first_use():
+    program = (
+        "import sys, linreg_fn as lr; assert 'matplotlib' not in sys.modules; lr.plot.residuals"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_masked_rows_are_not_drawn_and_do_not_stretch_the_line():

@@ -110,7 +110,7 @@ def _finite_product(w: Float[Array, "p *k"], X: Float[Array, "*n p"]) -> Float[A
 
 
 def read_product(w: ArrayLike, X: ArrayLike) -> tuple[Numbers, Numbers]:
-    """The arguments of `product`, which is Xw. X may be a single row."""
+    """The arguments of `product`, which is Xw. X is `(..., p)`."""
     coefficients = read_table(w, "w")
     design = _in_order_of(coefficients, read_table(X, "X"), X)
     _check_columns(coefficients.values.shape, design.values.shape)
@@ -130,7 +130,7 @@ def _in_order_of(coefficients: Table, design: Table, X: ArrayLike) -> Table:
 def _check_columns(w: tuple[int, ...], X: tuple[int, ...]) -> None:
     if len(w) not in (1, 2):
         raise ValueError(f"w must have shape (p,) or (p, k), not {w}.")
-    if len(X) not in (1, 2) or X[-1] != w[0]:
+    if X[-1:] != w[:1]:
         raise ValueError(
             f"X must have shape (n, {w[0]}) to match w of shape {w}, not {X}. X is taken as it is: "
             "design_matrix(x) adds the column of ones."

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from linreg_fn._estimators.ridge.path import RidgePath
+from linreg_fn._estimators.ridge import RidgePath
 from linreg_fn._inference import Inference, confidence_level
 from linreg_fn.plot import _data, _drawing
 

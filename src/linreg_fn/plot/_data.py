@@ -6,17 +6,17 @@ from numbers import Integral
 import numpy as np
 from numpy.typing import NDArray
 
-from linreg_fn._inference import audit
+from linreg_fn._inference import read_rows
 from linreg_fn._inputs import Names, Problem, check_rows
-from linreg_fn._model.result import Fit, check_single
+from linreg_fn._model import Fit, check_single
 
 Floats = NDArray[np.float64]
 
 
-def read_rows(model: Fit, x: object, y: object, weights: object, caller: str) -> Problem:
+def read_data(model: Fit, x: object, y: object, weights: object, caller: str) -> Problem:
     """Data that go with `model`, with a frame's columns in the model's order."""
     check_single(model, caller)
-    problem = audit.read_rows(model, x, y, weights)
+    problem = read_rows(model, x, y, weights)
     check_rows(problem.tables, problem.weights)
     return problem
 

@@ -31,10 +31,12 @@ def axes(ax: Axes | None, height: float = 0.0) -> Axes:
     return ax
 
 
-def label(ax: Axes, x: str, y: str) -> None:
+def label(ax: Axes, x: str, y: str, title: str = "") -> None:
     """Name the axes. Left to itself, Matplotlib reads a name such as "$ in, $ out" as TeX."""
     ax.set_xlabel(x, parse_math=False, usetex=False)
     ax.set_ylabel(y, parse_math=False, usetex=False)
+    if title:
+        ax.set_title(title, fontsize="medium")
 
 
 def legend(ax: Axes, handles: Sequence[Artist]) -> None:

@@ -7,10 +7,10 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from linreg_fn._inference import predict_interval
-from linreg_fn._inputs import ArrayLike, check_rows, read_predictions, read_table
-from linreg_fn._model.predict import predict
-from linreg_fn._model.result import Fit
+from linreg_fn._inputs import ArrayLike, Numbers, check_rows, read_predictions, read_table
+from linreg_fn._model import Fit, geometry, predict
 from linreg_fn.plot import _data, _drawing
+from linreg_fn.plot._data import Floats
 
 # Enough for the curve of a band to look smooth at any size of figure.
 _GRID_POINTS = 200
@@ -33,9 +33,10 @@ def fitted_line(
         model: A fit of one feature.
         x: `(n,)` or `(n, 1)`. They need not be the rows that were fitted.
         y: `(n,)` or `(n, k)`.
-        weights: Rows of weight zero are not drawn.
+        weights: The rows' weights, on the scale of the fit's. Rows of weight zero are not drawn.
         bands: Which of `predict_interval`'s intervals to shade. The prediction band is that of
-            a new row of weight 1. A penalised fit has neither.
+            a new row as precise as the rows near it, or without `weights`, of the fit's mean
+            weight. A penalised fit has neither.
         level: The bands' probability.
         output: Which output to draw, where there are several.
         ax: Where to draw. By default, in a new figure.
@@ -47,7 +48,7 @@ def fitted_line(
         <Axes: xlabel='x', ylabel='y'>
     """
     _data.check_choice(bands, ("confidence", "prediction", "both", None), "bands")
-    problem = _data.read_rows(model, x, y, weights, "plot.fitted_line")
+    problem = _data.read_data(model, x, y, weights, "plot.fitted_line")
     if problem.x.shape[1] != 1:
         raise ValueError(
             f"fitted_line draws a model of one feature, and this one has {problem.x.shape[1]}. "
@@ -59,8 +60,9 @@ def fitted_line(
     grid = np.linspace(feature.min(), feature.max(), _GRID_POINTS).astype(problem.x.dtype)
     line = _data.one_output(predict(model, grid), output)
     kinds: tuple[Literal["confidence", "prediction"], ...] = ("confidence", "prediction")
+    precision = _precision_along(grid, feature, problem.weights, model)
     intervals = {
-        kind: predict_interval(model, grid, level=level, kind=kind)
+        kind: predict_interval(model, grid, weights=precision, level=level, kind=kind)
         for kind in kinds
         if bands in (kind, "both")
     }
@@ -79,6 +81,20 @@ def fitted_line(
     (feature_name,) = problem.feature_names or model.feature_names or ("x",)
     _drawing.label(ax, feature_name, _data.output_name(problem.output_names, output))
     return ax
+
+
+def _precision_along(grid: Floats, feature: Floats, weights: Numbers | None, model: Fit) -> Floats:
+    """The weight of a new row at each point of `grid`: one over the mean variance of those near."""
+    if weights is None:
+        return np.full(len(grid), float(geometry(model).weight_sum) / float(model.n_obs))
+    given = np.asarray(weights, np.float64)
+    cell = np.searchsorted(grid, feature)
+    counts = np.bincount(cell)
+    centres, variances = (
+        np.bincount(cell, values)[counts > 0] / counts[counts > 0]
+        for values in (feature, 1 / given[given > 0])
+    )
+    return 1 / np.interp(grid, centres, variances)
 
 
 def predicted_vs_observed(

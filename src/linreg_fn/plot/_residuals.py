@@ -9,15 +9,14 @@ from matplotlib.axes import Axes
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from linreg_fn._inference.diagnostics import influence
-from linreg_fn._inputs import ArrayLike
-from linreg_fn._model.predict import predict
-from linreg_fn._model.result import Fit, geometry
+from linreg_fn._inference import influence
+from linreg_fn._inputs import ArrayLike, RowLabels
+from linreg_fn._model import Fit, geometry, predict
 from linreg_fn.plot import _data, _drawing
 from linreg_fn.plot._data import Floats
 
-# R numbers this many extreme rows, and draws Cook's distance at these levels.
-_NUMBERED = 3
+# R names this many extreme rows, and draws Cook's distance at these levels.
+_NAMED = 3
 _COOK_LEVELS = (0.5, 1.0)
 # The trend joins the means of bins of rows. Fewer rows to a bin would show noise as a trend.
 _MIN_BIN_ROWS, _MAX_BINS = 8, 25
@@ -34,6 +33,12 @@ class _Rows(NamedTuple):
     cooks_distance: Floats
     rank: int
     name: str
+    labels: RowLabels | None
+
+    def label(self, at: int) -> str:
+        """What to call one of these rows: its label in a pandas index, or else its position."""
+        row = int(self.position[at])
+        return str(row if self.labels is None else self.labels[row])
 
 
 def residuals(
@@ -46,7 +51,7 @@ def residuals(
     output: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """One of the four residual diagnostics. The three most extreme rows show their positions.
+    """One of the four residual diagnostics. The three most extreme rows are named.
 
     | `kind` | Draws | Shows |
     | --- | --- | --- |
@@ -54,6 +59,8 @@ def residuals(
     | `"qq"` | standardized residuals against normal quantiles | heavy tails and skew |
     | `"scale"` | the root of their size against the fitted value | unequal variance |
     | `"leverage"` | them against leverage, with Cook's distance | rows that move the fit |
+
+    A row is named by its label in a pandas index, or else by its position.
 
     A standardized residual is √weight·residual / (σ·√(1 − leverage)), R's `rstandard`. A row of
     leverage 1 has none, and the plot counts such rows in a note. Only `"fitted"` can be drawn for
@@ -72,7 +79,7 @@ def residuals(
         >>> from linreg_fn import fit, plot
         >>> x, y = [1, 2, 3, 4, 5], [1, 3, 2, 3, 5]
         >>> plot.residuals(fit(x, y), x, y)
-        <Axes: xlabel='fitted y', ylabel='residual'>
+        <Axes: title={'center': 'Residuals vs fitted'}, xlabel='fitted y', ylabel='residual'>
     """
     _data.check_choice(kind, list(_PANELS), "kind")
     rows = _read(model, x, y, weights, output, "plot.residuals", standardize=kind != "fitted")
@@ -127,7 +134,7 @@ def _read(
     *,
     standardize: bool,
 ) -> _Rows:
-    problem = _data.read_rows(model, x, y, weights, caller)
+    problem = _data.read_data(model, x, y, weights, caller)
     live = _data.live_rows(problem.weights, len(problem.x))
     fitted = _data.one_output(predict(model, problem.x), output)[live]
     residual = _data.one_output(problem.y, output)[live] - fitted
@@ -145,15 +152,23 @@ def _read(
         standardized[np.isnan(cooks_distance)] = np.nan
     name = _data.output_name(problem.output_names, output)
     return _Rows(
-        live, fitted, residual, standardized, leverage, cooks_distance, int(model.rank), name
+        live,
+        fitted,
+        residual,
+        standardized,
+        leverage,
+        cooks_distance,
+        int(model.rank),
+        name,
+        problem.row_labels,
     )
 
 
 def _against_fitted(ax: Axes, rows: _Rows) -> None:
     ax.axhline(0, color=_drawing.GUIDE_COLOUR, linestyle="--", linewidth=1)
-    _points(ax, rows.fitted, rows.residual, rows.position, np.abs(rows.residual))
+    _points(ax, rows.fitted, rows.residual, rows, np.abs(rows.residual))
     _trend(ax, rows.fitted, rows.residual)
-    _drawing.label(ax, f"fitted {rows.name}", "residual")
+    _drawing.label(ax, f"fitted {rows.name}", "residual", "Residuals vs fitted")
 
 
 def _normal_quantiles(ax: Axes, rows: _Rows) -> None:
@@ -164,24 +179,24 @@ def _normal_quantiles(ax: Axes, rows: _Rows) -> None:
     offset = 3 / 8 if n <= 10 else 1 / 2
     quantiles = np.full(len(order), np.nan)
     quantiles[:n] = ndtri((np.arange(1, n + 1) - offset) / (n + 1 - 2 * offset))
-    _points(ax, quantiles, ordered, rows.position[order], np.abs(ordered))
+    _points(ax, quantiles, ordered, rows._replace(position=rows.position[order]), np.abs(ordered))
     if n > 1:
         low, high = np.quantile(ordered[:n], [0.25, 0.75])
         ax.axline((ndtri(0.25), low), (ndtri(0.75), high), color="C1")
-    _drawing.label(ax, "normal quantile", "standardized residual")
+    _drawing.label(ax, "normal quantile", "standardized residual", "Normal Q-Q")
 
 
 def _scale_location(ax: Axes, rows: _Rows) -> None:
     root = np.sqrt(np.abs(rows.standardized))
-    _points(ax, rows.fitted, root, rows.position, root)
+    _points(ax, rows.fitted, root, rows, root)
     _trend(ax, rows.fitted, root)
     ax.set_ylim(bottom=0)
-    _drawing.label(ax, f"fitted {rows.name}", "√|standardized residual|")
+    _drawing.label(ax, f"fitted {rows.name}", "√|standardized residual|", "Scale-location")
 
 
 def _against_leverage(ax: Axes, rows: _Rows) -> None:
     ax.axhline(0, color=_drawing.GUIDE_COLOUR, linestyle="--", linewidth=1)
-    _points(ax, rows.leverage, rows.standardized, rows.position, rows.cooks_distance)
+    _points(ax, rows.leverage, rows.standardized, rows, rows.cooks_distance)
     # The data set the limits. The contours would stretch them, as they run to infinity.
     _, right = ax.set_xlim(0, ax.get_xlim()[1])
     bottom, top = ax.set_ylim(*ax.get_ylim())
@@ -196,7 +211,7 @@ def _against_leverage(ax: Axes, rows: _Rows) -> None:
             handles += ax.plot(leverage, size, style, color="C1", label=name)
     if handles:
         _drawing.legend(ax, handles)
-    _drawing.label(ax, "leverage", "standardized residual")
+    _drawing.label(ax, "leverage", "standardized residual", "Residuals vs leverage")
 
 
 _PANELS: dict[str, Callable[[Axes, _Rows], None]] = {
@@ -207,18 +222,18 @@ _PANELS: dict[str, Callable[[Axes, _Rows], None]] = {
 }
 
 
-def _points(ax: Axes, x: Floats, y: Floats, position: NDArray[np.intp], size: Floats) -> None:
-    """Draw the rows, number those of the largest `size`, and count those that have no `y`."""
+def _points(ax: Axes, x: Floats, y: Floats, rows: _Rows, size: Floats) -> None:
+    """Draw the rows, name those of the largest `size`, and count those that have no `y`."""
     drawn = np.flatnonzero(np.isfinite(y))
     _drawing.scatter(ax, x[drawn], y[drawn])
     ax.margins(0.07)
-    extreme = drawn[np.argsort(size[drawn])[-_NUMBERED:]]
-    # The numbers fan out by height, so that those of close points do not cover each other.
+    extreme = drawn[np.argsort(size[drawn])[-_NAMED:]]
+    # The names fan out by height, so that those of close points do not cover each other.
     for at, height in zip(extreme, np.argsort(np.argsort(y[extreme])), strict=True):
         shift, side = (-4, "right") if x[at] > np.mean(ax.get_xlim()) else (4, "left")
         offset = (shift, 6 * (height - 1))
-        number = ax.annotate(str(position[at]), (x[at], y[at]), offset, textcoords="offset points")
-        number.set(horizontalalignment=side, **_drawing.NOTE)
+        name = ax.annotate(rows.label(at), (x[at], y[at]), offset, textcoords="offset points")
+        name.set(horizontalalignment=side, parse_math=False, usetex=False, **_drawing.NOTE)
     if missing := len(y) - len(drawn):
         note = f"{missing} of {len(y)} rows not drawn: leverage 1, or an exact fit"
         ax.text(0.02, 0.97, note, transform=ax.transAxes, **_drawing.NOTE)
