@@ -10,6 +10,7 @@ from importlib.util import module_from_spec
 
 from linreg_fn._checking import DerivativeCheck, check_derivative
 from linreg_fn._estimators.ridge import RidgePath, ridge_path
+from linreg_fn._inference import predict_interval
 
 
 class Fields:
@@ -19,6 +20,7 @@ class Fields:
 FORMER_NAMES: dict[str, object] = {
     "linreg_fn._equation.derivative_check.DerivativeCheck": DerivativeCheck,
     "linreg_fn._equation.derivative_check.check_derivative": check_derivative,
+    "linreg_fn._inference.classical.predict_interval": predict_interval,
     "linreg_fn._model.ridge_path.RidgePath": RidgePath,
     "linreg_fn._model.ridge_path.ridge_path": ridge_path,
     "linreg_fn._solver.results.Moments": Fields,
