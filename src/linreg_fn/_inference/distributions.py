@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.custom_batching import custom_vmap
 from numpy.typing import NDArray
 from scipy import special
 
@@ -93,13 +94,34 @@ def _on_host(function: Callable[..., _Host], *arguments: Array) -> Array:
         return cast(Array, _in_float64(function, *map(np.asarray, arguments)))
     fixed = [jnp.broadcast_to(lax.stop_gradient(value), shape) for value in arguments]
     packed = [lax.bitcast_convert_type(value, jnp.uint8) for value in fixed]
-    result = jax.pure_callback(
-        partial(_unpack_and_call, function, dtype),
-        packed[0],  # The result has its shape and dtype.
-        *packed,
-        vmap_method="broadcast_all",
-    )
+    result = _callback(partial(_unpack_and_call, function, dtype))(*packed)
     return lax.bitcast_convert_type(result, dtype)
+
+
+def _callback(function: Callable[..., NDArray[np.uint8]]) -> Callable[..., Array]:
+    """`jax.pure_callback` for arrays of one shape, whose result is sharded as they are.
+
+    JAX's own gathers an explicitly sharded batch on one device, and returns a result with no mesh.
+    """
+
+    def local(*arrays: Array) -> Array:
+        result: Array = jax.pure_callback(function, arrays[0], *arrays)
+        return jnp.zeros_like(arrays[0]) | result
+
+    @custom_vmap
+    def call(*arrays: Array) -> Array:
+        sharding = jax.typeof(arrays[0]).sharding
+        if not any(spec := sharding.spec):
+            return local(*arrays)
+        return jax.shard_map(local, mesh=sharding.mesh, in_specs=spec, out_specs=spec)(*arrays)
+
+    @call.def_vmap
+    def call_once(_: int, batched: list[bool], *arrays: Array) -> tuple[Array, bool]:
+        zeros = jnp.zeros_like(arrays[batched.index(True)])
+        whole = (a if axis else zeros | a[None] for a, axis in zip(arrays, batched, strict=True))
+        return call(*whole), True
+
+    return call
 
 
 def _unpack_and_call(

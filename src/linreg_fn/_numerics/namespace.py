@@ -31,13 +31,18 @@ __all__ = [
 P = ParamSpec("P")
 T = TypeVar("T")
 
+# Ruling these out by type is several times quicker than asking whether they are JAX arrays.
+_PLAIN = frozenset({np.ndarray, np.float32, np.float64, np.bool_, int, float})
+
 
 def is_numpy(*values: object) -> bool:
     """Whether no JAX array, traced or concrete, is among `values` or in their lists and tuples."""
-    return all(
-        is_numpy(*value) if isinstance(value, list | tuple) else not isinstance(value, Array)
-        for value in values
-    )
+    for value in values:
+        if type(value) in _PLAIN:
+            continue
+        if isinstance(value, Array) or (isinstance(value, list | tuple) and not is_numpy(*value)):
+            return False
+    return True
 
 
 class _Namespace:
