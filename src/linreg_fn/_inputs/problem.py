@@ -121,17 +121,19 @@ def read_weights(weights: object, n: int, *data: Numbers) -> tuple[Numbers | Non
     return _as_penalty(table, dtype), dtype
 
 
-def read_ridge(ridge: object, p: int, dtype: np.dtype[Any], names: Names = None) -> Numbers | None:
-    """A ridge of shape `()` or `(p,)` in the data's dtype, or None for a Python or NumPy zero.
+def read_ridge(
+    ridge: object, p: int, dtype: np.dtype[Any], names: Names = None, argument: str = "ridge"
+) -> Numbers | None:
+    """A penalty of shape `()` or `(p,)` in the data's dtype, or None for a Python or NumPy zero.
 
     A pandas series that is indexed by the features' names is matched by name.
     """
     if isinstance(ridge, int | float | np.floating | np.integer) and ridge == 0:
         return None
-    table = read_table(ridge, "ridge", names if p > 1 else None)
+    table = read_table(ridge, argument, names if p > 1 else None)
     if table.values.shape not in ((), (p,)):
         raise ValueError(
-            f"ridge must be a scalar or have shape ({p},), one for each feature, "
+            f"{argument} must be a scalar or have shape ({p},), one for each feature, "
             f"not {table.values.shape}."
         )
     return _as_penalty(table, dtype)
