@@ -46,7 +46,7 @@ def terms(model):
 
 
 def types(value):
-    return jax.tree.map(lambda leaf: (np.shape(leaf), np.asarray(leaf).dtype), value)
+    return [(np.shape(leaf), np.asarray(leaf).dtype) for leaf in jax.tree.leaves(value)]
 
 
 @pytest.mark.parametrize("file", SAVED + PICKLED)
@@ -122,7 +122,7 @@ def test_a_summary_solves_and_merges_with_a_new_one(released, name):
         model = lr.solve(summary)
         error, _, _ = exact.measure(terms(model), *rows, intercept=True)
         assert error <= 100 * np.finfo(dtype).eps
-        assert error <= model.error_bound
+        assert error <= float(model.error_bound)
     # It is Σ log(weight) that the likelihood needs beside the sums.
     whole = lr.infer(lr.fit(*all_rows[:2], weights=all_rows[2]))
     np.testing.assert_allclose(lr.infer(model).log_likelihood, whole.log_likelihood, rtol=1e-4)
