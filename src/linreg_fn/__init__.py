@@ -18,6 +18,7 @@ from linreg_fn._equation import (
     train_test_split,
 )
 from linreg_fn._estimators.ridge import RidgePath, ridge_path
+from linreg_fn._estimators.sparse import LassoPath, fit_bounded, fit_lasso, lasso_path
 from linreg_fn._inference import (
     Inference,
     Influence,
@@ -48,6 +49,7 @@ __all__ = [
     "Fit",
     "Inference",
     "Influence",
+    "LassoPath",
     "RankWarning",
     "RidgePath",
     "Status",
@@ -58,7 +60,9 @@ __all__ = [
     "design_matrix",
     "engine",
     "fit",
+    "fit_bounded",
     "fit_groups",
+    "fit_lasso",
     "fit_rolling",
     "fit_sharded",
     "fit_stream",
@@ -67,6 +71,7 @@ __all__ = [
     "hessian",
     "infer",
     "influence",
+    "lasso_path",
     "load",
     "mae",
     "merge",
