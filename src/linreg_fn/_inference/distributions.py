@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from linreg_fn._numerics import is_numpy, xp
+from linreg_fn._numerics.shards import on_each_shard
 
 _Host = NDArray[np.float64]
 
@@ -110,10 +111,7 @@ def _callback(function: Callable[..., NDArray[np.uint8]]) -> Callable[..., Array
 
     @custom_vmap
     def call(*arrays: Array) -> Array:
-        sharding = jax.typeof(arrays[0]).sharding
-        if not any(spec := sharding.spec):
-            return local(*arrays)
-        return jax.shard_map(local, mesh=sharding.mesh, in_specs=spec, out_specs=spec)(*arrays)
+        return on_each_shard(local, *arrays)
 
     @call.def_vmap
     def call_once(_: int, batched: list[bool], *arrays: Array) -> tuple[Array, bool]:

@@ -13,10 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 from jax import Array, lax
-from jax.custom_batching import sequential_vmap
+from jax.custom_batching import custom_vmap
 from jaxtyping import Float
 
 from linreg_fn._numerics.namespace import is_numpy
+from linreg_fn._numerics.shards import on_each_shard
 
 T = TypeVar("T")
 
@@ -63,9 +64,7 @@ def solve_near_identity(multiply: Callable[[Array], Array], b: Array) -> Array:
 
 def _factor(of_numpy: Callable[..., object], of_jax: Callable[[Array], T], a: Array) -> T:
     if not is_numpy(a):
-        factor: Callable[[Array], T] = of_jax
-        if jax.default_backend() == "cpu":
-            factor = sequential_vmap(factor)
+        factor = _one_by_one(of_jax) if jax.default_backend() == "cpu" else of_jax
         for _ in a.shape[:-2]:
             factor = jax.vmap(factor)
         return factor(lax.stop_gradient(a))
@@ -73,3 +72,15 @@ def _factor(of_numpy: Callable[..., object], of_jax: Callable[[Array], T], a: Ar
         return cast(T, of_numpy(a))
     except np.linalg.LinAlgError:  # Where JAX gives NaN.
         return cast(T, np.full_like(a, np.nan))
+
+
+def _one_by_one(function: Callable[[Array], T]) -> Callable[[Array], T]:
+    """`function`, of which `vmap` makes a loop."""
+    single = custom_vmap(function)
+
+    @single.def_vmap
+    def in_turn(_: int, __: list[bool], batch: Array) -> tuple[T, object]:
+        results: T = on_each_shard(partial(lax.map, single), batch)
+        return results, jax.tree.map(lambda _: True, results)
+
+    return single
