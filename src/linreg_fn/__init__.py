@@ -17,6 +17,7 @@ from linreg_fn._equation import (
     squared_error,
     train_test_split,
 )
+from linreg_fn._estimators.panel import demean, fit_effects, fit_iv, group_effects
 from linreg_fn._estimators.ridge import RidgePath, ridge_path
 from linreg_fn._estimators.sparse import LassoPath, fit_bounded, fit_lasso, lasso_path
 from linreg_fn._inference import (
@@ -57,16 +58,20 @@ __all__ = [
     "WaldTest",
     "check_derivative",
     "cluster_covariance",
+    "demean",
     "design_matrix",
     "engine",
     "fit",
     "fit_bounded",
+    "fit_effects",
     "fit_groups",
+    "fit_iv",
     "fit_lasso",
     "fit_rolling",
     "fit_sharded",
     "fit_stream",
     "gradient",
+    "group_effects",
     "hac_covariance",
     "hessian",
     "infer",

@@ -10,7 +10,7 @@ dtype is already right.
 from linreg_fn._inputs.deficiency import caller_level, warn_if_deficient
 from linreg_fn._inputs.faults import DROP_ROWS, MASK_ROWS, check_penalty, check_rows, check_status
 from linreg_fn._inputs.frames import as_frame
-from linreg_fn._inputs.labels import Grouping, read_codes, read_labels, split_ways
+from linreg_fn._inputs.labels import Grouping, Labels, read_codes, read_labels, split_ways
 from linreg_fn._inputs.precision import (
     FLOAT32,
     FLOAT64,
@@ -57,6 +57,7 @@ __all__ = [
     "MAX_MOVE",
     "ArrayLike",
     "Grouping",
+    "Labels",
     "Names",
     "Numbers",
     "Problem",

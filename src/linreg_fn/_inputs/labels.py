@@ -3,6 +3,7 @@
 A label is any value that rows share. A code is a group's position in the results, from 0.
 """
 
+from collections.abc import Hashable, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -15,12 +16,15 @@ from numpy.typing import NDArray
 
 from linreg_fn._inputs.factorise import MISSING, factorise
 from linreg_fn._inputs.frames import Series, as_frame
-from linreg_fn._inputs.table import Numbers
+from linreg_fn._inputs.table import ArrayLike, Numbers
 from linreg_fn._inputs.text import refuse_names
 from linreg_fn._inputs.tracing import is_readable, is_traced
 
 # Every code up to the largest makes a group. This many beyond the number of rows means raw ids.
 MAX_INFERRED = 2**16
+
+Labels = ArrayLike | Sequence[Hashable] | Sequence[Sequence[Hashable]]
+"""What public functions take as labels or codes: one column, or several."""
 
 _Column = Series | Numbers
 
