@@ -14,7 +14,8 @@ except ModuleNotFoundError as error:
         name=error.name,
     ) from error
 
-from linreg_fn.plot._coefficients import coefficients, ridge_path
+from linreg_fn.plot._coefficients import coefficients
+from linreg_fn.plot._paths import lasso_path, ridge_path
 from linreg_fn.plot._predictions import fitted_line, predicted_vs_observed
 from linreg_fn.plot._residuals import diagnostics, residuals
 
@@ -22,6 +23,7 @@ __all__ = [
     "coefficients",
     "diagnostics",
     "fitted_line",
+    "lasso_path",
     "predicted_vs_observed",
     "residuals",
     "ridge_path",
