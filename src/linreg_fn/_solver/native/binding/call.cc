@@ -1,0 +1,145 @@
+#include "binding/call.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <optional>
+#include <string>
+
+namespace linreg {
+namespace {
+
+// One array of a signature.
+struct Parameter {
+  char type;
+  std::string axes;
+  bool optional = false;
+  bool result = false;
+};
+
+std::vector<Parameter> parse(std::string_view signature) {
+  std::vector<Parameter> parameters;
+  bool inside = false, result = false;
+  for (char c : signature) {
+    if (c == '(' || c == ')') {
+      inside = c == '(';
+    } else if (c == '>') {
+      result = true;
+    } else if (c == '?') {
+      parameters.back().optional = true;
+    } else if (std::isalnum(c) && inside) {
+      parameters.back().axes += c;
+    } else if (std::isalnum(c)) {
+      parameters.push_back({c, "", false, result});
+    }
+  }
+  return parameters;
+}
+
+// The lengths and the float type that the arrays so far have settled.
+class Checker {
+ public:
+  Array check(const Parameter& parameter, const Buffer& buffer, const std::vector<Index>& batch) {
+    require(buffer.type == expected(parameter.type, buffer.type), "an array has the wrong dtype");
+    require(buffer.shape.size() == batch.size() + parameter.axes.size(),
+            "an array has the wrong number of axes");
+    const Index size = size_of(buffer.type);
+    require(reinterpret_cast<std::uintptr_t>(buffer.data) % size == 0, "an array is misaligned");
+    Array array{true, buffer.type, buffer.data};
+    Index contiguous = size;
+    for (std::size_t axis = buffer.shape.size(); axis-- > 0;) {
+      const Index length = buffer.shape[axis], stride = length > 1 ? buffer.strides[axis] : 0;
+      require(stride % size == 0, "an array has a misaligned stride");
+      require(!parameter.result || length <= 1 || contiguous == 0 || stride == contiguous,
+              "a result is not contiguous");
+      contiguous *= length;
+      if (axis < batch.size()) {
+        require(length == batch[axis] || (length == 1 && !parameter.result), "batches differ");
+        continue;
+      }
+      const std::size_t own = axis - batch.size();
+      require(length == expected(parameter.axes[own], length), "an array has the wrong shape");
+      array.shape[own] = length;
+      array.strides[own] = stride;
+    }
+    return array;
+  }
+
+ private:
+  Type expected(char letter, Type found) {
+    if (letter == 'f' && !float_type_) {
+      float_type_ = found == Type::kFloat32 ? found : Type::kFloat64;
+    }
+    constexpr std::string_view kInOrderOfType = "biul d";
+    return letter == 'f' ? *float_type_ : static_cast<Type>(kInOrderOfType.find(letter));
+  }
+
+  Index expected(char axis, Index found) {
+    if (std::isdigit(axis)) return axis - '0';
+    if (!lengths_[axis]) lengths_[axis] = found;
+    return *lengths_[axis];
+  }
+
+  std::optional<Type> float_type_;
+  std::array<std::optional<Index>, 128> lengths_;
+};
+
+// Where a member of the batch starts, in bytes.
+Index offset(const Buffer& buffer, const std::vector<Index>& batch, Index member) {
+  if (batch.size() == 1) return buffer.shape[0] > 1 ? member * buffer.strides[0] : 0;
+  Index bytes = 0;
+  for (std::size_t axis = batch.size(); axis-- > 0; member /= batch[axis]) {
+    if (buffer.shape[axis] > 1) bytes += member % batch[axis] * buffer.strides[axis];
+  }
+  return bytes;
+}
+
+}  // namespace
+
+void run_kernel(std::string_view name, const std::vector<Buffer>& buffers, std::size_t arguments,
+                std::uint64_t absent, const std::vector<Index>& options, const Threads& threads) {
+  const std::vector<Kernel> all = kernels();
+  const auto kernel = std::find_if(all.begin(), all.end(), [&](auto k) { return k.name == name; });
+  require(kernel != all.end(), "there is no such kernel");
+  require(options.size() == kernel->options, "the number of options is wrong");
+
+  const std::vector<Parameter> parameters = parse(kernel->signature);
+  std::vector<std::size_t> given;  // The parameter of each buffer.
+  std::size_t first_result = 0;
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    const bool missing = absent >> i & 1;
+    require(!missing || parameters[i].optional, "a required array is absent");
+    require(missing || parameters[i].result == (given.size() >= arguments),
+            "the number of arguments is wrong");
+    if (!missing) given.push_back(i);
+    first_result += !parameters[i].result;
+  }
+  require(given.size() == buffers.size(), "the number of results is wrong");
+
+  std::vector<Index> batch = buffers.back().shape;
+  batch.resize(batch.size() - std::min(batch.size(), parameters[given.back()].axes.size()));
+  Index members = 1;
+  for (Index length : batch) members *= length;
+  Checker checker;
+  std::vector<Array> arrays(parameters.size());
+  for (std::size_t b = 0; b < buffers.size(); ++b) {
+    arrays[given[b]] = checker.check(parameters[given[b]], buffers[b], batch);
+  }
+
+  // Many members share the threads out among them. Few take turns, each with all the threads.
+  const Threads one;
+  const bool many = members >= 2 * threads.count;
+  const Index tasks = std::min(members, 16 * threads.count);
+  IeeeArithmetic ieee;
+  parallel_for(many ? threads : one, tasks, [&](Index task) {
+    std::vector<Array> own = arrays;
+    for (Index member = members * task / tasks; member < members * (task + 1) / tasks; ++member) {
+      for (std::size_t b = 0; b < buffers.size(); ++b) {
+        own[given[b]].data = buffers[b].data + offset(buffers[b], batch, member);
+      }
+      kernel->run({own.data(), own.data() + first_result, options, many ? one : threads});
+    }
+  });
+}
+
+}  // namespace linreg

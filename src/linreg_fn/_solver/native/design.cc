@@ -1,0 +1,241 @@
+#include "design.h"
+
+#include <climits>
+#include <limits>
+#include <numeric>
+
+namespace linreg {
+namespace {
+
+template <class T>
+void read_as(const Block& to, const Table& from) {
+  const T* const data = reinterpret_cast<const T*>(from.data);
+  double* const out = to.hi;
+  const Index rows = to.rows, columns = to.columns, step = to.row_step;
+  const Index row_step = from.row_step, column_step = from.column_step;
+  if (columns == 1) {
+    for (Index i = 0; i < rows; ++i) out[i * step] = data[i * row_step];
+  } else if (column_step == 1) {
+    const Index whole = columns / kLanes * kLanes;
+    for (Index i = 0; i < rows; ++i) {
+      const T* row = data + i * row_step;
+      for (Index j = 0; j < whole; j += kLanes) store(out + i * step + j, load(row + j));
+      if (const Index rest = columns - whole) {
+        store_first(out + i * step + whole, load_first(row + whole, rest), rest);
+      }
+    }
+  } else if (row_step == 1) {
+    // The outer loop follows the side that is far longer than a block, and not in the cache.
+    const auto tile = [&](Index i, Index j) {
+      const Index height = std::min<Index>(kLanes, rows - i);
+      const Index width = std::min<Index>(kLanes, columns - j);
+      Vector lanes[kLanes];
+      for (int l = 0; l < kLanes; ++l) {
+        lanes[l] = l < width ? load_first(data + i + (j + l) * column_step, height) : Vector{};
+      }
+      transpose(lanes);
+      for (int l = 0; l < kLanes; ++l) {
+        if (l < height) store_first(out + (i + l) * step + j, lanes[l], width);
+      }
+    };
+    for (Index j = 0; j < columns; j += kLanes) {
+      for (Index i = 0; i < rows; i += kLanes) tile(i, j);
+    }
+  } else {
+    for (Index i = 0; i < rows; ++i) {
+      for (Index j = 0; j < columns; ++j) out[i * step + j] = data[i * row_step + j * column_step];
+    }
+  }
+}
+
+// A subnormal weight counts as zero, as it does in the derivatives that XLA computes.
+double least_weight(const Table& weights) {
+  return weights.type == Type::kFloat32 ? std::numeric_limits<float>::min()
+                                        : std::numeric_limits<double>::min();
+}
+
+std::vector<Index> all_of(Index count) {
+  std::vector<Index> indices(count);
+  std::iota(indices.begin(), indices.end(), 0);
+  return indices;
+}
+
+}  // namespace
+
+Table::Table(const Array& array) : data(array.data), type(array.type) {
+  if (!array.present) return;
+  const int shift = type == Type::kFloat32 ? 2 : 3;
+  rows = array.shape[0];
+  columns = array.shape[1];
+  row_step = array.strides[0] >> shift;
+  column_step = array.strides[1] >> shift;
+}
+
+Table::Table(const Block& block)
+    : data(reinterpret_cast<const char*>(block.hi)),
+      rows(block.rows),
+      columns(block.columns),
+      row_step(block.row_step),
+      column_step(block.column_step) {}
+
+Table Table::part(Index i, Index j, Index height, Index width) const {
+  Table result = *this;
+  if (data) result.data += (i * row_step + j * column_step) * size_of(type);
+  result.rows = height;
+  result.columns = width;
+  return result;
+}
+
+Table Table::transposed() const {
+  Table result = *this;
+  std::swap(result.rows, result.columns);
+  std::swap(result.row_step, result.column_step);
+  return result;
+}
+
+Table Table::every(Index stride) const {
+  Table result = *this;
+  result.rows = (rows + stride - 1) / stride;
+  result.row_step *= stride;
+  return result;
+}
+
+void read_table(Block to, Table from) {
+  if (to.column_step != 1) return read_table(to.transposed(), from.transposed());
+  from.type == Type::kFloat32 ? read_as<float>(to, from) : read_as<double>(to, from);
+}
+
+Design::Design(Table x, Table y, Table weights, std::vector<Index> features)
+    : x(x), y(y), weights(weights), features(std::move(features)), exponents(width()) {}
+
+Design::Design(Table x, Table y, Table weights) : Design(x, y, weights, all_of(x.columns)) {}
+
+WeightSummary Design::summarise_weights() const {
+  if (!weighted()) return {n()};
+  // A logarithm for each row would cost more than the row. So exponents are added, and mantissas,
+  // which are below 2, are multiplied until their product could overflow.
+  constexpr Index kRun = 512;
+  const Vector one = broadcast(1), least = broadcast(least_weight(weights));
+  Integers live_rows{}, exponent{}, bad{};
+  double log_mantissas = 0, run[kRun];
+  for (Index start = 0; start < n(); start += kRun) {
+    const Index count = std::min(kRun, n() - start);
+    read_table({run, nullptr, 1, count, 0}, weights.part(start, 0, count, 1).transposed());
+    Vector mantissas = one;
+    for (Index i = 0; i < count; i += kLanes) {
+      const Vector w = load_first(run + i, std::min<Index>(kLanes, count - i));
+      bad |= ~Integers((w >= 0) & (w < INFINITY));
+      live_rows -= Integers(w >= least);
+      const Integers bits = Integers(select(w >= least, w, one));
+      exponent += (bits >> 52) - 1023;
+      mantissas *= Vector((bits & ((Index{1} << 52) - 1)) | Integers(one));
+    }
+    for (int l = 1; l < kLanes; ++l) mantissas[0] *= mantissas[l];
+    log_mantissas += std::log2(mantissas[0]);
+  }
+  WeightSummary summary;
+  for (int l = 0; l < kLanes; ++l) {
+    summary.n_obs += live_rows[l];
+    summary.valid &= !bad[l];
+    log_mantissas += exponent[l];
+  }
+  summary.log_sum = log_mantissas * std::log(2.0);
+  return summary;
+}
+
+void Design::read(Index start, Block rows, Block row_weights) const {
+  const Index count = rows.rows;
+  for (Index first = 0, end = 0; first < p(); first = end) {  // Runs of adjacent features.
+    end = p() == x.columns ? p() : first + 1;
+    while (end < p() && features[end] == features[end - 1] + 1) ++end;
+    read_table(rows.part(0, 1 + first, count, end - first),
+               x.part(start, features[first], count, end - first));
+  }
+  read_table(rows.part(0, 1 + p(), count, k()), y.part(start, 0, count, k()));
+  for (Index i = 0; i < count; ++i) rows(i, 0) = 1;
+  if (weighted()) {
+    read_table(row_weights.part(0, 0, 1, count), weights.part(start, 0, count, 1).transposed());
+    const double least = least_weight(weights);
+    if (rows.column_step == 1) {
+      for (Index i = 0; i < count; ++i) {  // Without a branch, which a random mask would defeat.
+        const auto live = broadcast(row_weights(0, i)) >= least;
+        for (Index j = 0; j < rows.columns; j += kLanes) {
+          store(&rows(i, j), select(live, load(&rows(i, j)), Vector{}));
+        }
+      }
+    } else {
+      for (Index j = 0; j < rows.columns; ++j) {
+        for (Index i = 0; i < count; i += kLanes) {
+          const auto live = load(&row_weights(0, i)) >= least;
+          store(&rows(i, j), select(live, load(&rows(i, j)), Vector{}));
+        }
+      }
+    }
+  }
+  for (Index j = 0; j < rows.columns; ++j) {
+    for (Index i = 0; exponents[j] && i < count; ++i)
+      rows(i, j) = scaled(rows(i, j), -exponents[j]);
+  }
+}
+
+void Design::prefetch(Index start, Index count, Index piece, Index pieces) const {
+  if (start >= n() || p() != x.columns) return;
+  Table ahead = x.part(start, 0, std::min(count, n() - start), p());
+  if (ahead.column_step != 1) ahead = ahead.transposed();
+  if (ahead.column_step != 1) return;
+  const Index size = size_of(ahead.type);
+  for (Index i = ahead.rows * piece / pieces; i < ahead.rows * (piece + 1) / pieces; ++i) {
+    const char* line = ahead.data + i * ahead.row_step * size;
+    for (Index byte = 0; byte < ahead.columns * size; byte += 64) {
+      __builtin_prefetch(line + byte, 0, 2);
+    }
+  }
+}
+
+Design::Range Design::bring_into_range(const std::vector<double>& squares) {
+  std::vector<Index> suspects;
+  for (Index j = 0; j < width(); ++j) {
+    if (!(squares[j] > 1 / kSafeRange && squares[j] < kSafeRange)) suspects.push_back(j);
+  }
+  if (suspects.empty()) return Range::kKept;
+
+  // The largest exponent of √weight·|entry| in each, worked out so that nothing overflows.
+  std::vector<int> largest(width(), INT_MIN);
+  constexpr Index kBlockRows = 16;
+  const Matrix block(kBlockRows, width(), Precision::kPlain);
+  const Matrix row_weights(1, kBlockRows, Precision::kPlain);
+  for (Index start = 0; start < n(); start += kBlockRows) {
+    const Block rows = block.some_rows(0, std::min(kBlockRows, n() - start));
+    read(start, rows, row_weights);
+    for (Index i = 0; i < rows.rows; ++i) {
+      for (Index j : suspects) {
+        if (rows(i, j) == 0) continue;
+        if (!std::isfinite(rows(i, j))) return Range::kNotFinite;
+        const int of_weight = weighted() ? std::ilogb(row_weights(0, i)) / 2 : 0;
+        largest[j] = std::max(largest[j], std::ilogb(rows(i, j)) + of_weight);
+      }
+    }
+  }
+  Range range = Range::kKept;
+  for (Index j : suspects) {
+    if (largest[j] == INT_MIN) continue;
+    exponents[j] += largest[j];
+    range = Range::kChanged;
+  }
+  return range;
+}
+
+Parts::Parts(const Design& design, Index block_rows, Index sum_entries, Index products) {
+  // A part is worth a thread from some 30 µs on, and its sum takes a 64th of the room of its rows.
+  constexpr Index kLeastProducts = 1 << 20, kMostParts = 64;
+  const Index by_work = design.n() * products / kLeastProducts;
+  count = 1;
+  rows = design.n();
+  if (by_work < 2) return;
+  const Index by_memory = std::max<Index>(2, design.n() * design.width() / (64 * sum_entries));
+  const Index wanted = std::min({by_work, by_memory, kMostParts}) / 2 * 2;
+  rows = round_up((design.n() + wanted - 1) / wanted, block_rows);
+  count = (design.n() + rows - 1) / rows;
+}
+
+}  // namespace linreg

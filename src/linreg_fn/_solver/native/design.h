@@ -1,0 +1,80 @@
+// The rows of A = [1, x, y] and their weights, read in place from the caller's arrays.
+#pragma once
+
+#include <vector>
+
+#include "numerics/matrix.h"
+
+namespace linreg {
+
+// A matrix of the caller's, of either float type and in any order. Steps count entries.
+struct Table {
+  const char* data = nullptr;
+  Type type = Type::kFloat64;
+  Index rows = 0, columns = 0, row_step = 0, column_step = 0;
+
+  Table() = default;
+  explicit Table(const Array& array);  // Of one or two axes.
+  explicit Table(const Block& block);
+
+  double operator()(Index i, Index j = 0) const {
+    const Index at = i * row_step + j * column_step;
+    return type == Type::kFloat32 ? reinterpret_cast<const float*>(data)[at]
+                                  : reinterpret_cast<const double*>(data)[at];
+  }
+  Table part(Index i, Index j, Index height, Index width) const;
+  Table transposed() const;
+  Table every(Index stride) const;  // Rows 0, stride, 2·stride, ...
+};
+
+// to = from, where `to` may be transposed. Nothing else is written, not even padding.
+void read_table(Block to, Table from);
+
+struct WeightSummary {
+  Index n_obs = 0;
+  double log_sum = 0;
+  bool valid = true;  // No weight is negative, infinite or NaN.
+};
+
+struct Design {
+  Table x, y, weights;          // Without data, `weights` are ones.
+  std::vector<Index> features;  // The columns of x that exist, in increasing order.
+  std::vector<int> exponents;   // Column j of A is read divided by 2^exponents[j].
+
+  Design(Table x, Table y, Table weights, std::vector<Index> features);
+  Design(Table x, Table y, Table weights);  // With every column of x.
+
+  Index n() const { return x.rows; }
+  Index p() const { return features.size(); }
+  Index k() const { return y.columns; }
+  Index width() const { return 1 + p() + k(); }
+  bool weighted() const { return weights.data; }
+
+  WeightSummary summarise_weights() const;
+
+  // Reads rows.rows rows from `start` on, and if there are weights, those into the one row of
+  // `row_weights`. A dead row is all zeros. `rows` may be transposed.
+  void read(Index start, Block rows, Block row_weights) const;
+
+  // Asks the cache for piece number `piece` of `pieces` of the features of `count` rows.
+  void prefetch(Index start, Index count, Index piece, Index pieces) const;
+
+  // Twice the precision is no more range. Given each column's weighted sum of squares, this finds
+  // exponents for those that have overflowed or underflowed, or soon would.
+  enum class Range { kKept, kChanged, kNotFinite };
+  Range bring_into_range(const std::vector<double>& squares);
+};
+
+// Sums of squares within this factor of 1 leave room for their products, inverses and low words.
+constexpr double kSafeRange = 0x1p400;
+
+// Consecutive rows that are summed apart, each by one task. They depend on the shape alone, and
+// their sums are added in order, so the threads change no bit.
+struct Parts {
+  Index count, rows;
+
+  // `sum_entries` is the size of a part's sum, and `products` what each row costs.
+  Parts(const Design& design, Index block_rows, Index sum_entries, Index products);
+};
+
+}  // namespace linreg

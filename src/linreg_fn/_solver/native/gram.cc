@@ -1,0 +1,168 @@
+#include "gram.h"
+
+#include "numerics/tiles.h"
+
+namespace linreg {
+namespace {
+
+// g += a·b in double words on the tile at (i, j), where a is (W·b)ᵀ.
+//
+// Each sum starts at S₀ = 4‖bᵢ‖‖bⱼ‖, so by Cauchy-Schwarz it stays within a quarter of S₀. Then
+// S − fl(S + ab) is exact, and one more fused operation gives the error of that step: four
+// operations a product. An error is at most 5u‖bᵢ‖‖bⱼ‖ for the roundoff u, so the plain sum of m of
+// them is off by at most 2.5m²u²‖bᵢ‖‖bⱼ‖.
+template <int Rows, int Vectors, bool Weighted>
+void twice_tile(const Block& g, const Block& a, const Block& b, const double* norms, Index i,
+                Index j) {
+  const auto start = [&](int r, int v) { return 4 * norms[i + r] * load(norms + j + v * kLanes); };
+  Vector sum[Rows][Vectors], error[Rows][Vectors] = {};
+  for (int r = 0; r < Rows; ++r) {
+    for (int v = 0; v < Vectors; ++v) sum[r][v] = start(r, v);
+  }
+  for (Index l = 0, at = 0; l < b.rows; ++l, at += b.row_step) {
+    Vector row[Vectors];
+    for (int v = 0; v < Vectors; ++v) row[v] = load(b.hi + at + j + v * kLanes);
+    for (int r = 0; r < Rows; ++r) {
+      const Vector entry = broadcast(a.hi[at + i + r]);
+      for (int v = 0; v < Vectors; ++v) {
+        const Vector next = multiply_add(entry, row[v], sum[r][v]);
+        Vector lost = multiply_add(entry, row[v], sum[r][v] - next);
+        if constexpr (!kFused) lost += two_product(entry, row[v]).lo;
+        if constexpr (Weighted) lost = multiply_add(broadcast(a.lo[at + i + r]), row[v], lost);
+        error[r][v] += lost;
+        sum[r][v] = next;
+      }
+    }
+  }
+  const Block total = g;
+  for (int r = 0; r < Rows; ++r) {
+    for (int v = 0; v < Vectors; ++v) {
+      const Words<Vector> block{sum[r][v] - start(r, v), error[r][v]};
+      total.set_lanes(i + r, j + v * kLanes, total.get_lanes(i + r, j + v * kLanes) + block);
+    }
+  }
+}
+
+// weighted = W·rows, exactly if it has low words.
+void weigh(const Block weighted, const Block rows, const Block weights) {
+  for (Index i = 0; i < rows.rows; ++i) {
+    const Vector weight = broadcast(weights(0, i));
+    for (Index j = 0; j < rows.columns; j += kLanes) {
+      weighted.set_lanes(i, j, two_product(weight, load(&rows(i, j))));
+    }
+  }
+}
+
+void column_norms(const Block norms, const Block weighted, const Block rows) {
+  for (Index j = 0; j < rows.columns; j += kLanes) {
+    Vector even{}, odd{};
+    for (Index i = 0; i < rows.rows; ++i) {
+      const Vector next = multiply_add(load(&weighted(i, j)), load(&rows(i, j)), even);
+      even = odd;
+      odd = next;
+    }
+    for (int l = 0; l < kLanes; ++l) norms(0, j + l) = std::sqrt(even[l] + odd[l]);
+  }
+}
+
+// Adds the products of the rows from `start` to `end` to the upper triangle of g, in every
+// `shares`th panel of columns.
+void sum_part(const Block& g, const Design& design, Index start, Index end, Index block_rows,
+              Index share, Index shares) {
+  const Index width = g.columns, height = std::min(block_rows, end - start);
+  const Matrix block(height, width, Precision::kPlain), norms(1, width, Precision::kPlain);
+  const Matrix weights = design.weighted() ? Matrix(1, height, Precision::kPlain) : Matrix();
+  const Matrix weighted = design.weighted() ? Matrix(height, width, g.precision()) : Matrix();
+  const Index panels = (width + kTileColumns - 1) / kTileColumns;
+  for (; start < end; start += height) {
+    const Block right = block.some_rows(0, std::min(height, end - start));
+    const Block left = design.weighted() ? weighted.some_rows(0, right.rows) : right;
+    design.read(start, right, weights);
+    if (design.weighted()) weigh(left, right, weights);
+    if (g.lo) column_norms(norms, left, right);
+    const Block a = left.transposed();
+    Index piece = 0, pieces = 0;
+    for (Index panel = share; panel < panels; panel += shares) {
+      pieces += (std::min(width, (panel + 1) * kTileColumns) + kTileRows - 1) / kTileRows;
+    }
+    for (Index panel = share; panel < panels; panel += shares) {
+      const Index last = std::min(width, (panel + 1) * kTileColumns);
+      for (Index top = 0; top < last; top += kTileRows) {
+        design.prefetch(start + height, height, piece++, pieces);
+        const Index j = std::max(panel * kTileColumns, top / kLanes * kLanes);
+        const Index bottom = std::min(top + kTileRows, g.rows);
+        if (!g.lo) {
+          for_tiles<kTileRows>(top, bottom, last - j, [&](auto rows, auto vectors, Index i) {
+            plain_tile<rows, vectors>(g, a, right, 1, i, j);
+          });
+          continue;
+        }
+        for_tiles<kTileRows / 2>(top, bottom, last - j, [&](auto rows, auto vectors, Index i) {
+          design.weighted() ? twice_tile<rows, vectors, true>(g, a, right, norms.hi, i, j)
+                            : twice_tile<rows, vectors, false>(g, a, right, norms.hi, i, j);
+        });
+      }
+    }
+  }
+}
+
+void mirror_upper_triangle(const Block g) {
+  constexpr Index kStrip = 16;  // Rows and columns at a time, for the cache.
+  for (Index left = 0; left < g.columns; left += kStrip) {
+    for (Index i = left; i < g.columns; ++i) {
+      for (Index j = left; j < std::min(i, left + kStrip); ++j) g.set(i, j, g.get(j, i));
+    }
+  }
+}
+
+Gram sum_unchecked(const Design& design, Precision precision, const Threads& threads,
+                   Index block_rows) {
+  const Index width = design.width(), words = precision == Precision::kTwice ? 2 : 1;
+  const Parts parts(design, block_rows, width * width * words, (width + 32) * width * words / 2);
+  // Spare rows make whole tiles, which are quicker than the small ones of a remainder.
+  const Index height = round_up(width, kTileRows / 2);
+  Gram gram{Matrix(height, width, precision), design.exponents};
+  std::vector<Matrix> others;
+  for (Index part = 1; part < parts.count; ++part) others.emplace_back(height, width, precision);
+
+  // Where there are more threads than parts, they share a part's columns too.
+  const Index shares = std::max<Index>(1, std::min(threads.count / parts.count, width / 128));
+  parallel_for(threads, parts.count * shares, [&](Index task) {
+    const Index part = task / shares, start = part * parts.rows;
+    sum_part(part ? others[part - 1] : gram.sums, design, start,
+             std::min(design.n(), start + parts.rows), block_rows, task % shares, shares);
+  });
+  for (const Matrix& other : others) {
+    for (Index i = 0; i < width; ++i) {
+      const Index j = i / kLanes * kLanes;
+      add_multiple(gram.sums.part(i, j, 1, width - j), {1}, other.part(i, j, 1, width - j));
+    }
+  }
+  gram.sums.rows = width;
+  mirror_upper_triangle(gram.sums);
+
+  // The rounding within a block, then that of each addition to a total.
+  const double m = std::min(block_rows, design.n());
+  const double additions = double(parts.rows) / block_rows + parts.count;
+  gram.noise = precision == Precision::kPlain
+                   ? (m + additions + 1) * kRoundoff
+                   : (2.5 * m * m + 10 * m + 4 * additions) * kRoundoff * kRoundoff;
+  return gram;
+}
+
+}  // namespace
+
+// Nearly all data is in range as it comes, and its sums say so, which saves a pass.
+Gram sum_gram(Design& design, Precision precision, const Threads& threads, Index block_rows) {
+  Gram gram = sum_unchecked(design, precision, threads, block_rows);
+  std::vector<double> squares(design.width());
+  for (Index j = 0; j < design.width(); ++j) squares[j] = gram.sums(j, j);
+  const Design::Range range = design.bring_into_range(squares);
+  if (range == Design::Range::kChanged) {
+    return sum_unchecked(design, precision, threads, block_rows);
+  }
+  gram.finite = range != Design::Range::kNotFinite;
+  return gram;
+}
+
+}  // namespace linreg

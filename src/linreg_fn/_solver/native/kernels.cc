@@ -1,0 +1,42 @@
+// The table of kernels, and the one that solves a problem from its rows.
+#include "report.h"
+#include "solve.h"
+
+namespace linreg {
+namespace {
+
+// Up to this many entries in x and y, a problem is small.
+constexpr Index kSmallEntries = 1 << 17;
+
+void least_squares(const Call& call) {
+  const Array &x = call.arguments[0], &y = call.arguments[1], &weights = call.arguments[2];
+  const Array &ridge = call.arguments[3], &mask = call.arguments[4];
+  const Array &pseudoinverse = call.results[kFields], &residual = call.results[kFields + 1];
+  require(pseudoinverse.present == residual.present, "a pseudoinverse comes with its residual");
+
+  Design design(Table(x), Table(y), Table(weights), kept_features(mask, x.shape[1]));
+  const WeightSummary summary = design.summarise_weights();
+  Problem problem =
+      read_problem(design.features, design.k(), summary.n_obs, ridge, call.options[0], x.type);
+  problem.small = design.n() * (design.p() + design.k()) <= kSmallEntries;
+
+  const Solution solution =
+      !summary.valid || !valid_ridge(problem) ? unsolved(Status::kInvalidInput)
+      : summary.n_obs == 0 ? unsolved(Status::kEmpty)
+                           : solve_rows(problem, design, residual.present, call.threads);
+  report(problem, solution, design.features, design.exponents, summary.log_sum, call.results);
+  if (residual.present) {
+    report_wide(problem, solution, design.features, design.exponents, pseudoinverse, residual);
+  }
+}
+
+}  // namespace
+
+std::vector<Kernel> kernels() {
+  return {
+      {"least_squares", "f(n,p) f(n,k) f(n)? f(p)? b(p)? -> " LINREG_SOLUTION " f(n,p)? f(n,k)?", 1,
+       least_squares},
+  };
+}
+
+}  // namespace linreg

@@ -1,0 +1,38 @@
+// The solution of least norm in the caller's units, where the data allow many.
+#pragma once
+
+#include "cholesky.h"
+
+namespace linreg {
+
+// mantissa·2^exponent. Units that differ by more than the range of a double still compare.
+struct Cost {
+  double mantissa;
+  int exponent;
+};
+
+// So much cheaper than any other that it is as if it cost nothing.
+constexpr Cost kNoCost{1, -(1 << 20)};
+
+// For each row z of `targets`, the w with c·w = z that has the least Σ costⱼ·wⱼ², as a row. The
+// rows of c must be independent. A difference below `noise` of its operands counts as zero.
+Matrix minimum_norm(Matrix c, const std::vector<Cost>& costs, Block targets, double noise,
+                    const Threads& threads);
+
+// The factor's inverse, and what the data leave undetermined.
+struct Inverse {
+  Matrix basic;   // F, with (G + ridge)⁻¹ = FᵀF on the basis, and zeros in the other columns.
+  Matrix lifted;  // If deficient: each row of F as the equivalent coefficients of least norm.
+  Matrix fitted;  // F·Aᵀy, with a column for each output.
+  // For relations among columns of norm 1: the largest sum of their entries' magnitudes, and the
+  // largest entry that was taken for noise.
+  double growth = 1, dropped = 0;
+
+  const Block& whitener() const { return lifted.hi ? lifted : basic; }
+};
+
+// Takes the factor's rows, and sets `estimable` and `null_vector` of the columns.
+Inverse invert(const Problem& problem, const std::vector<int>& exponents, Factor& factor,
+               std::vector<Solution::Column>& columns, const Threads& threads);
+
+}  // namespace linreg

@@ -1,0 +1,90 @@
+#include "products.h"
+
+#include "residuals.h"
+
+namespace linreg {
+
+GramProducts::GramProducts(Matrix gram, double gram_noise, const Design* design)
+    : gram_(std::move(gram)), design_(design) {
+  noise = gram_noise;
+}
+
+void GramProducts::row(Index j, Block out) const { copy(out, gram_.row(j)); }
+
+void GramProducts::diagonal(Block out) const {
+  for (Index j = 0; j < gram_.columns; ++j) out.set(0, j, gram_.get(j, j));
+}
+
+std::vector<double> GramProducts::squares(Block combinations, const Threads& threads) const {
+  const Matrix times_gram = product(combinations, gram_, gram_.precision(), threads);
+  std::vector<double> result(combinations.rows);
+  for (Index i = 0; i < combinations.rows; ++i) {
+    result[i] = std::max(dot(combinations.row(i), times_gram.row(i)).hi, 0.0);
+  }
+  return result;
+}
+
+std::unique_ptr<Products> GramProducts::of_residuals(const Relations& relations,
+                                                     const std::vector<double>& ridge,
+                                                     const Threads& threads) const {
+  if (!design_) return nullptr;
+  const Index count = relations.rest.size();
+  const Matrix combinations(count, gram_.columns, Precision::kTwice);
+  for (Index i = 0; i < count; ++i) {
+    combinations(i, relations.rest[i]) = 1;
+    for (Index l = 0; l < relations.k.rows; ++l) {
+      combinations.set(i, relations.basis[l], -relations.k.get(l, i));
+    }
+  }
+  Matrix sums = residual_gram(*design_, combinations, threads);
+  const Matrix penalised(1, gram_.columns, Precision::kTwice);
+  for (Index i = 0; i < count; ++i) {
+    for (Index j = 0; j < gram_.columns; ++j)
+      penalised.set(0, j, combinations.get(i, j) * ridge[j]);
+    for (Index l = 0; l < count; ++l) sums.add(i, l, dot(penalised, combinations.row(l)));
+  }
+  return std::make_unique<GramProducts>(std::move(sums), noise, nullptr);
+}
+
+RowProducts::RowProducts(Matrix rows, std::vector<double> weights)
+    : rows_(std::move(rows)),
+      diagonal_(1, rows_.columns, Precision::kTwice),
+      weights_(std::move(weights)) {
+  // `add_product` adds up to 128 low words in plain precision.
+  const double n = rows_.rows, run = std::min(n, 128.0);
+  noise = (run * run + 8 * n) * kRoundoff * kRoundoff;
+  for (Index i = 0; i < rows_.rows; ++i) {
+    for (Index j = 0; j < rows_.columns; j += kLanes) {
+      const Words<Vector> entry = rows_.get_lanes(i, j);
+      const Words<Vector> square = product(product(entry, broadcast(weights_[i])), entry);
+      diagonal_.set_lanes(0, j, diagonal_.get_lanes(0, j) + square);
+    }
+  }
+}
+
+void RowProducts::row(Index j, Block out) const {
+  const Matrix weighted(1, rows_.rows, Precision::kTwice);
+  for (Index i = 0; i < rows_.rows; ++i) weighted.set(0, i, rows_.get(i, j) * weights_[i]);
+  copy(out, product(weighted, rows_, Precision::kTwice));
+}
+
+void RowProducts::diagonal(Block out) const { copy(out, diagonal_); }
+
+std::vector<double> RowProducts::squares(Block combinations, const Threads& threads) const {
+  const Matrix values = product_transposed(combinations, rows_, Precision::kPlain, threads);
+  std::vector<double> result(values.rows);
+  for (Index o = 0; o < values.rows; ++o) {
+    for (Index i = 0; i < rows_.rows; ++i) result[o] += weights_[i] * values(o, i) * values(o, i);
+  }
+  return result;
+}
+
+std::unique_ptr<Products> RowProducts::of_residuals(const Relations& relations,
+                                                    const std::vector<double>&,
+                                                    const Threads& threads) const {
+  Matrix residuals = copy_of(gather_columns(rows_, relations.rest), Precision::kTwice);
+  add_product(residuals, gather_columns(rows_, relations.basis), relations.k, -1, threads);
+  return std::make_unique<RowProducts>(std::move(residuals), weights_);
+}
+
+}  // namespace linreg

@@ -1,0 +1,72 @@
+// The weighted inner products of the columns of A, which are all that a factor reads. A tall
+// problem has them in its Gram matrix. A wide one works out the few rows of it that are asked for.
+#pragma once
+
+#include <memory>
+
+#include "design.h"
+
+namespace linreg {
+
+// The columns `rest`, as combinations of the columns `basis`: A[:, rest] ≈ A[:, basis]·k.
+struct Relations {
+  std::vector<Index> basis, rest;
+  Matrix k;
+};
+
+class Products {
+ public:
+  virtual ~Products() = default;
+
+  // Entry (i, j) is off by at most noise·‖aᵢ‖‖aⱼ‖.
+  double noise = 0;
+
+  // Both write one row.
+  virtual void row(Index j, Block out) const = 0;
+  virtual void diagonal(Block out) const = 0;
+
+  // Each row v of `combinations` gives ‖Av‖².
+  virtual std::vector<double> squares(Block combinations, const Threads& threads) const = 0;
+
+  // The products of the columns A[:, rest] − A[:, basis]·k, summed anew from the rows, with those
+  // of the ridge. Their noise is relative to those small columns. Null if the rows are gone.
+  virtual std::unique_ptr<Products> of_residuals(const Relations& relations,
+                                                 const std::vector<double>& ridge,
+                                                 const Threads& threads) const = 0;
+};
+
+class GramProducts : public Products {
+ public:
+  GramProducts(Matrix gram, double noise, const Design* design);
+  const Block& gram() const { return gram_; }
+
+  void row(Index j, Block out) const override;
+  void diagonal(Block out) const override;
+  std::vector<double> squares(Block combinations, const Threads& threads) const override;
+  std::unique_ptr<Products> of_residuals(const Relations&, const std::vector<double>& ridge,
+                                         const Threads&) const override;
+
+ private:
+  Matrix gram_;
+  const Design* design_;
+};
+
+// It holds the rows, and serves only problems without a ridge in `of_residuals`.
+class RowProducts : public Products {
+ public:
+  RowProducts(Matrix rows, std::vector<double> weights);
+  const Block& rows() const { return rows_; }
+  const std::vector<double>& weights() const { return weights_; }  // Zero for a dead row.
+
+  void row(Index j, Block out) const override;
+  void diagonal(Block out) const override;
+  std::vector<double> squares(Block combinations, const Threads& threads) const override;
+  std::unique_ptr<Products> of_residuals(const Relations&, const std::vector<double>& ridge,
+                                         const Threads&) const override;
+
+ private:
+  Matrix rows_, diagonal_;
+  std::vector<double> weights_;
+};
+
+}  // namespace linreg

@@ -1,0 +1,73 @@
+#include "residuals.h"
+
+namespace linreg {
+namespace {
+
+// As many rows as make long inner products, in a block of at most some 8 MB.
+Index residual_block_rows(const Design& design) {
+  return std::min(design.n(), std::clamp<Index>((1 << 20) / design.width() / 8 * 8, 8, 256));
+}
+
+// The sum over blocks of what add(sum, Aᵀ, Zᵀ, (WZ)ᵀ) adds to `sum`.
+template <class Add>
+Matrix sum_over_blocks(const Design& design, Block combinations, Index columns,
+                       const Threads& threads, Add add) {
+  const Index count = combinations.rows, height = residual_block_rows(design);
+  const Parts parts(design, height, 2 * count * columns, 16 * count * design.width());
+  std::vector<Matrix> sums(parts.count);
+  parallel_for(threads, parts.count, [&](Index part) {
+    sums[part] = Matrix(count, columns, Precision::kTwice);
+    const Matrix weights(1, height, Precision::kPlain);
+    const Index end = std::min(design.n(), (part + 1) * parts.rows);
+    Matrix a;
+    for (Index start = part * parts.rows; start < end; start += height) {
+      const Index rows = std::min(height, end - start);
+      if (a.columns != rows) a = Matrix(design.width(), rows, Precision::kPlain);
+      design.read(start, a.transposed(), weights);
+      const Matrix z = product(combinations, a, Precision::kTwice);
+      const Matrix weighted = copy_of(z, Precision::kTwice);
+      for (Index o = 0; design.weighted() && o < count; ++o) {
+        for (Index i = 0; i < rows; i += kLanes) {
+          weighted.set_lanes(o, i, z.get_lanes(o, i) * load(&weights(0, i)));
+        }
+      }
+      add(sums[part], a, z, weighted, start + height);
+    }
+  });
+  for (Index part = 1; part < parts.count; ++part) add_multiple(sums[0], {1}, sums[part]);
+  return std::move(sums[0]);
+}
+
+}  // namespace
+
+Matrix residual_gram(const Design& design, Block combinations, const Threads& threads) {
+  const auto add = [](Block sum, Block, Block z, Block weighted, Index) {
+    for (Index i = 0; i < z.rows; ++i) {
+      for (Index l = 0; l <= i; ++l) sum.add(i, l, dot(weighted.row(i), z.row(l)));
+    }
+  };
+  Matrix gram = sum_over_blocks(design, combinations, combinations.rows, threads, add);
+  for (Index i = 0; i < gram.rows; ++i) {
+    for (Index l = 0; l < i; ++l) gram.set(l, i, gram.get(i, l));
+  }
+  return gram;
+}
+
+Matrix residual_gradient(const Design& design, Block combinations, const Threads& threads) {
+  const Index terms = 1 + design.p();
+  const auto add = [&](Block sum, Block a, Block z, Block weighted, Index next) {
+    for (Index j = 0; j < terms; ++j) {
+      design.prefetch(next, a.columns, j, terms);
+      for (Index o = 0; o < z.rows; ++o) sum.add(o, j, dot(weighted.row(o), a.row(j)));
+    }
+    for (Index o = 0; o < z.rows; ++o) sum.add(o, terms + o, dot(weighted.row(o), z.row(o)));
+  };
+  return sum_over_blocks(design, combinations, design.width(), threads, add);
+}
+
+double residual_noise(const Design& design) {
+  const double blocks = double(design.n()) / residual_block_rows(design);
+  return (16 + std::sqrt(blocks) / 4) * kRoundoff * kRoundoff;
+}
+
+}  // namespace linreg
