@@ -4,6 +4,8 @@ Each function returns `(levels, codes)` with `levels[codes]` equal to the column
 missing label has the code `MISSING`. No function sorts more than numbers or the distinct values.
 """
 
+import itertools
+from collections import defaultdict
 from typing import Any
 
 import narwhals.stable.v1 as nw
@@ -50,15 +52,16 @@ def _factorise_range(column: NDArray[Any], low: np.integer[Any]) -> Factors:
 
 
 def _factorise_objects(labels: list[Any]) -> Factors:
-    code_of = dict.fromkeys(labels, MISSING)
-    levels = [label for label in code_of if not _is_missing(label)]
+    seen: defaultdict[Any, int] = defaultdict(itertools.count().__next__)
+    appearance = np.fromiter(map(seen.__getitem__, labels), np.int32, len(labels))
+    levels = [label for label in seen if not _is_missing(label)]
     try:
         levels = sorted(levels)
     except TypeError:  # Labels of several types have no order but that of their text.
         levels = sorted(levels, key=str)
-    code_of.update(zip(levels, range(len(levels)), strict=True))
-    codes = np.fromiter(map(code_of.__getitem__, labels), np.int32, len(labels))
-    return np.fromiter(levels, object, len(levels)), codes
+    code = np.full(len(seen), MISSING, np.int32)
+    code[[seen[level] for level in levels]] = np.arange(len(levels))
+    return np.fromiter(levels, object, len(levels)), code[appearance]
 
 
 def _is_missing(label: object) -> bool:
