@@ -33,6 +33,20 @@ def clustered(groups, weights=WEIGHTS, **keywords):
     return lr.cluster_covariance(model, X, Y, groups, weights=weights, **keywords)
 
 
+OF_ROWS = [
+    lr.robust_covariance,
+    lr.influence,
+    lambda *data, weights: lr.cluster_covariance(*data, GROUPS[:, 0], weights=weights),
+    lambda *data, weights: lr.hac_covariance(*data, lags=1, weights=weights),
+]
+OF_MODEL = [
+    lr.infer,
+    lambda model: lr.wald_test(model, CONTRAST),
+    lambda model: lr.predict_interval(model, NEW_ROWS),
+    *(lambda model, f=f: f(model, X, Y, weights=WEIGHTS) for f in OF_ROWS),
+]
+
+
 def statistics(model, x, y, weights, groups=GROUPS, contrast=CONTRAST, new_rows=NEW_ROWS):
     """Every number that the inference functions give, by name."""
     new_rows = new_rows.astype(x.dtype)
@@ -47,7 +61,8 @@ def statistics(model, x, y, weights, groups=GROUPS, contrast=CONTRAST, new_rows=
     found["wald"] = lr.wald_test(model, contrast, 0.5).f
     found["robust_wald"] = lr.wald_test(model, contrast, 0.5, covariance=found["HC1"]).f
     for kind in ("confidence", "prediction"):
-        found[kind] = jnp.stack(lr.predict_interval(model, new_rows, weights=1, kind=kind))
+        limits = lr.predict_interval(model, new_rows, weights=1, kind=kind)
+        found[f"{kind}_lower"], found[f"{kind}_upper"] = limits
     return found | vars(lr.influence(*data, **keywords)) | {"vif": lr.vif(model)}
 
 

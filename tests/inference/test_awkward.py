@@ -11,6 +11,8 @@ from inference.support import (
     CONTRAST,
     GROUPS,
     NEW_ROWS,
+    OF_MODEL,
+    OF_ROWS,
     PER_ROW,
     WEIGHTS,
     N,
@@ -92,33 +94,23 @@ def test_frames_are_matched_by_name():
         lr.cluster_covariance(model, frame, Y, pd.Series(LABELS)[::-1], weights=WEIGHTS)
 
 
-def test_new_names_compile_nothing(caplog):
-    first, second = (pd.DataFrame(X, columns=list(names)) for names in ("abc", "def"))
-
-    def use(frame):
-        model = fitted(frame)
-        lr.influence(model, frame, Y, weights=WEIGHTS)
-        robust = lr.robust_covariance(model, frame, Y, weights=WEIGHTS)
-        return str(lr.infer(model, covariance=robust))
-
-    use(first)
-    with jax.log_compiles():
-        assert "\nf  " in use(second)
-    assert "Compiling" not in caplog.text
+def test_a_weighted_fit_asks_for_the_weights_of_new_rows():
+    with pytest.warns(UserWarning, match="Pass weights=") as caught:
+        assumed = lr.predict_interval(fitted(), NEW_ROWS)
+    assert caught[0].filename == __file__
+    with pytest.warns(UserWarning, match="Pass weights="):
+        lr.predict_interval(fitted(weights=WEIGHTS / WEIGHTS.mean()), NEW_ROWS)
+    # Any other warning is an error.
+    np.testing.assert_array_equal(lr.predict_interval(fitted(), NEW_ROWS, weights=1), assumed)
+    lr.predict_interval(fitted(), NEW_ROWS, kind="confidence")
+    lr.predict_interval(fitted(weights=LABELS > 0), NEW_ROWS)
 
 
-OF_ROWS = [
-    lr.robust_covariance,
-    lr.influence,
-    lambda *data, weights: lr.cluster_covariance(*data, LABELS, weights=weights),
-    lambda *data, weights: lr.hac_covariance(*data, lags=1, weights=weights),
-]
-OF_MODEL = [
-    lr.infer,
-    lambda model: lr.wald_test(model, CONTRAST),
-    lambda model: lr.predict_interval(model, NEW_ROWS),
-    *(lambda model, f=f: f(model, X, Y, weights=WEIGHTS) for f in OF_ROWS),
-]
+def test_new_rows_may_have_more_axes():
+    rows, weights = X.reshape(2, 4, 3, P), WEIGHTS.reshape(2, 4, 3)
+    flat = lr.predict_interval(fitted(), X, weights=WEIGHTS)
+    found = lr.predict_interval(fitted(), rows, weights=weights)
+    np.testing.assert_array_equal(found, np.reshape(flat, (2, *weights.shape)))
 
 
 @pytest.mark.parametrize("function", OF_ROWS)

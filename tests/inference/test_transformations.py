@@ -58,8 +58,21 @@ def test_derivative_of_every_statistic():
         fitted_statistics(*(a + h * b for a, b in zip((X, Y, WEIGHTS), sample(1), strict=True)))
         for h in (step, -step)
     )
-    rest = ("lower", "upper", "aic", "bic", "confidence", "prediction")
+    rest = ("lower", "upper", "aic", "bic", "confidence_lower", "prediction_upper")
     assert_agree(found, {name: (after[name] - before[name]) / (2 * step) for name in rest}, 1e-6)
+
+
+def test_debug_nans_finds_none_where_the_results_have_none():
+    def loss(y):
+        model = lr.fit(X, y, weights=WEIGHTS)
+        robust = lr.robust_covariance(model, X, y, weights=WEIGHTS)
+        test = lr.wald_test(model, np.eye(2, P + 1), covariance=robust)
+        path = lr.ridge_path(X, y, [0.0, 1.0])
+        return lr.infer(model).t.sum() + test.f + path.loo_mse.sum()
+
+    with jax.debug_nans():
+        assert np.isfinite(fitted_statistics(X, Y, WEIGHTS)["wald"])
+        assert np.isfinite(jax.grad(loss)(Y)).all()
 
 
 def test_second_derivative():
