@@ -1,45 +1,18 @@
-# Builds the native engine once for each instruction set. Where it cannot, it builds nothing, and
-# the package runs on the portable engine.
+# Builds the native engine once for each instruction set, with GCC or Clang.
 cmake_minimum_required(VERSION 3.26)
-project(linreg_fn LANGUAGES NONE)
+project(linreg_fn LANGUAGES CXX)
 
-option(LINREG_FN_WERROR "Make every warning an error, and a missing compiler too" OFF)
+option(LINREG_FN_WERROR "Make every warning an error" OFF)
 option(LINREG_FN_SANITIZE "Check addresses and undefined behaviour at run time" OFF)
 set(LINREG_FN_ENGINES "avx512;avx2" CACHE STRING "What to build on x86-64 beside the baseline")
 
-macro(give_up reason)
-  if(LINREG_FN_WERROR)
-    message(FATAL_ERROR "${reason}")
-  endif()
-  message(WARNING "${reason}, so linreg_fn is installed without its native engine.")
-  return()
-endmacro()
-
-include(CheckLanguage)
-check_language(CXX)
-if(NOT CMAKE_CXX_COMPILER)
-  give_up("There is no working C++ compiler")
-endif()
-enable_language(CXX)
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
-include(CheckCXXSourceCompiles)
-check_cxx_source_compiles(
-  "#include <optional>
-   using Vector = double __attribute__((vector_size(16)));
-   int main() { return std::optional<double>(Vector{}[0]).value(); }"
-  HAS_VECTORS)
-if(NOT HAS_VECTORS OR WIN32)
-  give_up("The compiler is not a GCC or Clang with C++17")
-endif()
-find_package(Python COMPONENTS Interpreter Development.SABIModule)
-if(NOT Python_Development.SABIModule_FOUND)
-  give_up("Python's headers are missing")
-endif()
+find_package(Python REQUIRED COMPONENTS Interpreter Development.SABIModule)
 find_package(Threads REQUIRED)
 execute_process(
   COMMAND "${Python_EXECUTABLE}" -c "import jaxlib; print(jaxlib.__path__[0], end='')"
@@ -58,6 +31,7 @@ if(LINREG_FN_SANITIZE)
 endif()
 
 set(engines baseline)
+include(CheckCXXSourceCompiles)
 check_cxx_source_compiles("#ifndef __x86_64__\n#error\n#endif\nint main() {}" IS_X86)
 if(IS_X86)
   list(APPEND engines ${LINREG_FN_ENGINES})
