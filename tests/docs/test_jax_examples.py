@@ -6,6 +6,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from sklearn.linear_model import LogisticRegression
 
 from linreg_fn import Status
 
@@ -53,3 +54,16 @@ def test_bootstrap_agrees_with_the_sandwich_formula(run):
     solver = np.linalg.pinv(X)
     sandwich = np.sqrt(solver**2 @ (y - X @ solver @ y) ** 2)
     np.testing.assert_allclose(found["stderr"], sandwich[1:], rtol=0.06)
+
+
+def test_logistic_regression_agrees_with_scikit_learn(run):
+    found = run("logistic_regression")
+    peer = LogisticRegression(C=1 / found["RIDGE"], solver="newton-cholesky", tol=1e-12)
+    peer.fit(np.asarray(found["x"], float), np.asarray(found["y"]))
+    np.testing.assert_allclose(found["model"].coef, peer.coef_[0], atol=1e-5)
+    np.testing.assert_allclose(found["model"].intercept, peer.intercept_[0], atol=1e-5)
+
+
+def test_thresholding_finds_the_lorenz_equations_and_no_other_term(run):
+    true = [{"x": -10, "y": 10}, {"x": 28, "y": -1, "xz": -1}, {"z": -8 / 3, "xy": 1}]
+    assert run("lorenz")["equations"] == [pytest.approx(terms, rel=0.01) for terms in true]

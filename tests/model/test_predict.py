@@ -47,6 +47,15 @@ def test_a_vector_is_one_row_or_the_only_feature(model):
     assert_allclose(jax.vmap(predict, (None, 0))(line, X[:, 0]), 1 + 2 * X[:, 0], strict=True)
 
 
+@pytest.mark.parametrize("call", [predict, jax.jit(predict)], ids=["plain", "jit"])
+def test_rows_may_have_any_leading_axes(model, call):
+    grid = np.arange(24.0).reshape(3, 2, 2, 2)
+    assert_allclose(call(model, grid), 1 + grid @ W, strict=True)
+    assert_array_equal(call(W, grid), grid @ W, strict=True)
+    outputs = replace(model, coef=jnp.eye(2), intercept=jnp.array([10.0, 20.0]))
+    assert_array_equal(call(outputs, grid), grid + np.array([10, 20]), strict=True)
+
+
 def test_a_frame_is_matched_by_name(model):
     frame = pl.DataFrame({"note": list("wxyz"), "b": X[:, 1], "a": X[:, 0]})
     assert_allclose(predict(model, frame), Y)

@@ -4,10 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.extend.core import jaxprs_in_params
 from jax.flatten_util import ravel_pytree
+from jax.interpreters.partial_eval import dce_jaxpr
 from scipy.linalg import hadamard
 
 from linreg_fn import fit, normal_equation
+from linreg_fn._model import geometry
 
 TOLERANCE = 1e-8
 
@@ -114,15 +117,94 @@ def test_a_wide_ridge_has_the_derivatives_of_the_dense_formula(ridge):
     assert_close(derivatives(ours, inputs)(*inputs), derivatives(dense, inputs)(*inputs))
 
 
-@pytest.mark.parametrize("mode", [jax.grad, pytest.param(jax.jacfwd, marks=pytest.mark.slow)])
-def test_a_float32_ridge_head_has_the_float64_derivative_in_its_penalty(mode):
-    rng = np.random.default_rng(0)
-    x, y, probe = (rng.normal(size=s).astype(np.float32) for s in ((25, 256), 25, 256))
-    found = jax.jit(mode(lambda ridge: fit(x, y, ridge=ridge).coef @ probe))(np.float32(0.01))
-    x, y = x - x.mean(0, float), y - y.mean(dtype=float)
-    kernel = x @ x.T + 0.01 * np.eye(25)
-    expected = -probe @ x.T @ np.linalg.solve(kernel, np.linalg.solve(kernel, y))
-    np.testing.assert_allclose(found, expected, rtol=1e-4)
+def dual(x, y, weights, ridge):
+    """The coefficients of a wide ridged fit, by the form that is well conditioned."""
+    x, y = x - jnp.average(x, 0, weights)[None], y - jnp.average(y, 0, weights)
+    # The last term fills the direction that centring emptied, and changes nothing.
+    return x.T @ jnp.linalg.solve(x @ x.T + jnp.diag(ridge / weights) + 1, y)
+
+
+def head(x, y, weights, ridge):
+    return fit(x, y, weights=weights, ridge=ridge).coef
+
+
+@pytest.mark.parametrize(
+    "derivative",
+    [
+        lambda loss: jax.grad(loss, (0, 1, 2, 3)),
+        pytest.param(lambda loss: jax.jacfwd(loss, 3), marks=pytest.mark.slow),
+        pytest.param(lambda loss: jax.jacfwd(jax.grad(loss, 3), (2, 3)), marks=pytest.mark.slow),
+    ],
+    ids=["gradient", "forward", "second"],
+)
+def test_a_float32_ridge_head_has_the_float64_derivatives_at_a_small_penalty(derivative):
+    x, y, weights, probe = (a.astype(np.float32) for a in problem(25, 256))
+    found, expected = (
+        jax.jit(
+            derivative(lambda *inputs, f=f: jnp.sum(f(*inputs) * probe.astype(inputs[0].dtype)))
+        )
+        for f in (head, dual)
+    )
+    for ridge in np.float32([1e-2, 1e-5]):
+        inputs = x, y, weights, ridge
+        assert_close(found(*inputs), expected(*(a.astype(float) for a in inputs)), 1e-4)
+
+
+def test_a_float32_gradient_keeps_its_digits_far_from_zero():
+    x, y, weights, _ = (a.astype(np.float32) for a in problem(8, 3))
+    x, y = x + np.float32(1e5), y + np.float32(1e5)
+    found = jax.jit(jax.grad(lambda *a: head(*a, 0.0)[0], (0, 1, 2)))(x, y, weights)
+    centred = (a.astype(float) for a in (x - np.float32(1e5), y - np.float32(1e5), weights))
+    assert_close(found, jax.jit(jax.grad(lambda *a: dense(*a, 0.0)[1], (0, 1, 2)))(*centred), 1e-5)
+
+
+@pytest.mark.slow
+def test_what_inference_reads_has_the_derivatives_of_its_definition():
+    def kept(x, y, weights, ridge):
+        found = geometry(fit(x, y, weights=weights, ridge=ridge))
+        means, sums = (found.x_mean, found.y_mean), (found.weight_sum, found.log_weight_sum)
+        norms = found.x_norm, found.y_norm, found.explained_norm, found.residual_norm
+        return ravel_pytree((means, norms, sums, found.whitener.T @ found.whitener))[0]
+
+    def defined(x, y, weights, ridge):
+        means, root = (jnp.average(x, 0, weights), jnp.average(y, 0, weights)), jnp.sqrt(weights)
+        fitted = dense(x, y, weights, ridge)[1:-1]
+        x, y = root[:, None] * (x - means[0][None]), root * (y - means[1])
+        norms = [jnp.linalg.norm(a, axis=0) for a in (x, y, x @ fitted, y - x @ fitted)]
+        sums = weights.sum(), jnp.log(weights).sum()
+        return ravel_pytree((means, norms, sums, jnp.linalg.inv(x.T @ x + jnp.diag(ridge))))[0]
+
+    inputs = problem(8, 3)
+    assert_close(derivatives(kept, inputs)(*inputs), derivatives(defined, inputs)(*inputs))
+
+
+def largest_array_and_product(function, *shapes):
+    """The entries and multiplications of those in the compiled program, an engine's aside."""
+
+    def equations(jaxpr):
+        for equation in jaxpr.eqns:
+            if equation.primitive.name != "linreg_fn_on_engine":
+                yield equation
+                for inner in jaxprs_in_params(equation.params):
+                    yield from equations(inner)
+
+    traced = jax.make_jaxpr(function)(*(jax.ShapeDtypeStruct(s, np.float32) for s in shapes))
+    used = list(equations(dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals))[0]))
+    products = [
+        e.outvars[0].aval.size * e.invars[0].aval.shape[e.params["dimension_numbers"][0][0][0]]
+        for e in used
+        if e.primitive.name == "dot_general"
+    ]
+    return max(v.aval.size for e in used for v in e.outvars), max(products)
+
+
+@pytest.mark.parametrize("shape", [(300, 40), (40, 300)], ids=["tall", "wide"])
+@pytest.mark.parametrize("mode", [jax.grad, lambda f: lambda a: jax.jvp(f, (a,), (a,))[1]])
+def test_a_derivative_of_the_coefficients_takes_only_products_with_vectors(shape, mode):
+    def derivative(x, y):
+        return mode(lambda x: fit(x, y, ridge=1.0).coef.sum())(x)
+
+    assert largest_array_and_product(derivative, shape, shape[:1]) == (12_000, 12_000)
 
 
 @pytest.mark.slow

@@ -1,8 +1,9 @@
 """The one least-squares solver: two engines for values, and one rule for their derivatives."""
 
+from linreg_fn._solver import native
 from linreg_fn._solver.derivative import with_solution_derivatives
-from linreg_fn._solver.dispatch import on_engine, runs_in_place
-from linreg_fn._solver.engine import engine
+from linreg_fn._solver.dispatch import compiled, on_engine, runs_in_place
+from linreg_fn._solver.engine import engine, log_missing_engine
 from linreg_fn._solver.least_squares import least_squares
 from linreg_fn._solver.old.moments import moments, solve_moments
 from linreg_fn._solver.results import Geometry, Method, Moments, Solution, Solved
@@ -16,10 +17,13 @@ __all__ = [
     "Moments",
     "Solution",
     "Solved",
+    "compiled",
     "engine",
     "failed",
     "least_squares",
+    "log_missing_engine",
     "moments",
+    "native",
     "on_device",
     "on_engine",
     "runs_in_place",

@@ -26,7 +26,6 @@ which now have derivatives. So the same rule gives every higher order.
 """
 
 from dataclasses import replace
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -39,20 +38,15 @@ from linreg_fn._solver.results import Solution, Solved
 from linreg_fn._solver.scaled_problem import Change, Design, ScaledProblem, weigh
 
 
-def with_solution_derivatives(
-    solved: Solved, design: Design, *, definite: bool = False
-) -> Solution:
-    """The solution of `design` that an engine found, with its derivatives in `design`.
-
-    `definite` says that every feature is known to have a positive ridge, so that N = 0.
-    """
-    return with_tangents(partial(_tangents, definite=definite), solved, design).solution
+def with_solution_derivatives(solved: Solved, design: Design) -> Solution:
+    """The solution of `design` that an engine found, with its derivatives in `design`."""
+    return with_tangents(_tangents, solved, design).solution
 
 
-def _tangents(solved: Solved, design: Design, tangent: Design, *, definite: bool) -> Solved:
+def _tangents(solved: Solved, design: Design, tangent: Design) -> Solved:
     """The rule. It is linear in `tangent`, and JAX transposes it for a gradient."""
     with jax.default_matmul_precision("highest"):
-        at = ScaledProblem(solved, design, definite=definite)
+        at = ScaledProblem(solved, design)
         d = at.change(tangent)
         moved = _solution_tangent(solved.solution, at, d)
         if at.gain is None:
@@ -75,7 +69,7 @@ def _null_part(at: ScaledProblem, d: Change, v: Array, gain: Array | None = None
     """N·dG·G⁺v: how v must leave the range of G now, to stay in it as G moves."""
     # Weights on the diagonal cannot turn the range, and saying so keeps their rounding out of it.
     dW = d.weights if at.weights.ndim == 2 else ZERO
-    if at.definite or (d.x is ZERO and dW is ZERO):
+    if d.x is ZERO and dW is ZERO:
         return ZERO
     F, v = at.whitener, v / at.metric
     Xu = at.x @ (F.T @ (F @ v)) if gain is None else gain @ v
@@ -84,8 +78,6 @@ def _null_part(at: ScaledProblem, d: Change, v: Array, gain: Array | None = None
 
 def _whitener_tangent(at: ScaledProblem, d: Change) -> Array:
     F = at.whitener
-    if at.gain is not None and at.definite:  # It covers no feature.
-        return ZERO
     half = F @ (at.x.T @ (_half(at, d, at.x, d.x) @ F.T) + d.ridge * F.T * 0.5)
     return (half + half.T) @ F * -0.5 + _null_part(at, d, F.T).T
 

@@ -54,13 +54,10 @@ def weigh(weights: Array, a: Array) -> Array:
 
 
 class ScaledProblem:
-    """X, W, Λ, w, r and F in units of `x_unit` and `y_unit`, and the maps G⁺ and N.
+    """X, W, Λ, w, r and F in units of `x_unit` and `y_unit`, and the maps G⁺ and N."""
 
-    `definite` says that every feature has a positive ridge.
-    """
-
-    def __init__(self, solved: Solved, design: Design, *, definite: bool) -> None:
-        self._solved, self._design, self.definite = solved, design, definite
+    def __init__(self, solved: Solved, design: Design) -> None:
+        self._solved, self._design = solved, design
         solution, geometry = solved.solution, solved.solution.geometry
         (n, p), dtype = design.x.shape, design.x.dtype
         self._columns = geometry.columns
@@ -105,7 +102,8 @@ class ScaledProblem:
             dweights = masked(self._rows, dweights)
         growth, ridge = ZERO, self._design.ridge
         if self.gain is not None and ridge is not None and ridge.ndim == 0:
-            growth, dridge = dridge * reciprocal(ridge), masked(ridge == 0, dridge)
+            whole = (ridge > 0) & ~jnp.any(self._free)
+            growth, dridge = masked(whole, dridge) * reciprocal(ridge), masked(~whole, dridge)
         dx = masked(self._columns[None], dx) * self.per_x
         dridge = masked(self._columns, dridge)[:, None] * self.per_x.T * self.per_x.T
         return Change(dx, dy * self.per_y, dweights, dridge, growth)
@@ -123,8 +121,8 @@ class ScaledProblem:
         t = self.gain @ g
         g = g - X.T @ weigh(W, t)
         # F eliminates the features without a ridge. What is left is Λh, and G⁺Λ = I − KWX.
-        free = ZERO if self.definite else F.T @ (F @ g)
-        h = reciprocal(self.ridge) * (g - X.T @ weigh(W, X @ free))
+        free = F.T @ (F @ g)
+        h = reciprocal(masked(~self._free, self.ridge)) * (g - X.T @ weigh(W, X @ free))
         return free + h + self.gain.T @ weigh(W, t - X @ h)
 
     def refined(self, residual: Array, coef: Array) -> Array:
@@ -160,6 +158,11 @@ class ScaledProblem:
     @cached_property
     def _dependent(self) -> Array:
         return self._columns & ~self._solved.solution.estimable
+
+    @cached_property
+    def _free(self) -> Array:
+        """The features of a wide fit that have no ridge, or one too small for the engine to see."""
+        return jnp.any(self.whitener != 0, axis=0)[:, None]
 
     @cached_property
     def _factor(self) -> Array:

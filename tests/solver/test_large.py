@@ -1,4 +1,4 @@
-"""The passes that only large problems and large batches take.
+"""Large problems and large batches, which the engines cut into blocks and share among threads.
 
 Each design is its own mirror image, with residuals +r and −r on the two copies of a row. So the
 exact solution is the integer one that made y, and the exact rss is Σr².
@@ -42,7 +42,7 @@ def error(model, x, y, w):
     ],
     ids=str,
 )
-def test_every_cut_into_panels_gives_the_solution_and_the_sums(shape):
+def test_every_width_gives_the_solution_and_the_sums(shape):
     x, y, w, rss = mirrored((), *shape)
     model = fit(x, y)
     assert error(model, x, y, w) <= model.error_bound <= CONTRACT

@@ -1,0 +1,104 @@
+"""Checks that each need a fresh process: `python -m solver.programs NAME`, from tests/."""
+
+import os
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+from numpy.testing import assert_allclose
+
+from linreg_fn import fit, infer, predict
+
+
+def normal(*shapes):
+    rng = np.random.default_rng(0)
+    return [rng.standard_normal(shape, np.float32) for shape in shapes]
+
+
+def batched_gradient():
+    """Batched LAPACK calls wait for the thread pool that they run in, so two deadlock two cores."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    x, y = normal((32, 25, 256), (32, 25, 5))
+    loss = jax.value_and_grad(lambda x, y: jnp.sum(fit(x, y, ridge=1.0).coef ** 2))
+    program = jax.jit(jax.vmap(loss))
+    for _ in range(20):
+        values, gradients = jax.block_until_ready(program(x, y))
+
+    # With K = XXᵀ + I and a = K⁻¹y, coef is Xᵀa, and the loss is tr(aᵀ(K − I)a).
+    x, y = (a - a.mean(1, float, keepdims=True) for a in (x, y))
+    inverse = np.linalg.inv(x @ x.mT + np.eye(25))
+    a = inverse @ y
+    b = inverse @ a
+    assert_allclose(values, np.sum((x.mT @ a) ** 2, (1, 2)), rtol=1e-5)
+    expected = 2 * (a @ b.mT + b @ a.mT - a @ a.mT) @ x
+    assert_allclose(gradients, expected, atol=1e-5 * np.abs(expected).max())
+
+
+def masked_row():
+    """The second derivative, in reverse over reverse through `scan`, of a loss that masks a NaN."""
+    X, live = jnp.array([[1, 2], [jnp.nan, 1], [3, 1]]), jnp.array([True, False, True])
+
+    def loss(w):
+        def step(total, _):
+            return total + jnp.sum(jnp.where(live, predict(w, X), 0) ** 2), None
+
+        return jax.lax.scan(step, 0.0, length=2)[0]
+
+    assert_allclose(jax.jit(jax.jacrev(jax.grad(loss)))(jnp.ones(2)), [[40, 20], [20, 20]])
+
+    # Through two live rows the line has slope (y₂ − y₀) / 2.
+    def twice_the_squared_slope(y):
+        def step(total, _):
+            return total + fit(X[:, 0], y, weights=live).coef[0] ** 2, None
+
+        return jax.lax.scan(step, 0.0, length=2)[0]
+
+    found = jax.jit(jax.jacrev(jax.grad(twice_the_squared_slope)))(jnp.array([1, jnp.nan, 4]))
+    assert_allclose(found, [[1, 0, -1], [0, 0, 0], [-1, 0, 1]], atol=1e-6)
+
+
+def sharded_batch():
+    """Members split over two devices, on either kind of axis, give what they give on one."""
+    x, y = normal((4, 20, 3), (20,))
+    x[1, :, 2] = x[1, :, 1]
+
+    def statistics(x):
+        model = fit(x, y)
+        table = infer(model)
+        return model.coef, model.rank, table.stderr, table.p
+
+    def gradient(x):
+        return jax.grad(lambda x: fit(x, y).coef[0])(x)
+
+    for function in map(jax.vmap, (statistics, gradient)):
+        expected = jax.jit(function)(x)
+        for kind in AxisType.Auto, AxisType.Explicit:
+            mesh = jax.make_mesh((2,), ("members",), (kind,))
+            with jax.set_mesh(mesh):
+                split = jax.device_put(x, NamedSharding(mesh, PartitionSpec("members")))
+                found = jax.jit(function)(split)
+            for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+                assert_allclose(a, b, rtol=1e-4, atol=1e-6)
+                assert kind == AxisType.Auto or a.sharding.spec[0] == "members"
+
+
+def many_shapes():
+    """Once the cache of programs is full, more shapes take no more mappings."""
+
+    def mappings():
+        return len(Path("/proc/self/maps").read_text().splitlines())
+
+    x, y = normal((21_000, 2), (21_000,))
+    for n in range(20_000, 21_000):
+        fit(x[:n], y[:n])
+        if n == 20_100:
+            before = mappings()
+    assert mappings() < before + 50
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()
