@@ -63,7 +63,7 @@ def test_two_ways_from_a_frame_of_mixed_types():
 def test_only_a_dead_row_may_lack_its_label(groups):
     weights = WEIGHTS * (np.arange(N) > 0)
     np.testing.assert_allclose(clustered(groups, weights), clustered(LABELS, weights), rtol=1e-12)
-    with pytest.raises(ValueError, match="groups has .* row 0"):
+    with pytest.raises(ValueError, match=r"groups has .* row 0"):
         clustered(groups)
 
 
