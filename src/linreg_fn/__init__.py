@@ -35,11 +35,18 @@ from linreg_fn._inference import (
 )
 from linreg_fn._inputs import RankWarning, Status
 from linreg_fn._model import Fit, fit, predict
-from linreg_fn._scale.groups import fit_groups
-from linreg_fn._scale.rolling import fit_rolling
-from linreg_fn._scale.sharded import fit_sharded
-from linreg_fn._scale.stream import fit_stream
-from linreg_fn._scale.summary import Summary, merge, solve, summarize
+from linreg_fn._scale import (
+    Summary,
+    discount,
+    fit_groups,
+    fit_rolling,
+    fit_sharded,
+    fit_stream,
+    fit_trailing,
+    merge,
+    solve,
+    summarize,
+)
 from linreg_fn._solver import engine
 from linreg_fn._storage import load, save
 
@@ -60,6 +67,7 @@ __all__ = [
     "cluster_covariance",
     "demean",
     "design_matrix",
+    "discount",
     "engine",
     "fit",
     "fit_bounded",
@@ -70,6 +78,7 @@ __all__ = [
     "fit_rolling",
     "fit_sharded",
     "fit_stream",
+    "fit_trailing",
     "gradient",
     "group_effects",
     "hac_covariance",

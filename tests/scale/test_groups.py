@@ -3,15 +3,16 @@ from functools import partial
 import jax
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from linreg_fn import Status, fit, fit_groups, infer
-from linreg_fn._scale.codes import sort_codes
 from scale.checks import assert_trees_close, assert_within_contract, dense, member, rows
 
 N, GROUPS = 600, 6
+LINE, SLOPES = np.arange(8.0), np.array([2, 3] * 4)
 
 
 def uneven(seed):
@@ -47,8 +48,6 @@ def test_each_group_has_its_own_status(x64_off):
 @pytest.mark.parametrize(
     ("groups", "count"),
     [
-        (["a", "b", "a"], None),
-        (pd.Series(["a", "b", "a"], dtype="category"), None),
         ([0, -1, 1], None),
         ([0, 0.5, 1], None),
         ([3_000_000_001, 3_000_000_002, 0], None),
@@ -57,7 +56,7 @@ def test_each_group_has_its_own_status(x64_off):
         ([0, 1, 2], 3_000_000_003),
     ],
 )
-def test_labels_are_refused_with_the_remedy(groups, count):
+def test_numbers_that_are_not_codes_are_refused_with_the_remedy(groups, count):
     with pytest.raises(ValueError, match="return_inverse"):
         fit_groups([1, 2, 3], [1, 2, 3], groups, num_groups=count)
 
@@ -74,9 +73,45 @@ def test_other_arguments_are_checked():
         fit_groups(x, x, [0, 0, 1], ridge=-1)
 
 
-def test_codes_of_more_than_sixteen_bits_are_sorted():
-    codes = np.random.default_rng(0).integers(0, 200_000, 1000)
-    np.testing.assert_array_equal(sort_codes(codes, 200_000)[0], np.argsort(codes, kind="stable"))
+@pytest.mark.parametrize(
+    "column",
+    [
+        list,
+        np.array,
+        pl.Series,
+        lambda labels: pd.Series(labels, dtype=pd.CategoricalDtype(["south", "west", "north"])),
+        lambda labels: pd.Series(pd.to_datetime([{"north": 0, "south": 9}[a] for a in labels])),
+    ],
+)
+def test_labels_come_in_sorted_order(column):
+    models = fit_groups(LINE, LINE * SLOPES, column(["south", "north"] * 4))
+    assert models.coef.tolist() == [[3], [2]]
+
+
+def test_a_label_of_masked_rows_keeps_its_place_and_short_groups_are_refused():
+    labels, weights = list("abbbccdd"), [0, 1, 1, 1, 1, 1, 1, 1]
+    y = np.append(2 * LINE[:-1], np.nan)
+    plain, strict = (fit_groups(LINE, y, labels, weights=weights, min_rows=m) for m in (None, 3))
+    assert plain.status.tolist() == [Status.EMPTY, Status.OK, Status.OK, Status.INVALID_INPUT]
+    short = Status.TOO_FEW_ROWS
+    assert strict.status.tolist() == [short, Status.OK, short, Status.INVALID_INPUT]
+    np.testing.assert_array_equal(strict.coef, [[np.nan], [2], [np.nan], [np.nan]])
+    assert strict.n_obs.tolist() == [0, 3, 2, 2]
+
+
+def test_years_as_codes_warn_and_the_remedy_works():
+    years = pd.Series([1935, 1936] * 4)
+    with pytest.warns(UserWarning, match="1,935 of the 1,937 fits are empty.* categorical") as seen:
+        assert len(fit_groups(LINE, LINE * SLOPES, years)) == 1937
+    assert seen[0].filename == __file__
+    assert fit_groups(LINE, LINE * SLOPES, years.astype("category")).coef.tolist() == [[2], [3]]
+    assert len(fit_groups(LINE, LINE, years, num_groups=1937)) == 1937
+
+
+@pytest.mark.parametrize(("count", "message"), [(0, "at least 1"), (2**24, r"would take .* GB")])
+def test_group_counts(count, message):
+    with pytest.raises(ValueError, match=f"num_groups .*{message}"):
+        fit_groups(np.arange(20.0), np.arange(20.0), np.arange(20) % 2, num_groups=count)
 
 
 @pytest.mark.slow

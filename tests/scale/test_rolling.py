@@ -8,7 +8,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 from linreg_fn import Status, fit_rolling
 from scale.checks import assert_trees_close, assert_within_contract, dense, member, rows
 
-# Two slabs that overlap, and windows that take whole tiles, a rest and two cuts.
 N, WINDOW = 2100, 101
 
 

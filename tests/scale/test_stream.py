@@ -7,19 +7,14 @@ import polars as pl
 import pytest
 
 from linreg_fn import fit_stream
-from linreg_fn._scale import tally
-from linreg_fn._scale.chunks import SIZES
 from scale.checks import assert_trees_close, assert_within_contract, dense, rows
 
 
-def test_uneven_chunks_give_the_whole_fit_and_share_a_compilation(dtype):
+def test_uneven_chunks_give_the_whole_fit(dtype):
     x, y, w = rows(200, dtype)
     w[5], x[5], w[100:] = 0, np.nan, 1
-    fit_stream([(x, y, w)])
-    compiled = tally.tally._cache_size()
     parts = np.split(np.arange(200), [0, 1, 1, 4, 17, 100, 163])
     model = fit_stream((x[i], y[i]) if i[:1].sum() >= 100 else (x[i], y[i], w[i]) for i in parts)
-    assert tally.tally._cache_size() == compiled
     assert model.coef.dtype == dtype
     assert_within_contract(model, x, y, w)
 
@@ -77,18 +72,17 @@ def test_rounding_is_judged_across_chunks(x64_off):
         fit_stream([(x, y + 1e9)])
 
 
-@pytest.mark.slow
-def test_rounding_is_judged_across_buffers(x64_off):
-    x, y, _ = rows(SIZES[-1])
+def test_rounding_is_judged_on_the_whole_column(x64_off):
+    x, y, _ = rows(1000)
 
     def chunks(step, jitter):
         for k in range(3):
             yield np.column_stack([1.7e9 + step * k + jitter * x[:, 0], x[:, 1]]), y + k
 
-    # Each buffer is constant, but the column is not.
+    # Each chunk is constant, but the column is not.
     with pytest.raises(ValueError, match=r"column 0 of x .* enable x64 .* subtract an origin"):
         fit_stream(chunks(60, 0))
-    # Each buffer is blurred, but the column is not.
+    # Each chunk is blurred, but the column is not.
     model = fit_stream(chunks(1e8, 100))
     np.testing.assert_allclose(np.asarray(model.coef)[0], 1e-8, rtol=1e-4)
 

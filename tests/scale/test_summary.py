@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from linreg_fn import RankWarning, Status, merge, solve, summarize
+import exact
+from linreg_fn import RankWarning, Status, discount, fit, merge, solve, summarize
 from scale.checks import assert_trees_close, assert_within_contract, dense, rows
 
 
@@ -37,13 +38,74 @@ def test_chunks_far_from_zero(x64_off):
     np.testing.assert_allclose(model.rss, rss[0], rtol=1e-4)
 
 
-def test_a_long_chain_of_merges_does_not_drift(x64_off):
+@pytest.mark.parametrize("times", [20_000, pytest.param(10**6, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("factor", [None, 0.999, 1 - 2**-22])
+def test_a_long_chain_of_merges_does_not_drift(x64_off, times, factor):
+    """The last column is constant, and so depends on the ones."""
     x, y, w = rows(8, np.float32)
-    part, times = summarize(x, y, weights=w), 100_000
-    total = jax.lax.fori_loop(1, times, lambda _, total: merge(total, part), part)
-    once, model = solve(part), solve(total)
+    part = summarize(np.c_[x, np.full(8, 0.3, np.float32)], y, weights=w)
+
+    def step(_, total):
+        return merge(total if factor is None else discount(total, factor), part)
+
+    total = jax.lax.fori_loop(1, times, step, part)
     assert total.n_obs == 8 * times
-    assert_trees_close((model.coef, model.rss / times), (once.coef, once.rss), 1e-5)
+    with pytest.warns(RankWarning):
+        model = solve(total)
+    assert (model.rank, model.estimable.tolist()) == (3, [True, True, False])
+    expected = np.float64(exact.solve(x, y, w, intercept=True))
+    rss = w @ (y - expected[0] - x @ expected[1:]) ** 2
+    copies = np.sum(float(np.float32(factor or 1)) ** np.arange(times))
+    np.testing.assert_allclose(model.coef, [*expected[1:], 0], rtol=1e-6)
+    np.testing.assert_allclose(model.rss, copies * rss, rtol=1e-6)
+
+
+def test_a_discount_is_a_change_of_weights(dtype):
+    x, y, w = rows(40, dtype)
+    old, new = (summarize(x[at], y[at], weights=w[at]) for at in np.s_[:25, 25:])
+    model = solve(merge(discount(old, 0.375), new), ridge=2.0)
+    w[:25] *= 0.375
+    assert_within_contract(model, x, y, w, ridge=2.0)
+    np.testing.assert_allclose(model._geometry.log_weight_sum, np.log(w).sum(), rtol=1e-5)
+
+
+def test_discounts_may_take_weights_past_the_range_of_floats(x64_off):
+    x, y, _ = rows(40, np.float32)
+    total = summarize(x, y)
+    for _ in range(10):
+        total = discount(total, 1e-30)
+    assert_within_contract(solve(total), x, y)
+
+
+@pytest.mark.parametrize("factor", [0, -0.5, 1.5, np.nan, [0.5, 0.5]])
+def test_a_factor_is_checked(factor):
+    with pytest.raises(ValueError, match="factor must be"):
+        discount(summarize(*rows(5)[:2]), factor)
+
+
+def test_a_traced_factor_out_of_range_reaches_the_status():
+    part = summarize(*rows(5)[:2])
+    status = jax.jit(jax.vmap(lambda factor: solve(discount(part, factor)).status))
+    assert status(np.array([1, 0, 1.5, np.nan])).tolist() == [0, *[Status.INVALID_INPUT] * 3]
+
+
+def test_a_masked_column_does_not_exist():
+    x, y, _ = rows(40)
+    model = solve(summarize(x[:, [0, 0, 1]], y), columns=[True, False, True])
+    assert (model.status, model.rank, model.coef[1]) == (Status.OK, 3, 0)
+    expected = np.float64(exact.solve(x, y, intercept=True))
+    np.testing.assert_allclose(np.asarray(model.coef)[[0, 2]], expected[1:], rtol=1e-14)
+
+
+def test_an_exact_fit_has_no_rss():
+    x = rows(40)[0].round(2) * 64 // 1
+    assert solve(summarize(x, 1 + x @ [3, 7])).rss == 0
+
+
+def test_a_summary_prints_its_size_and_names():
+    frame = pd.DataFrame(rows(5)[0], columns=["a", "b"])
+    shown = "Summary(n_obs=5, features=2, dtype=float64, feature_names=['a', 'b'])"
+    assert repr(summarize(frame, frame["a"])) == shown
 
 
 def test_counts_stay_exact_past_32_bits(x64_off):
@@ -129,6 +191,42 @@ def test_gradient_through_empty_and_constant_chunks():
         )
 
     assert_trees_close(gradient(in_three_chunks), gradient(dense), 1e-9)
+
+
+@pytest.mark.slow
+def test_derivatives_in_a_factor_through_a_scan():
+    x, y, _ = rows(12)
+
+    def by_steps(factor):
+        def step(total, row):
+            return merge(discount(total, factor), summarize(*row)), None
+
+        total = jax.lax.scan(step, summarize(x[:0], y[:0]), (x[:, None], y[:, None]))[0]
+        model = solve(total)
+        return model.coef.sum() + model.rss
+
+    def by_formula(factor):
+        return sum(map(jnp.sum, dense(x, y, factor ** np.arange(11.0, -1, -1))))
+
+    actual, expected = (
+        jax.jit(jax.value_and_grad(jax.grad(f)))(0.8) for f in (by_steps, by_formula)
+    )
+    assert_trees_close(actual, expected, 1e-9)
+
+
+@pytest.mark.slow
+def test_derivatives_of_data_far_from_zero_and_of_a_deficient_fit():
+    x, y, w = awkward_chunks("f8")
+    x = np.c_[x[:, 0] + 1e7, x[:, 1], 2 * x[:, 1]]
+
+    def gradient(f):
+        return jax.jit(jax.grad(lambda *a: sum(map(jnp.sum, f(*a))), (0, 1, 2)))(x, y, w)
+
+    def plain(x, y, w):
+        model = fit(x, y, weights=w)
+        return model.coef, model.rss
+
+    assert_trees_close(gradient(in_three_chunks), gradient(plain), 1e-7)
 
 
 @pytest.mark.slow

@@ -1,12 +1,11 @@
 """Chunks of rows on the host: their few sizes, their faults and the order of their columns."""
 
-import math
-
 import numpy as np
 
-from linreg_fn._inputs import Names, Numbers, Table, check_rows
-from linreg_fn._inputs.precision import is_readable
-from linreg_fn._inputs.table import listing
+from linreg_fn._inputs import Names, Numbers, Table, check_rows, is_readable, listing, unsplit
+from linreg_fn._scale.algebra import tally_rows
+from linreg_fn._scale.tally import Tally
+from linreg_fn._solver import runs_in_place
 
 # Each size compiles once. Padding to the largest costs milliseconds, and compiling a second.
 SIZES = (256, 4096, 65536)
@@ -14,26 +13,28 @@ SIZES = (256, 4096, 65536)
 MAX_ENTRIES = 2**22
 
 
-def sizes(x: Numbers, y: Numbers) -> list[int]:
-    """The row counts to which it is cheap to pad chunks of this width."""
-    columns = x.shape[1] + math.prod(y.shape[1:])
-    return [size for size in SIZES if size * columns <= MAX_ENTRIES]
+def sizes(x: Numbers, y: Numbers, weights: Numbers | None) -> list[int]:
+    """The row counts to which these rows are worth padding: none, if they need no compilation."""
+    arrays = [a for a in (x, y, weights) if a is not None]
+    if runs_in_place(*arrays) or not all(map(is_readable, arrays)):
+        return []
+    return [size for size in SIZES if size * (x.shape[1] + y.shape[1]) <= MAX_ENTRIES] or [SIZES[0]]
 
 
-def padded(
-    x: Numbers, y: Numbers, weights: Numbers | None, choices: list[int]
-) -> tuple[Numbers, Numbers, Numbers | None]:
-    """A copy of concrete rows, made up to the least of `choices` that holds them with dead rows.
-
-    Rows that are traced, or too many, are given back as they are.
-    """
-    size = next((size for size in choices if size >= len(x)), None)
-    if size is None or not all(is_readable(a) for a in (x, y, weights) if a is not None):
-        return x, y, weights
+def tally_padded(x: Numbers, y: Numbers, weights: Numbers | None) -> Tally:
+    """`tally_rows`, after dead rows have made them up to the least of `sizes` that holds them."""
+    size = next((size for size in sizes(x, y, weights) if size >= len(x)), None)
+    if size is None:
+        return tally_rows(unsplit(x), unsplit(y), None if weights is None else unsplit(weights))
     filled = [np.zeros((size, *shape), x.dtype) for shape in (x.shape[1:], y.shape[1:], ())]
     for target, values in zip(filled, (x, y, 1 if weights is None else weights), strict=True):
         target[: len(x)] = values
-    return filled[0], filled[1], filled[2]
+    return tally_rows(*filled)
+
+
+def is_finite(tally: Tally) -> bool:
+    """Whether a concrete tally took in no bad row."""
+    return bool(np.isfinite(np.asarray(tally.sums.words)[0]).all())
 
 
 def check_chunk(tables: list[Table], weights: Numbers | None) -> None:

@@ -1,50 +1,56 @@
-"""`fit_groups`: a fit for each group, in time and memory that are linear in the rows.
+"""`fit_groups`: a fit for each group, in time and memory that are linear in the rows."""
 
-The rows of a group are cut into short tiles, all tiles are reduced side by side, and those of one
-group are merged in pairs, as a tree. So a huge group beside many tiny ones pads none of them.
-"""
-
+import warnings
 from functools import partial
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jaxtyping import Int
+from jax import Array
+from jaxtyping import Float, Int32
 
-from linreg_fn._inputs import ArrayLike, check_flag, check_indexes, check_penalty, read_problem
-from linreg_fn._model.result import Fit, as_fit
-from linreg_fn._numerics.autodiff import change
-from linreg_fn._scale.blocks import Block, combine, each, empty, extend
-from linreg_fn._scale.codes import read_codes, sort_codes
-from linreg_fn._scale.rows import Data, Rows
-from linreg_fn._scale.slabs import (
-    ceil_divide,
-    cover,
-    gathered,
-    part,
-    slab_size,
-    solve_block,
-    sums_on_demand,
+from linreg_fn._inputs import (
+    ArrayLike,
+    Grouping,
+    Problem,
+    caller_level,
+    check_flag,
+    check_indexes,
+    check_penalty,
+    read_codes,
+    read_problem,
+    static_integer,
 )
-from linreg_fn._scale.sums import row_sums
-from linreg_fn._solver.results import Solution
+from linreg_fn._model import Fit
+from linreg_fn._scale.algebra import tally_rows
+from linreg_fn._scale.members import Column, as_matrix, fit_members, read_min_rows, solve_members
+from linreg_fn._scale.ranges import map_slabs, range_sums, slab_size, slabs, take
+from linreg_fn._solver import Solution
+from linreg_fn._solver.dispatch import compiled
 
-# Rows in a tile. Longer tiles need fewer merges, but more padding and longer plain sums. Wide rows
-# get the longer ones, lest the tiles' factors take many times the memory of the data.
-_TILE, _WIDE_TILE = 32, 128
+# Groups beyond the number of rows are empty for certain. Their fits may take this many bytes.
+MAX_EMPTY_BYTES = 2**29
+# Codes that leave out more groups than this, and four for each that they use, are likely labels.
+_MANY_UNUSED = 100
+# The most rows in a tile. Longer tiles need fewer additions, but more padding.
+_TILE_ROWS = 128
+
+_AS_LABELS = (
+    "Numbers are codes, from 0 to num_groups - 1. For a fit for each value that occurs, pass them "
+    "as a categorical column, or take labels, codes = numpy.unique(groups, return_inverse=True)."
+)
 
 
 def fit_groups(
     x: ArrayLike,
     y: ArrayLike,
-    groups: ArrayLike,
+    groups: Column,
     *,
     num_groups: int | None = None,
     weights: ArrayLike | None = None,
     ridge: ArrayLike = 0.0,
     intercept: bool = True,
+    min_rows: int | None = None,
 ) -> Fit:
     """Fit each group of rows apart. Groups may be of any sizes, and their rows in any order.
 
@@ -54,143 +60,103 @@ def fit_groups(
     Args:
         x: Features, `(n,)` or `(n, p)`, or a data frame.
         y: `(n,)` or `(n, k)`.
-        groups: `(n,)` codes from 0 to num_groups − 1. For other labels, take the codes from
-            `labels, codes = numpy.unique(groups, return_inverse=True)`. Traced codes cannot be
+        groups: `(n,)` labels or codes. Text, dates and categorical columns are labels, and their
+            fits come in the order of `numpy.unique` over those that occur, in masked rows too.
+            Numbers and booleans are codes, from 0 to num_groups − 1. Traced codes cannot be
             checked, and a row whose code is out of range is then in no group.
-        num_groups: Needed only if `groups` is traced, and then static. By default it is the
-            largest code plus 1.
+        num_groups: Needed only if `groups` is traced, and then static. By default it is the number
+            of labels, or the largest code plus 1.
         weights: `(n,)` precision weights or a mask. The code of a masked row is not checked.
         ridge: As for `fit`, and the same for every group.
         intercept: As for `fit`.
+        min_rows: A group of fewer live rows is NaN, with `Status.TOO_FEW_ROWS`. By default every
+            group is fitted. Static under `jit`.
 
     Returns:
-        One `Fit` with a leading axis of `num_groups`, as `vmap(fit)` would give. Pass it to
-        `predict` or `infer` through `vmap`.
+        One `Fit` with a leading axis of `num_groups`, as `vmap(fit)` would give. Take a member with
+        `models[i]`, or pass them all to `predict` or `infer` through `vmap`.
+
+    Warns:
+        UserWarning: If `num_groups` is not given, and codes such as years leave most fits empty.
 
     Examples:
-        >>> model = fit_groups([0.0, 0.0, 1.0, 1.0], [0.0, 5.0, 2.0, 4.0], [0, 1, 0, 1])
-        >>> [round(slope, 4) for slope in model.coef[:, 0].tolist()]
+        >>> models = fit_groups([0.0, 0.0, 1.0, 1.0], [0.0, 5.0, 2.0, 4.0], ["a", "b", "a", "b"])
+        >>> [round(slope, 4) for slope in models.coef[:, 0].tolist()]
         [2.0, -1.0]
     """
     intercept = check_flag(intercept, "intercept")
     problem = read_problem(x, y, weights, ridge)
     check_indexes(x=x, y=y, weights=weights, groups=groups)
     check_penalty(problem.ridge, problem.feature_names)
-    codes, count = read_codes(groups, num_groups, len(problem.x), problem.weights)
-    kernel = partial(_solve_groups, intercept=intercept)
-    solution = sums_on_demand(kernel, problem[:3], problem.ridge, *sort_codes(codes, count))
-    return as_fit(solution, problem.feature_names)
+    least = read_min_rows(min_rows, default=0)
+    codes, count, _ = _read_groups(groups, num_groups, problem)
+    options = {"count": count, "intercept": intercept, "min_rows": least}
+    return fit_members(_portable, partial(compiled, _portable), problem, codes, **options)
 
 
-class _Tiles(NamedTuple):
-    """For each tile: its group, its place in the group, and which of the sorted rows it holds."""
+def _read_groups(groups: object, num_groups: object, problem: Problem) -> Grouping:
+    given = None if num_groups is None else static_integer(num_groups, "num_groups")
+    if given is not None:
+        if given < 1:
+            raise ValueError(f"num_groups must be at least 1, not {given}.")
+        _check_size(given, problem)
+    codes, count, levels = read_codes(groups, "groups", len(problem.x), problem.weights, given)
+    if given is None and levels is None and count > _MANY_UNUSED:
+        _check_size(count, problem)
+        used = np.count_nonzero(np.bincount(codes, minlength=count)[:count])
+        if count - used > max(_MANY_UNUSED, 4 * used):
+            warnings.warn(
+                f"groups has {used} distinct numbers up to {count - 1}, so {count - used:,} of the "
+                f"{count:,} fits are empty. {_AS_LABELS} If they are codes, give num_groups.",
+                UserWarning,
+                stacklevel=caller_level(),
+            )
+    return Grouping(codes, max(count, 1), levels)
 
-    group: Int[Array, " *tiles"]
-    place: Int[Array, " *tiles"]
-    start: Int[Array, " *tiles"]
-    length: Int[Array, " *tiles"]
+
+def _check_size(count: int, problem: Problem) -> None:
+    (n, p), k = problem.x.shape, as_matrix(problem.y).shape[1]
+    # A whitener, the coefficients, and about 4 numbers a feature, 6 an output and 8 a fit.
+    each = (p * p + p * k + 4 * p + 6 * k + 8) * problem.x.dtype.itemsize
+    if (count - n) * each > MAX_EMPTY_BYTES:
+        raise ValueError(
+            f"num_groups is {count:,} for {n:,} rows, so the result would take "
+            f"{count * each / 1e9:,.1f} GB, mostly for empty fits. {_AS_LABELS}"
+        )
 
 
-@partial(jax.jit, static_argnames=("intercept", "sums"))
-def _solve_groups(
-    data: Data,
-    ridge: Array | None,
-    order: Int[Array, " n"],
-    sizes: Int[Array, " groups"],
+def _portable(
+    x: Float[Array, "n p"],
+    y: Float[Array, "n k"],
+    weights: Float[Array, " n"] | None,
+    ridge: Float[Array, " p"] | None,
+    codes: Int32[Array, " n"],
     *,
+    count: int,
     intercept: bool,
-    sums: bool,
+    min_rows: int,
 ) -> Solution:
-    rows, outputs = Rows.of(*data), data[1].shape[1:]
-    n, count, c = len(order), len(sizes), rows.width
-    if not n:
-        rows, order = jax.tree.map(lambda a: jnp.zeros((1, *a.shape[1:]), a.dtype), (rows, order))
-    height = min(_TILE if c <= _TILE else _WIDE_TILE, 2 ** (n // count).bit_length())
-    most = n // height + count
-    size = slab_size(most, c * max(height, c))
-    tiles, first = _lay_out(sizes, height, ceil_divide(most, size) * size)
+    """The rows of a group are cut into short tiles, and the group is a range of their tallies.
 
-    def rows_of(some: _Tiles) -> tuple[Array, Array]:
-        step = jnp.arange(height, dtype=some.start.dtype)[:, None]
-        held = step < some.length[None]
-        z, w = rows.at(jnp.take(order, some.start[None] + step, mode="clip"))
-        return jnp.where(held[:, None], z, 0), jnp.where(held, w, 0)
-
-    def reduce_slab(some: _Tiles) -> Block:
-        z, w = lax.stop_gradient(rows_of(some))
-        return _stored(extend(empty(z, sums=False), z, w))
-
-    slabs = jax.tree.map(lambda field: field.reshape(-1, size), tiles)
-    table = each(lambda field: lax.collapse(field, 0, 2), lax.map(reduce_slab, slabs))
-    block = _loaded(_merge_tiles(table, tiles), first)
-    if sums:
-        block = _with_derivatives(block, tiles.group, *rows_of(tiles))
-    width = slab_size(count, c * c, sums=sums)
-
-    def solve_slab(start: Array) -> Solution:
-        return solve_block(part(block, start, width), ridge, intercept, outputs)
-
-    return gathered(solve_slab, cover(count, width), count, axis=0)
-
-
-def _lay_out(sizes: Array, height: int, total: int) -> tuple[_Tiles, Array]:
-    """`total` tiles, of which those to spare are empty, and the first tile of each group."""
-    needed = jnp.maximum(-(-sizes // height), 1)
-    first, start = (jnp.cumsum(a, dtype=a.dtype) - a for a in (needed, sizes))
-    index = jnp.arange(total, dtype=sizes.dtype)
-    group = jnp.cumsum(jnp.zeros_like(index).at[first[1:]].set(1), dtype=index.dtype)
-    place = index - first[group]
-    length = jnp.clip(sizes[group] - place * height, 0, height)
-    place = jnp.where(length > 0, place, 0)
-    return _Tiles(group, place, start[group] + place * height, length), first
-
-
-def _merge_tiles(table: Block, tiles: _Tiles) -> Block:
-    """Merge the tiles of each group into its first.
-
-    In the round of stride s, a tile whose place is an odd multiple of s goes into the one s before
-    it. Each tile goes once, so all rounds together make fewer merges than there are tiles.
+    So a huge group beside many tiny ones pads none of them.
     """
-    total, c = table.origin.shape
-    size = slab_size(total, c * c)
+    (n, p), d = x.shape, 1 + x.shape[1] + y.shape[1]
+    height = min(_TILE_ROWS, 2 ** (n // count).bit_length())
+    sizes = jnp.bincount(codes, length=count).astype(np.int32)
+    lengths = -(-sizes // height)
+    row_end, tile_end = (jnp.cumsum(a, dtype=np.int32) for a in (sizes, lengths))
+    tile_start, most = tile_end - lengths, n // height + min(count, n + 1)
 
-    def one_round(level: Array, table: Block) -> Block:
-        stride = 1 << level
-        goes = tiles.place % (2 * stride) == stride
-        (sources,) = jnp.nonzero(goes, size=total + size, fill_value=total)
+    tiles = slabs(most, slab_size(d * max(height, d)))
+    group = jnp.searchsorted(tile_end, tiles, side="right")
+    begin, end = take((row_end - sizes - tile_start * height, row_end), group)
+    places = (begin + tiles * height)[..., None] + np.arange(height, dtype=np.int32)[None, None]
+    # Row n is a dead one, which pads the tiles.
+    order = jnp.append(jnp.argsort(codes, stable=True), n)
+    picks = jnp.where(places < end[..., None], take(order, places), n)
+    given = x, y, jnp.ones(n, x.dtype) if weights is None else weights
+    rows = take([jnp.pad(a, [(0, 1)] + [(0, 0)] * (a.ndim - 1)) for a in given], picks)
 
-        def one_slab(i: Array, table: Block) -> Block:
-            source = lax.dynamic_slice_in_dim(sources, i * size, size).astype(stride.dtype)
-            target = jnp.where(source < total, source - stride, total)
-            merged = _stored(combine(_loaded(table, target), _loaded(table, source)))
-            return each(lambda field, new: field.at[target].set(new, mode="drop"), table, merged)
-
-        after: Block = lax.fori_loop(0, -(-goes.sum() // size), one_slab, table)
-        return after
-
-    rounds = np.iinfo(tiles.place.dtype).bits - lax.clz(tiles.place.max())
-    merged: Block = lax.fori_loop(jnp.zeros_like(rounds), rounds, one_round, table)
-    return merged
-
-
-def _with_derivatives(block: Block, group: Array, z: Array, w: Array) -> Block:
-    """Give each group the derivatives of its tiles' rows, which need no tree."""
-
-    def per_group(terms: Array) -> Array:
-        total = jax.ops.segment_sum(jnp.moveaxis(terms, -1, 0), group, len(block.n_obs))
-        return jnp.moveaxis(total, 0, -1)
-
-    logs = per_group(jnp.log(jnp.where(w != 0, w, 1)).sum(axis=0))
-    return block._replace(
-        log_weight_sum=block.log_weight_sum + change(logs),
-        sums=per_group(row_sums(z, w, block.origin[:, group], block.scale[:, group])),
-    )
-
-
-def _stored(block: Block) -> Block:
-    """Blocks with the batch first, where one is read or written in one piece."""
-    return each(lambda field: jnp.moveaxis(field, -1, 0), block)
-
-
-def _loaded(table: Block, at: Array) -> Block:
-    return each(lambda field: jnp.moveaxis(jnp.take(field, at, axis=0, mode="clip"), 0, -1), table)
+    parts = map_slabs(lambda slab: jax.vmap(tally_rows)(*slab), rows, most)
+    tallies = range_sums(parts, tile_start, tile_end, None, n // height + 1)
+    return solve_members(tallies, ridge, p=p, intercept=intercept, min_rows=min_rows)

@@ -4,50 +4,62 @@ A few rows may lie closer together than their column does, or all be equal where
 verdict of `fit` needs the largest rounding error and the standard deviation of all the rows.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
-from linreg_fn._inputs import Table
-from linreg_fn._inputs.precision import MAX_MOVE
+from linreg_fn._inputs import FLOAT32, MAX_MOVE, Table
+from linreg_fn._scale.sums import Sums
 
 # XLA flushes anything smaller to zero.
 _SMALLEST = float(np.finfo(np.float32).tiny)
+# A deviation below this part of a column's size is the rounding of its sum of squares.
+_NO_DEVIATION = 2.0**-20
 
 
 class Rounding:
-    """For each column, the largest rounding error, and two sums about its first live value."""
+    """For each column of [x, y], its sums, and the extremes and the errors of what was rounded."""
 
     def __init__(self, width: int) -> None:
-        self.count = 0
-        self.first, self.move, self.total, self.squares = np.zeros((4, width))
+        self.count = 0.0
+        self.move, self.total, self.squares = np.zeros((3, width))
+        self.low, self.high = np.full(width, np.inf), np.full(width, -np.inf)
 
-    def add(self, rows: NDArray[np.float64], live: NDArray[np.bool_]) -> None:
-        """Take in rows whose live values are finite in float32."""
+    def add(self, parts: list[NDArray[Any]], live: NDArray[np.bool_], unweighted: Sums) -> None:
+        """Take in x and y as they came, and the sums of their live rows in float32."""
         if not live.any():
             return
-        # NumPy reduces long rows many times faster than narrow columns.
-        columns = rows.reshape(len(rows), len(self.first)).T.compress(live, axis=1)
-        if not self.count:
-            self.first = columns[:, 0].copy()
-        rounded = columns.astype(np.float32)
-        rounded[np.abs(rounded) < _SMALLEST] = 0
-        self.move = np.maximum(self.move, np.abs(columns - rounded).max(axis=1))
-        columns -= self.first[:, None]
-        self.count += columns.shape[1]
-        self.total += columns.sum(axis=1)
-        self.squares += np.einsum("ij,ij->i", columns, columns)
+        words, exponent = np.asarray(unweighted.words, float), np.asarray(unweighted.exponent)
+        gram = np.ldexp(words.sum(axis=0), np.add.outer(exponent, exponent))
+        self.count += gram[0, 0]
+        self.total += gram[0, 1:]
+        self.squares += gram.diagonal()[1:]
+        for rows, end in zip(parts, np.cumsum([a.shape[1] for a in parts]), strict=True):
+            if not np.can_cast(rows.dtype, FLOAT32):
+                # NumPy reduces long rows many times faster than narrow columns.
+                self._round(rows.T.compress(live, axis=1), slice(end - rows.shape[1], end))
 
-    def check(self, table: Table) -> None:
-        """Refuse a column that moved by more than `MAX_MOVE` of its deviation. `table` names it."""
-        count = max(self.count, 1)
+    def check(self, x: Table, y: Table) -> None:
+        """Refuse a column that moved by more than `MAX_MOVE` of its deviation. x and y name it."""
+        count, p = max(self.count, 1), x.values.shape[1]
         deviation = np.sqrt(np.maximum(self.squares / count - (self.total / count) ** 2, 0))
         # A constant column is exempt, unless it rounds to zero.
-        exempt = (self.squares == 0) & (np.abs(self.first) >= _SMALLEST)
+        size = np.abs(self.low)
+        exempt = (self.low == self.high) & (deviation <= _NO_DEVIATION * size) & (size >= _SMALLEST)
         for at in np.flatnonzero((self.move > MAX_MOVE * deviation) & ~exempt)[:1].tolist():
             other = "change its units" if self.move[at] < _SMALLEST else "subtract an origin"
             raise ValueError(
-                f"{table.place(at)} does not fit in float32: rounding would move its values by up "
-                f"to {self.move[at]:.3g}, and their standard deviation is {deviation[at]:.3g}. "
-                f'Either enable x64 with jax.config.update("jax_enable_x64", True), or {other} in '
-                "every chunk."
+                f"{x.place(at) if at < p else y.place(at - p)} does not fit in float32: rounding "
+                f"would move its values by up to {self.move[at]:.3g}, and their standard deviation "
+                f"is {deviation[at]:.3g}. Either enable x64 with "
+                f'jax.config.update("jax_enable_x64", True), or {other} in every chunk.'
             )
+
+    def _round(self, columns: NDArray[Any], at: slice) -> None:
+        columns = columns.astype(np.float64, copy=False)
+        rounded = columns.astype(np.float32)
+        rounded[np.abs(rounded) < _SMALLEST] = 0
+        self.move[at] = np.maximum(self.move[at], np.abs(columns - rounded).max(axis=1))
+        self.low[at] = np.minimum(self.low[at], columns.min(axis=1))
+        self.high[at] = np.maximum(self.high[at], columns.max(axis=1))

@@ -11,10 +11,11 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Float
 
 from linreg_fn._inputs import ArrayLike, check_flag, read_problem
-from linreg_fn._model.fit import checked_fit
-from linreg_fn._model.result import Fit
-from linreg_fn._scale.tally import add_across, tally
-from linreg_fn._solver import Solution, solve_moments
+from linreg_fn._model import Fit, checked_fit
+from linreg_fn._scale.algebra import solve_tally, tally_rows
+from linreg_fn._scale.exchange import add_across
+from linreg_fn._scale.members import as_matrix
+from linreg_fn._solver import Solution, single_output
 
 _Tree = TypeVar("_Tree")
 
@@ -58,7 +59,8 @@ def fit_sharded(
     if not axes or not all(axis in mesh.axis_names for axis in axes):
         raise ValueError(f"axis_name must be among the axes {mesh.axis_names}, not {axis_name!r}.")
     problem = read_problem(x, y, weights, ridge)
-    solution = _solve_sharded(*problem[:4], mesh=mesh, axes=axes, intercept=intercept)
+    arrays = problem.x, problem.y, problem.weights, problem.ridge
+    solution = _solve_sharded(*arrays, mesh=mesh, axes=axes, intercept=intercept)
     return checked_fit(problem, solution)
 
 
@@ -78,8 +80,10 @@ def _solve_sharded(
         x, y, weights = (jnp.pad(a, [(0, spare)] + [(0, 0)] * (a.ndim - 1)) for a in rows)
 
     def on_each_device(rows: tuple[Array, Array, Array | None], ridge: Array | None) -> Solution:
-        total = add_across(tally(*rows), axes)
-        return solve_moments(total.moments, ridge, intercept=intercept, outputs=y.shape[1:])
+        x, y, weights = rows
+        total = add_across(tally_rows(x, as_matrix(y), weights), axes)
+        solution = solve_tally(total, ridge, None, p=x.shape[1], intercept=intercept)
+        return solution if y.ndim == 2 else single_output(solution)
 
     split, whole = PartitionSpec(axes), PartitionSpec()  # type: ignore[no-untyped-call]
     solve = jax.shard_map(on_each_device, mesh=mesh, in_specs=(split, whole), out_specs=whole)

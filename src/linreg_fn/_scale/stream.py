@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any
 
 import jax
 import numpy as np
-from numpy.typing import NDArray
 
 from linreg_fn._inputs import (
+    FLOAT32,
     ArrayLike,
     Names,
     Numbers,
@@ -19,17 +20,19 @@ from linreg_fn._inputs import (
     check_indexes,
     check_penalty,
     default_float,
+    is_readable,
     read_problem,
     read_ridge,
     read_table,
     read_weights,
 )
-from linreg_fn._inputs.precision import FLOAT32, is_readable
-from linreg_fn._model.result import Fit
-from linreg_fn._scale.chunks import SIZES, check_chunk, column_order, padded, sizes
+from linreg_fn._model import Fit
+from linreg_fn._scale.algebra import add, narrow
+from linreg_fn._scale.chunks import check_chunk, column_order, is_finite, sizes, tally_padded
+from linreg_fn._scale.members import as_matrix
 from linreg_fn._scale.rounding import Rounding
-from linreg_fn._scale.summary import fit_moments
-from linreg_fn._scale.tally import Tally, add, narrow, tally
+from linreg_fn._scale.summary import Summary, solve
+from linreg_fn._scale.tally import Tally
 
 
 def fit_stream(
@@ -41,8 +44,8 @@ def fit_stream(
 ) -> Fit:
     """Fit rows that come in chunks, reading each once and keeping none.
 
-    This is `solve(merge(*(summarize(x, y) for x, y in chunks)))`, but chunks are repacked to a few
-    fixed sizes, so theirs never cause a compilation. The fit is float32 only if every chunk is.
+    This is `solve(merge(*(summarize(x, y) for x, y in chunks)))`, but the sizes of the chunks never
+    cause a compilation. The fit is float32 only if every chunk is.
 
     Args:
         chunks: Any iterable of `(x, y)` or `(x, y, weights)`, as arrays or data frames. A chunk
@@ -76,91 +79,74 @@ def fit_stream(
                 stream.append(x, y, weights, dtype)
     if stream is None:
         raise ValueError("There is no live row: chunks gave no rows. Was the iterator used up?")
-    moments = stream.finish().moments
-    if stream.dtype != moments.origin.dtype:
-        moments = narrow(moments, stream.dtype)
-    return fit_moments(moments, stream.outputs, stream.names[0], ridge, intercept)
+    return solve(stream.summary(), ridge=ridge, intercept=intercept)
 
 
 class _Stream:
-    """The tally so far, and the rows that wait on the host until they fill a buffer.
-
-    The tally is in the widest float there is, since any later chunk may need it. The buffer is
-    float64 even with x64 off, so that `Rounding` sees what the cast takes from it.
-    """
+    """The tally so far. It is in the widest float there is, since any later chunk may need it."""
 
     def __init__(self, x: Table, y: Table, dtype: np.dtype[Any]) -> None:
         self.p, self.outputs, self.dtype = x.values.shape[1], y.values.shape[1:], dtype
         self.names: list[Names] = [None, None]
-        # A merge costs as much as p rows, so wide rows still need a long buffer.
-        self.sizes = max(sizes(x.values, y.values), list(SIZES[:2]), key=len)
-        size = self.sizes[-1]
-        self.buffers = [np.empty((size, *shape)) for shape in ((self.p,), self.outputs, ())]
-        self.rounding = [Rounding(self.p), Rounding(math.prod(self.outputs))]
-        self.waiting = 0
+        self.rounding = Rounding(self.p + math.prod(self.outputs))
         self.total: Tally | None = None
 
     def append(self, x: Table, y: Table, weights: Numbers | None, dtype: np.dtype[Any]) -> None:
-        x, y = (self._aligned(table, at) for at, table in enumerate((x, y)))
+        x, y = self._aligned(x, 0, (self.p,)), self._aligned(y, 1, self.outputs)
         self.dtype = max(self.dtype, dtype, key=lambda each: each.itemsize)
-        if not all(values is None or is_readable(values) for values in (x[1], y[1], weights)):
+        if all(values is None or is_readable(values) for values in (x.values, y.values, weights)):
+            part = self._tally(x, y, weights)
+        else:
             rows = read_problem(x.values, y.values, weights, like=np.zeros(0, default_float()))
-            self._add(rows.x, rows.y, rows.weights)
-            return
-        given = [np.asarray(x.values), np.asarray(y.values)]
-        in_range = all(map(_is_in_range, given))
-        if weights is not None or not in_range:
-            check_chunk([x, y], weights)
-        if not in_range:
-            for table in (x, y):
-                as_float(table, default_float(), keep="range", weights=weights)
-        self._pack([*given, np.broadcast_to(1.0 if weights is None else weights, len(given[0]))])
+            part = tally_padded(rows.x, as_matrix(rows.y), rows.weights)
+        self.total = part if self.total is None else add(self.total, part)
 
-    def finish(self) -> Tally:
-        if self.waiting:
-            self._flush()
-        for at, argument in enumerate("xy"):
-            self.rounding[at].check(Table(argument, self.buffers[at], self.names[at]))
+    def summary(self) -> Summary:
+        x, y = np.empty((0, self.p)), np.empty((0, *self.outputs))
+        self.rounding.check(Table("x", x, self.names[0]), Table("y", y, self.names[1]))
         assert self.total is not None
-        return self.total
+        total = self.total if self.dtype == default_float() else narrow(self.total)
+        return Summary(
+            feature_names=self.names[0], _output_names=None, _outputs=self.outputs, _tally=total
+        )
 
-    def _aligned(self, table: Table, at: int) -> Table:
+    def _tally(self, x: Table, y: Table, weights: Numbers | None) -> Tally:
+        """The tally of a concrete chunk, which is searched only once it is known to be bad."""
+        wide = default_float()
+        rows = [as_matrix(as_float(table, wide)) for table in (x, y)]
+        part = _tally_in_pieces(
+            *rows, None if weights is None else weights.astype(wide, copy=False)
+        )
+        if not is_finite(part):
+            check_chunk([x, y], weights)
+            for table in (x, y):
+                as_float(table, wide, keep="range", weights=weights)
+        if wide == FLOAT32:
+            live = np.ones(len(rows[0]), bool) if weights is None else np.asarray(weights) > 0
+            unweighted = part if weights is None else _tally_in_pieces(*rows, live.astype(wide))
+            given = [np.asarray(as_matrix(table.values)) for table in (x, y)]
+            self.rounding.add(given, live, unweighted.sums)
+        return part
+
+    def _aligned(self, table: Table, at: int, expected: tuple[int, ...]) -> Table:
         if table.values.ndim == 2:
             self.names[at] = self.names[at] or table.names
             if order := column_order(table.names, self.names[at], table.argument):
                 table = table._replace(values=table.values[:, order], names=self.names[at])
-        shape, expected = table.values.shape, self.buffers[at].shape[1:]
-        if shape[1:] != expected:
+        if (shape := table.values.shape)[1:] != expected:
             raise ValueError(
                 f"{table.argument} has shape {shape}, but earlier chunks call for "
                 f"{(shape[0], *expected)}."
             )
         return table
 
-    def _pack(self, given: list[NDArray[Any]]) -> None:
-        size = len(self.buffers[0])
-        while count := min(len(given[0]), size - self.waiting):
-            for buffer, values in zip(self.buffers, given, strict=True):
-                buffer[self.waiting : self.waiting + count] = values[:count]
-            given = [values[count:] for values in given]
-            self.waiting += count
-            if self.waiting == size:
-                self._flush()
 
-    def _flush(self) -> None:
-        x, y, weights = (buffer[: self.waiting] for buffer in self.buffers)
-        if default_float() == FLOAT32:
-            for rounding, rows in zip(self.rounding, (x, y), strict=True):
-                rounding.add(rows, weights > 0)
-        x_cast, y_cast = (as_float(Table("", rows), default_float()) for rows in (x, y))
-        self._add(*padded(x_cast, y_cast, weights, self.sizes))
-        self.waiting = 0
-
-    def _add(self, x: Numbers, y: Numbers, weights: Numbers | None) -> None:
-        # The device may work while the next chunk is read, but must not fall further behind.
-        jax.block_until_ready(self.total)  # type: ignore[no-untyped-call]
-        part = tally(x, y, weights)
-        self.total = part if self.total is None else add(self.total, part)
+def _tally_in_pieces(x: Numbers, y: Numbers, weights: Numbers | None) -> Tally:
+    """Cut rows that are too many to pad, so that no new length is ever compiled."""
+    size = max(sizes(x, y, weights), default=len(x))
+    pieces = (slice(start, start + size) for start in range(0, len(x), size))
+    parts = (tally_padded(x[at], y[at], None if weights is None else weights[at]) for at in pieces)
+    return reduce(add, parts)
 
 
 def _read_chunk(chunk: object) -> tuple[Table, Table, Numbers | None, np.dtype[Any]]:
@@ -186,13 +172,6 @@ def _read_chunk(chunk: object) -> tuple[Table, Table, Numbers | None, np.dtype[A
         row_weights,
         dtype,
     )
-
-
-def _is_in_range(values: NDArray[Any]) -> bool:
-    """Whether all of `values` are finite in the widest float there is."""
-    largest = float(np.finfo(default_float()).max)
-    with np.errstate(invalid="ignore"):
-        return -largest <= float(values.min(initial=0)) and float(values.max(initial=0)) <= largest
 
 
 @contextmanager

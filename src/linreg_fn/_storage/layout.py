@@ -18,7 +18,8 @@ VERSION = 2
 MAX_BYTES = 2**31
 
 # Each array's type, and its axes: b is the batch, and o the outputs; either may be no axis at all.
-# p counts the features, c those and the outputs together, and m the rows of the whitener.
+# p counts the features, c those and the outputs together, d is 1 + c, and m counts the rows of the
+# whitener.
 HEADER = {"format": ("text", ""), "version": ("int64", ""), "kind": ("text", "")}
 FIT_1 = {
     "feature_names": ("text", "p"),
@@ -63,7 +64,19 @@ SUMMARY_1 = {
     "scale": ("float", "bc"),
 }
 FIT = FIT_1 | {"method": ("text", ""), "columns": ("bool", "bp"), "absorbed": ("int32", "b")}
-SUMMARY = SUMMARY_1
+SUMMARY = {
+    "feature_names": ("text", "p"),
+    "output_names": ("text", "o"),
+    "n_obs": ("uint64", "b"),
+    "invalid": ("bool", "b"),
+    "gram": ("float", "b3dd"),
+    "weight_exponent": ("int32", "b"),
+    "x_exponent": ("int32", "bp"),
+    "y_exponent": ("int32", "bo"),
+    "log_weight_sum": ("float", "b"),
+    "log_weight_sum_low": ("float", "b"),
+    "cutoff": ("float", "b"),
+}
 LAYOUTS = {1: {"fit": FIT_1, "summary": SUMMARY_1}, 2: {"fit": FIT, "summary": SUMMARY}}
 OPTIONAL = {"feature_names", "output_names"}
 
@@ -90,11 +103,15 @@ def check_layout(version: int, kind: str, arrays: Mapping[str, Declared]) -> Non
         raise ValueError(f"it lacks the array {name!r}")
     for name in sorted(arrays.keys() - layout.keys())[:1]:
         raise ValueError(f"it has an unknown array, {name!r}")
-    batch, real = arrays["n_obs"].shape, arrays["weight_sum"].dtype.name
-    features, outputs = (arrays[name].shape[len(batch) :] for name in ("x_mean", "y_mean"))
+    batch, real = arrays["n_obs"].shape, arrays["log_weight_sum"].dtype.name
+    names = ("x_mean", "y_mean") if "x_mean" in layout else ("x_exponent", "y_exponent")
+    features, outputs = (arrays[name].shape[len(batch) :] for name in names)
     if len(features) != 1 or len(outputs) > 1 or real not in ("float32", "float64"):
-        raise ValueError("its means or its weight have the wrong shape or type")
+        raise ValueError(
+            f"its {names[0]}, {names[1]} or log_weight_sum has the wrong shape or type"
+        )
     axes = {"b": batch, "o": outputs, "p": features, "c": (features[0] + (outputs or (1,))[0],)}
+    axes |= {"d": (1 + axes["c"][0],), "3": (3,)}
     axes["m"] = arrays["whitener"].shape[-2:-1] if kind == "fit" else ()
     for name, (shape, dtype) in arrays.items():
         wanted_type, letters = layout[name]

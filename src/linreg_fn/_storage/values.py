@@ -8,10 +8,11 @@ import numpy as np
 
 from linreg_fn._inputs import Names, Status, is_traced
 from linreg_fn._model.result import Fit, geometry
-from linreg_fn._scale.summary import Summary
-from linreg_fn._scale.tally import WORD, Tally
-from linreg_fn._solver import Geometry, Method, Moments
+from linreg_fn._numerics.scaling import ZERO_EXPONENT
+from linreg_fn._scale import Summary, Tally
+from linreg_fn._solver import Geometry, Method
 from linreg_fn._storage.layout import FORMAT, LAYOUTS, VERSION, Arrays
+from linreg_fn._storage.sums import sums_from_arrays, sums_to_arrays
 
 
 def to_arrays(value: Fit | Summary) -> Arrays:
@@ -43,10 +44,23 @@ def check_numbers(arrays: Arrays) -> None:
             raise ValueError(f"it holds a fit by an unknown method, {method!r}")
         return
     finite = all(np.isfinite(a).all() for a in arrays.values() if a.dtype.kind == "f")
-    triangular = not any(np.tril(arrays[name], -1).any() for name in ("factor", "factor_low"))
-    positive = (arrays["weight_sum"] >= 0).all() and (arrays["scale"] > 0).all()
-    if not (finite and triangular and positive):
+    if not (finite and (_is_factor if arrays["version"] == 1 else _is_gram)(arrays)):
         raise ValueError("its numbers are not those of a summary")
+
+
+def _is_factor(arrays: Arrays) -> bool:
+    triangular = not any(np.tril(arrays[name], -1).any() for name in ("factor", "factor_low"))
+    return bool(triangular and (arrays["weight_sum"] >= 0).all() and (arrays["scale"] > 0).all())
+
+
+def _is_gram(arrays: Arrays) -> bool:
+    high, exponents = arrays["gram"][..., 0, :, :], (arrays[a] for a in arrays if "exponent" in a)
+    return bool(
+        np.allclose(high, high.mT)
+        and (high.diagonal(axis1=-2, axis2=-1) >= 0).all()
+        and all(((a >= ZERO_EXPONENT) & (a <= -ZERO_EXPONENT)).all() for a in exponents)
+        and (arrays["cutoff"] >= 0).all()
+    )
 
 
 def from_arrays(arrays: Arrays) -> Fit | Summary:
@@ -66,36 +80,16 @@ def _fit(arrays: Arrays) -> Fit:
 
 
 def _summary_arrays(summary: Summary) -> dict[str, Any]:
-    part, moments = summary._tally, summary._tally.moments
-    count = np.asarray(part.count, np.uint64)
-    named = vars(part) | vars(moments)
-    named["n_obs"] = count[..., 0] * np.uint64(WORD) + count[..., 1]
-    named["feature_names"], named["output_names"] = summary.feature_names, summary._output_names
-    p = moments.origin.shape[-1] - (summary._outputs or (1,))[0]
-    for name, mean in (("mean", moments.origin), ("mean_low", moments.offset)):
-        named[f"x_{name}"] = mean[..., :p]
-        named[f"y_{name}"] = mean[..., p:] if summary._outputs else mean[..., p]
-    return named
+    names = {"feature_names": summary.feature_names, "output_names": summary._output_names}
+    return names | sums_to_arrays(summary._tally.sums, summary._outputs)
 
 
 def _summary(arrays: Arrays) -> Summary:
-    named: dict[str, Any] = dict(arrays)
-    batch, dtype = arrays["n_obs"].shape, arrays["weight_sum"].dtype
-    outputs = arrays["y_mean"].shape[len(batch) :]
-    count = np.stack(np.divmod(arrays["n_obs"], np.uint64(WORD)), axis=-1).astype(np.uint32)
-    named["count"] = count
-    named["n_obs"] = count[..., 0].astype(dtype) * dtype.type(WORD) + count[..., 1].astype(dtype)
-    for field, name in (("origin", "mean"), ("offset", "mean_low")):
-        y = arrays[f"y_{name}"]
-        named[field] = np.concatenate([arrays[f"x_{name}"], y if outputs else y[..., None]], -1)
-    d = arrays["scale"].shape[-1] + 1
-    named["perturbation"] = np.zeros((*batch, d, d), dtype)
-    named["moments"] = Moments(**{field.name: named[field.name] for field in fields(Moments)})
     return Summary(
         feature_names=_names(arrays, "feature_names"),
         _output_names=_names(arrays, "output_names"),
-        _outputs=outputs,
-        _tally=Tally(**{field.name: named[field.name] for field in fields(Tally)}),
+        _outputs=arrays["y_exponent"].shape[arrays["n_obs"].ndim :],
+        _tally=Tally.of(sums_from_arrays(arrays)),
     )
 
 

@@ -1,0 +1,96 @@
+"""The tallies of many ranges of consecutive parts, none of which is ever subtracted.
+
+A range is one run of 2ᵏ parts for each bit k of its length, and a run is two runs of half its
+length. So a part enters only the ranges that hold it, by at most two additions for each bit.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Float, Int
+
+from linreg_fn._numerics.control import varying_with
+from linreg_fn._scale.algebra import add, discount
+from linreg_fn._scale.tally import Tally
+
+# After this many halvings every weight has underflowed.
+MAX_HALVINGS = 2.0**12
+# Entries in a slab's largest array: what fits a CPU's cache, and what keeps an accelerator busy.
+_CPU_ENTRIES, _ACCELERATOR_ENTRIES = 2**17, 2**23
+
+_Tree = TypeVar("_Tree")
+_Result = TypeVar("_Result")
+
+
+class _Runs(NamedTuple):
+    """Runs of parts, weighted as at their last, and how often the weights before them halve."""
+
+    tally: Tally
+    halvings: Float[Array, " runs"] | None
+
+    def at(self, index: Int[Array, " m"]) -> "_Runs":
+        return take(self, index)
+
+    def after(self, earlier: "_Runs") -> "_Runs":
+        if self.halvings is None or earlier.halvings is None:
+            return _Runs(jax.vmap(add)(self.tally, earlier.tally), None)
+        decayed = jax.vmap(discount)(earlier.tally, jnp.exp2(-self.halvings))
+        return _Runs(jax.vmap(add)(self.tally, decayed), self.halvings + earlier.halvings)
+
+
+def range_sums(
+    parts: Tally,
+    start: Int[Array, " m"],
+    end: Int[Array, " m"],
+    halvings: Float[Array, " parts"] | None,
+    longest: int,
+) -> Tally:
+    """The sum of `parts[start:end]` for each range, of which none is longer than `longest`.
+
+    On reaching part j, the weights of all earlier ones are halved `halvings[j]` times.
+    """
+    length, index = end - start, jnp.arange(len(parts.anchor), dtype=start.dtype)
+
+    def take_runs(runs: _Runs, sums: _Runs, size: Array) -> tuple[_Runs, _Runs]:
+        # The shorter runs have taken the last `length % size` parts of each range.
+        longer = sums.after(runs.at(end - 1 - length % size))
+        needed = length & size > 0
+        sums = jax.tree.map(lambda *both: jax.vmap(jnp.where)(needed, *both), longer, sums)
+        return runs.after(runs.at(index - size)), sums
+
+    def step(state: tuple[_Runs, _Runs], size: Array) -> tuple[tuple[_Runs, _Runs], None]:
+        return lax.cond(length.max() >= size, take_runs, lambda *same: same[:2], *state, size), None
+
+    runs = _Runs(parts, halvings)
+    state = varying_with((runs, jax.tree.map(jnp.zeros_like, runs.at(start))), (runs, length))
+    sizes = 1 << np.arange(longest.bit_length(), dtype=start.dtype)
+    return lax.scan(step, state, sizes)[0][1].tally
+
+
+def take(tree: _Tree, index: Array | np.ndarray) -> _Tree:
+    """Members of a batch. An index beyond either end gives the member at that end."""
+    taken: _Tree = jax.tree.map(lambda a: jnp.take(a, index, axis=0, mode="clip"), tree)
+    return taken
+
+
+def slab_size(entries: int) -> int:
+    """How many members to work on at once, if each has so many entries."""
+    budget = _CPU_ENTRIES if jax.default_backend() == "cpu" else _ACCELERATOR_ENTRIES
+    return max(budget // entries, 1)
+
+
+def slabs(count: int, size: int) -> np.ndarray:
+    """The positions of `count` members, in equal rows of at most `size`. The last run past them."""
+    rows = -(-count // size)
+    return np.arange(rows * -(-count // rows), dtype=np.int32).reshape(rows, -1)
+
+
+def map_slabs(function: Callable[[_Tree], _Result], stacked: _Tree, count: int) -> _Result:
+    """The first `count` members that `function` makes of the slabs, one slab at a time."""
+    results = lax.map(function, stacked)
+    joined: _Result = jax.tree.map(lambda a: lax.collapse(a, 0, 2)[:count], results)
+    return joined
