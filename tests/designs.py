@@ -7,11 +7,16 @@ from hypothesis import strategies as st
 
 KINDS = ("continuous", "two-valued", "sorted two-valued", "sparse", "polynomial", "heavy-tailed")
 WEIGHTS = ("even", "mask", "uniform", "two-valued", "graded")
-RIDGES = ("none", "none", "scalar", "per feature")
+RIDGES = ("none", "none", "scalar", "per feature", "nearly lost")
+RESIDUALS = (0.0, 1e-6, 1e-2, 1.0, 1e3)
+RELATIONS = ("copy", "sum", "scaled dummies", "constant", "zero")
 
 
 class Recipe(NamedTuple):
-    """The three sizes are fractions, from 0 to 1, of the range that the dtype allows."""
+    """The three sizes are fractions, from 0 to 1, of the range that the dtype allows.
+
+    A `relation` holds exactly, in the stored floats, among some columns and maybe the ones.
+    """
 
     seed: int
     kind: str
@@ -21,6 +26,7 @@ class Recipe(NamedTuple):
     residual: float
     weights: str
     ridge: str
+    relation: str = "none"
 
 
 fractions = st.sampled_from([0.0, 0.0, 0.0, *np.linspace(0.05, 1, 20)])
@@ -31,10 +37,37 @@ recipes = st.builds(
     collinearity=fractions,
     offset=fractions,
     units=fractions,
-    residual=st.sampled_from([0.0, 1e-6, 1e-2, 1.0, 1e3]),
+    residual=st.sampled_from(RESIDUALS),
     weights=st.sampled_from(WEIGHTS),
     ridge=st.sampled_from(RIDGES),
+    relation=st.just("none"),
 )
+
+
+def random_recipe(seed):
+    """A recipe of its own for each seed. Two in five have a relation."""
+    draws = np.random.default_rng([seed, 1]).random(12).tolist()
+
+    def pick(options):
+        return options[int(draws.pop() * len(options))]
+
+    sizes = [pick([0, 1, 1]) * draws.pop() for _ in range(3)]
+    relation = pick(("none",) * 3 * len(RELATIONS) + RELATIONS * 2)
+    return Recipe(seed, pick(KINDS), *sizes, pick(RESIDUALS), pick(WEIGHTS), pick(RIDGES), relation)
+
+
+def relate(x, relation, rng):
+    """Make the last columns of `x` depend exactly on others, in any units that are powers of two."""
+    if relation == "copy":
+        x[:, -1] = x[:, 0]
+    elif relation == "sum":  # On a grid of 20 bits, float32 holds the sum too.
+        step = 2.0 ** (np.frexp(np.abs(x[:, :2]).max())[1] - 20)
+        x[:, :2] = np.round(x[:, :2] / step) * step
+        x[:, -1] = x[:, 0] - 3 * x[:, 1]
+    elif relation == "scaled dummies":
+        x[:, -2:] = np.eye(2)[rng.integers(0, 2, len(x))] * rng.uniform(0.1, 2, 2)
+    elif relation != "none":
+        x[:, -1] = rng.normal() if relation == "constant" else 0
 
 
 def columns(kind, n, p, rng):
@@ -63,6 +96,7 @@ def build(recipe, n, p, dtype):
     elif recipe.collinearity:
         x[:, -1] = x[:, 0] + x[:, -1] * 10 ** (-digits * recipe.collinearity)
     x = x + (10 ** (digits * recipe.offset * (1 - recipe.collinearity)) - 1) * rng.normal(size=p)
+    relate(x, recipe.relation, rng)
 
     weights = {
         "even": np.ones(n),
@@ -82,10 +116,15 @@ def build(recipe, n, p, dtype):
     y = x @ (rng.normal(size=p) * (rng.random(p) < 0.7)) + rng.normal() + recipe.residual * noise
 
     units = 10 ** (decades * recipe.units * rng.uniform(-1, 1, p + 1))
+    if recipe.relation != "none":
+        units = 2.0 ** np.frexp(units)[1]
     x, y = x * units[:p], y * units[p]
     ridge = {
         "none": np.zeros(p),
         "scalar": np.full(p, 10 ** rng.uniform(-digits, 3) * units[0] ** 2),
         "per feature": 10 ** rng.uniform(-digits, 3, p) * units[:p] ** 2 * (rng.random(p) < 0.7),
+        "nearly lost": weights @ x**2 * (np.finfo(dtype).eps * 10 ** rng.uniform(-2, 4, p)) ** 2,
     }[recipe.ridge]
+    limits = np.finfo(dtype)
+    ridge = np.where(ridge < limits.tiny, 0, np.minimum(ridge, limits.max))  # No subnormal numbers.
     return tuple(a.astype(dtype) for a in (x, y, weights, ridge))

@@ -1,24 +1,60 @@
-"""Exact rational least squares: the oracle that the solver is tested against."""
+"""Exact least squares in integers: the oracle that the solver is tested against."""
 
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 
 
-def _integers(column):
-    """Floats as Python integers over one common denominator."""
-    mantissas, exponents = np.frexp(np.asarray(column, float))
-    lowest = min(int(exponents.min()) - 53, 0)
-    whole = np.ldexp(mantissas, 53).astype(np.int64).astype(object)
-    return whole << (exponents - 53 - lowest).astype(object), 1 << -lowest
+class Truth(NamedTuple):
+    """The exact solution for the stored floats, with any intercept first.
+
+    Where it is not unique, `numerators / denominator` is the one whose coefficients have the least
+    norm. `leftover` is the least share of a column's norm that the others leave, or 0.
+    """
+
+    numerators: list[int]
+    denominator: int
+    rank: int
+    estimable: np.ndarray
+    leftover: float
+
+
+class Measured(NamedTuple):
+    """Each term's error as the contract measures it, the design's scaled singular values, ‖r‖/‖y‖."""
+
+    truth: Truth
+    errors: np.ndarray
+    singular_values: np.ndarray
+    misfit: float
+
+
+def _integers(a):
+    """Integers and a shift for each column, with a = integers / 2^shift."""
+    mantissas, exponents = np.frexp(np.asarray(a, float))
+    whole = np.ldexp(mantissas, 53).astype(np.int64)
+    spare = np.frexp(whole & -whole)[1].clip(min=1) - 1  # Trailing zeros would only cost time.
+    exponents = exponents - 53 + spare
+    lowest = np.min(exponents, axis=0, where=whole != 0, initial=2**20)
+    lowest = np.where(whole.any(axis=0), lowest, 0)
+    return (whole >> spare).astype(object) << (exponents - lowest).clip(min=0), -lowest
+
+
+def _gram(a, weights):
+    """Integers g and shifts s, with (aᵀ·diag(weights)·a)ᵢⱼ = gᵢⱼ / 2^(sᵢ + sⱼ)."""
+    whole, shifts = _integers(a)
+    if weights is None:
+        return whole.T.dot(whole), shifts
+    w, shift = _integers(weights)
+    shift = int(shift)
+    return (whole.T * (w << shift % 2)).dot(whole), shifts + (shift + 1) // 2
 
 
 def products(a, weights=None):
     """aᵀ·diag(weights)·a, exactly, as rows of fractions."""
-    columns = [_integers(column) for column in np.asarray(a).T]
-    w, w_denominator = (1, 1) if weights is None else _integers(weights)
-    weighted = [(w * u, w_denominator * d) for u, d in columns]
-    return [[Fraction(u.dot(v), d * e) for v, e in columns] for u, d in weighted]
+    gram, shifts = _gram(a, weights)
+    units = np.array([Fraction(2) ** -int(shift) for shift in shifts])
+    return (gram * np.outer(units, units)).tolist()
 
 
 def reduce_rows(rows):
@@ -38,29 +74,70 @@ def reduce_rows(rows):
     return rows[: len(pivots)], pivots
 
 
-def solve(x, y, weights=None, ridge=0.0, intercept=False):
-    """The exact solution for the stored floats, as fractions, with any intercept first.
+def _sweep(rows, count):
+    """Gauss-Jordan without fractions (Bareiss) on the first columns of a Gram matrix, in place.
 
-    Where it is not unique, this is the one whose coefficients have the least norm.
+    Returns the independent columns B and det G_BB. Over that, the rows of B end as G_BB⁻¹ in the
+    columns of B, and elsewhere as the coefficients of each column's regression on B.
     """
-    x, y = np.asarray(x, float), np.asarray(y, float)
+    basic, determinant = [], 1
+    for j in range(count):
+        lead, pivot = rows[j], rows[j][j]
+        if pivot == 0:
+            continue
+        for i, row in enumerate(rows[:count]):
+            if i != j:
+                by = row[j]
+                rows[i] = [(a * pivot - by * b) // determinant for a, b in zip(row, lead, strict=True)]
+                rows[i][j] = -by
+        lead[j], determinant = determinant, pivot
+        basic.append(j)
+    return basic, determinant
+
+
+def truth(x, y, weights=None, ridge=0.0, intercept=False):
+    """All that exact arithmetic says of a problem."""
+    first, p = int(intercept), np.shape(x)[1]
+    q, a = first + p, np.column_stack([np.ones((len(x), first)), x, y])
     if weights is not None:
         live = np.asarray(weights) > 0
-        x, y, weights = x[live], y[live], np.asarray(weights)[live]
-    first, p = int(intercept), x.shape[1]
-    system = products(np.column_stack([np.ones((len(x), first)), x, y]), weights)[:-1]
-    for j, penalty in enumerate(np.broadcast_to(ridge, p), start=first):
-        system[j][j] += Fraction(float(penalty))
-    rows = np.array(reduce_rows(system)[0] or np.zeros((0, first + p + 1)), dtype=object)
-    c, z = rows[first:, first:-1], rows[first:, -1]
-    if len(c) == p:
-        coef = z
-    elif len(c) == 0:
-        coef = np.array([Fraction(0)] * p)
-    else:
-        dual = reduce_rows(np.column_stack([c.dot(c.T), z]))[0]
-        coef = c.T.dot([row[-1] for row in dual])
-    return [row[-1] - row[1:-1].dot(coef) for row in rows[:first]] + list(coef)
+        a, weights = a[live], np.asarray(weights)[live]
+    gram, shifts = _gram(a, weights)
+    shifts = shifts.tolist()
+    for j, penalty in enumerate(np.broadcast_to(np.asarray(ridge, float), p), start=first):
+        if penalty:
+            scaled = Fraction(penalty) * Fraction(4) ** shifts[j]
+            more = scaled.denominator.bit_length() // 2
+            gram[j] <<= more
+            gram[:, j] <<= more
+            gram[j, j] += int(scaled * 4**more)
+            shifts[j] += more
+    rows = gram[:q].tolist()
+    basic, denominator = _sweep(rows, q)
+
+    # Each term in the caller's units is its integer times 2^(shift − the output's shift).
+    lowest = min(shifts)
+    units = np.array([1 << shift - lowest for shift in shifts], dtype=object)
+    w = np.array([rows[i][q] if i in basic else 0 for i in range(q)], dtype=object) * units[:q]
+    if len(basic) == q:
+        shares = [denominator / (rows[j][j] * gram[j, j]) for j in basic]
+        return Truth(list(w), denominator * units[q], q, np.ones(q, bool), min(shares, default=1) ** 0.5)
+
+    # The shortest solution is what is left of w's coefficients after regression on the null space.
+    dependent = [j for j in range(q) if j not in basic]
+    null = [[rows[i][j] if i in basic else -denominator * (i == j) for j in dependent] for i in range(q)]
+    null = np.array(null, dtype=object) * units[:q, None]
+    rows = null[first:].T.dot(np.column_stack([null, w])[first:]).tolist()
+    _, determinant = _sweep(rows, len(dependent))
+    w = w * determinant - null.dot(np.array([row[-1] for row in rows], dtype=object))
+    estimable = np.all(null == 0, axis=1)
+    return Truth(list(w), denominator * determinant * units[q], len(basic), estimable, 0.0)
+
+
+def solve(x, y, weights=None, ridge=0.0, intercept=False):
+    """The terms of `truth`, as fractions."""
+    found = truth(x, y, weights, ridge, intercept)
+    return [Fraction(numerator, found.denominator) for numerator in found.numerators]
 
 
 def design(x, weights=None, ridge=0.0, intercept=False):
@@ -73,16 +150,23 @@ def design(x, weights=None, ridge=0.0, intercept=False):
     return np.vstack([rows, np.column_stack([np.zeros((p, first)), np.diag(roots)])])
 
 
+def measure_terms(w, x, y, weights=None, ridge=0.0, intercept=False):
+    """How `w`, with any intercept first, compares with the truth."""
+    found = truth(x, y, weights, ridge, intercept)
+    both = design(np.column_stack([x, y]), weights, np.append(np.broadcast_to(ridge, np.shape(x)[1]), 0), intercept)
+    a, b, norms = both[:-1, :-1], both[:-1, -1], np.hypot.reduce(both, axis=0)
+    norms, y_norm, d = norms[:-1], norms[-1], found.denominator
+    exact = np.array([numerator / d for numerator in found.numerators])
+    ratios = (float(term).as_integer_ratio() for term in np.asarray(w))
+    gaps = [(u * d - n * v) / (v * d) for (u, v), n in zip(ratios, found.numerators, strict=True)]
+    size = max(np.max(np.abs(norms * exact)), y_norm) or 1.0
+    values = np.linalg.svd(a / np.where(norms > 0, norms, 1), compute_uv=False)
+    misfit = np.hypot.reduce(b - a @ exact) / (y_norm or 1.0)
+    return Measured(found, np.abs(norms * gaps) / size, values, misfit)
+
+
 def measure(w, x, y, weights=None, ridge=0.0, intercept=False, terms=slice(None)):
     """The contract's error of `w` (any intercept first) over `terms`, κ, and ‖r‖/‖y‖."""
-    truth = solve(x, y, weights, ridge, intercept)
-    a = design(x, weights, ridge, intercept)
-    b = np.zeros(len(a))
-    b[: len(a) - np.shape(x)[1]] = design(np.asarray(y)[:, None], weights)[:-1, 0]
-    norms, y_norm = np.hypot.reduce(a, axis=0), np.hypot.reduce(b)
-    gaps = np.array([float(Fraction(float(u)) - v) for u, v in zip(w, truth, strict=True)])
-    truth = np.array(truth, float)
-    size = max(np.max(np.abs(norms * truth)), y_norm) or 1.0
-    error = np.max(np.abs(norms * gaps)[terms], initial=0) / size
-    kappa = np.linalg.cond(a / np.where(norms > 0, norms, 1))
-    return error, kappa, np.hypot.reduce(b - a @ truth) / (y_norm or 1.0)
+    _, errors, values, misfit = measure_terms(w, x, y, weights, ridge, intercept)
+    kappa = values[0] / values[-1] if values[-1] > 0 and len(values) == len(errors) else np.inf
+    return np.max(errors[terms], initial=0), kappa, misfit
