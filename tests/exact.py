@@ -88,7 +88,9 @@ def _sweep(rows, count):
         for i, row in enumerate(rows[:count]):
             if i != j:
                 by = row[j]
-                rows[i] = [(a * pivot - by * b) // determinant for a, b in zip(row, lead, strict=True)]
+                rows[i] = [
+                    (a * pivot - by * b) // determinant for a, b in zip(row, lead, strict=True)
+                ]
                 rows[i][j] = -by
         lead[j], determinant = determinant, pivot
         basic.append(j)
@@ -121,11 +123,15 @@ def truth(x, y, weights=None, ridge=0.0, intercept=False):
     w = np.array([rows[i][q] if i in basic else 0 for i in range(q)], dtype=object) * units[:q]
     if len(basic) == q:
         shares = [denominator / (rows[j][j] * gram[j, j]) for j in basic]
-        return Truth(list(w), denominator * units[q], q, np.ones(q, bool), min(shares, default=1) ** 0.5)
+        return Truth(
+            list(w), denominator * units[q], q, np.ones(q, bool), min(shares, default=1) ** 0.5
+        )
 
     # The shortest solution is what is left of w's coefficients after regression on the null space.
     dependent = [j for j in range(q) if j not in basic]
-    null = [[rows[i][j] if i in basic else -denominator * (i == j) for j in dependent] for i in range(q)]
+    null = [
+        [rows[i][j] if i in basic else -denominator * (i == j) for j in dependent] for i in range(q)
+    ]
     null = np.array(null, dtype=object) * units[:q, None]
     rows = null[first:].T.dot(np.column_stack([null, w])[first:]).tolist()
     _, determinant = _sweep(rows, len(dependent))
@@ -153,7 +159,12 @@ def design(x, weights=None, ridge=0.0, intercept=False):
 def measure_terms(w, x, y, weights=None, ridge=0.0, intercept=False):
     """How `w`, with any intercept first, compares with the truth."""
     found = truth(x, y, weights, ridge, intercept)
-    both = design(np.column_stack([x, y]), weights, np.append(np.broadcast_to(ridge, np.shape(x)[1]), 0), intercept)
+    both = design(
+        np.column_stack([x, y]),
+        weights,
+        np.append(np.broadcast_to(ridge, np.shape(x)[1]), 0),
+        intercept,
+    )
     a, b, norms = both[:-1, :-1], both[:-1, -1], np.hypot.reduce(both, axis=0)
     norms, y_norm, d = norms[:-1], norms[-1], found.denominator
     exact = np.array([numerator / d for numerator in found.numerators])

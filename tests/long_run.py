@@ -3,7 +3,7 @@
     python tests/long_run.py 1000000
     LINREG_FN_ENGINE=portable python tests/long_run.py 20000
 
-A problem depends only on its number, so `--first N 1` repeats problem N, and several processes
+A problem depends only on its number, so `1 --first N` repeats problem N, and several processes
 share a run by starting at different numbers.
 """
 
@@ -11,7 +11,9 @@ import argparse
 import sys
 from collections import Counter
 from functools import cache, partial
+from itertools import cycle, product, takewhile
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -20,12 +22,44 @@ from designs import build, random_recipe
 from linreg_fn import Status, engine
 from properties.contracts import check, fit_all
 
-# Rows, features and whether there is an intercept. Runs of problems share one, and so a program.
-TALL, TINY, LONG, WIDE = (24, 4, True), (6, 3, False), (600, 3, True), (3, 4, True)
-SHAPES = [TALL, WIDE, TINY] * 3 + [LONG]
-DTYPES = np.float64, np.float32
-RUN = 200
+
+class Form(NamedTuple):
+    """What a batch of problems shares, so that one program solves them all."""
+
+    members: int
+    n: int
+    p: int
+    intercept: bool = True
+    optional: bool = True  # Whether weights and a ridge are passed at all.
+
+
+# Exact arithmetic takes far longer on the last four, so they are few. The last two are too large to
+# be refined for their own sake, and the very last has so many columns that plain sums are tried.
+FORMS = [
+    Form(1000, 12, 4),
+    Form(1200, 3, 4),
+    Form(1500, 6, 3, intercept=False),
+    Form(600, 20, 3, optional=False),
+    Form(600, 3, 5, intercept=False, optional=False),
+    Form(60, 5, 9),
+    Form(36, 600, 3),
+    Form(3, 30_011, 4),
+    Form(1, 4_000, 33, optional=False),
+]
 FIELDS = "coef intercept rss rank estimable intercept_estimable error_bound status".split()
+
+
+def batches():
+    """Endlessly: a form, a dtype and the numbers of a batch's problems."""
+    first = 0
+    for form, dtype in cycle(product(FORMS, (np.float64, np.float32))):
+        yield form, dtype, range(first, first + form.members)
+        first += form.members
+
+
+def recipe_of(number, form):
+    recipe = random_recipe(number)
+    return recipe if form.optional else recipe._replace(weights="even", ridge="none")
 
 
 @cache
@@ -33,36 +67,39 @@ def fit_many(intercept):
     return jax.jit(jax.vmap(partial(fit_all, intercept=intercept)))
 
 
-def outcomes(run):
-    """For each problem of a run: its number, its status, and the first contract that it breaks."""
-    n, p, intercept = SHAPES[run // len(DTYPES) % len(SHAPES)]
-    dtype, numbers = DTYPES[run % len(DTYPES)], range(run * RUN, (run + 1) * RUN)
-    problems = [build(random_recipe(number), n, p, dtype) for number in numbers]
-    models = fit_many(intercept)(*map(np.stack, zip(*problems, strict=True)))
+def outcomes(form, dtype, numbers):
+    """For each problem of a batch: its number, its status, and the first contract that it breaks."""
+    problems = [build(recipe_of(number, form), form.n, form.p, dtype) for number in numbers]
+    x, y, *optional = map(np.stack, zip(*problems, strict=True))
+    models = fit_many(form.intercept)(x, y, *(optional if form.optional else []))
     fields = {name: np.asarray(getattr(models, name)) for name in FIELDS}
     for i, (number, problem) in enumerate(zip(numbers, problems, strict=True)):
         model, fault = SimpleNamespace(**{name: fields[name][i] for name in FIELDS}), None
         try:
-            check(model, *problem, intercept)
+            check(model, *problem, form.intercept)
         except AssertionError as error:
-            fault = f"{error}: {n}×{p}, {dtype.__name__}, {random_recipe(number)}"
+            fault = f"{error}: {form.n}×{form.p}, {dtype.__name__}, {recipe_of(number, form)}"
         yield number, Status(model.status), fault
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("count", type=int, help="how many problems")
     parser.add_argument("--first", type=int, default=0, help="the number of the first")
     options = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
     wanted = range(options.first, options.first + options.count)
     statuses, faults = Counter(), 0
-    for run in range(wanted[0] // RUN, wanted[-1] // RUN + 1):
-        for number, status, fault in outcomes(run):
+    for form, dtype, numbers in takewhile(lambda batch: batch[2].start < wanted.stop, batches()):
+        if numbers.stop <= wanted.start:
+            continue
+        for number, status, fault in outcomes(form, dtype, numbers):
             if number in wanted:
                 statuses[status.name] += 1
-                faults += fault is not None
                 if fault:
+                    faults += 1
                     print(fault, flush=True)
     print(f"{engine()}: {faults} of {len(wanted):,} problems broke a contract; {dict(statuses)}")
     return int(faults > 0)

@@ -14,7 +14,7 @@ FULL_ACCURACY_UP_TO = {np.dtype("float64"): 1e8, np.dtype("float32"): 1e4 if NAT
 INDEPENDENT = 20 if NATIVE else 200
 
 
-def fit_all(x, y, weights, ridge, intercept=True):
+def fit_all(x, y, weights=None, ridge=0.0, intercept=True):
     return fit(x, y, weights=weights, ridge=ridge, intercept=intercept)
 
 
@@ -43,7 +43,9 @@ def check(model, x, y, weights, ridge, intercept=True):
     assert not deficient or truth.leftover <= INDEPENDENT * eps, "an independent column was dropped"
     # The others leave at least the least singular value of any basic column.
     least = values[truth.rank - 1] if truth.rank else 1.0
-    assert model.rank == truth.rank or least <= INDEPENDENT * eps * len(w), "the rank is understated"
+    assert model.rank == truth.rank or least <= INDEPENDENT * eps * len(w), (
+        "the rank is understated"
+    )
     if model.rank < truth.rank:
         return  # It is the fit of a nearby design, whose exact solution is another.
 
@@ -53,6 +55,7 @@ def check(model, x, y, weights, ridge, intercept=True):
     if deficient:
         stable = CONTRACT * eps * (kappa + kappa**2 * misfit)
         assert np.max(errors[truth.estimable], initial=0) <= stable, "an estimable term is wrong"
+        assert np.max(errors) <= stable, "the norm is not the least"
         assert np.all(estimable >= truth.estimable) or stable > 1, "an estimable term is not marked"
     else:
         assert np.max(errors) <= allowed(kappa, misfit, x.dtype), "the error is over the contract"
