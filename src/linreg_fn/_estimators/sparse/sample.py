@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
@@ -12,7 +11,7 @@ from linreg_fn._estimators.sparse.search.engines import to_numpy
 from linreg_fn._inputs import Problem, Status, unsplit
 from linreg_fn._numerics import stop_gradient, xp
 from linreg_fn._numerics.linalg import norm
-from linreg_fn._solver import Solution, least_squares, portable
+from linreg_fn._solver import Solution, least_squares, native, on_engine, portable
 
 
 class Observations(NamedTuple):
@@ -71,12 +70,10 @@ def sample_of(rows: Observations) -> Sample:
     rows = stop_gradient(rows)
     if len(rows.y) < rows.x.shape[1]:
         return wide_sample(rows)
-    gram = to_numpy(
-        jax.jit(portable.sum_gram)(portable.Rows(rows.x, rows.y[:, None], rows.weights))
-    )
-    valid = xp.isfinite(gram.hi).all()
-    data = Tall(xp.where(valid, gram.hi, 0), xp.where(valid, gram.lo, 0))
-    scale = xp.ldexp(xp.ones_like(data.hi[0]), xp.maximum(gram.exponent, -1000))
+    hi, lo, exponent = to_numpy(on_engine(_portable_gram, _native_gram, rows))
+    valid = xp.isfinite(hi).all()
+    data = Tall(xp.where(valid, hi, 0), xp.where(valid, lo, 0))
+    scale = xp.ldexp(xp.ones_like(data.hi[0]), xp.maximum(exponent, -1000))
     return _sample(data, scale, xp.sqrt(xp.diagonal(data.hi)) * scale, valid)
 
 
@@ -95,6 +92,15 @@ def last_solve(
 ) -> Solution:
     """The solver's fit of `columns`."""
     return to_numpy(least_squares(*rows, ridge, intercept=intercept, columns=columns))
+
+
+def _portable_gram(rows: Observations) -> list[Array]:
+    gram = portable.sum_gram(portable.Rows(rows.x, rows.y[:, None], rows.weights))
+    return [gram.hi, gram.lo, gram.exponent]
+
+
+def _native_gram(rows: Observations) -> list[Array]:
+    return native.call("sparse_gram", *rows, lengths={"c": rows.x.shape[1] + 2})
 
 
 def _sample(data: Tall | Wide, scale: Array, norms: Array, valid: Array) -> Sample:

@@ -1,6 +1,7 @@
 // The table of kernels, and the one that solves a problem from its rows.
 #include "report.h"
 #include "solve.h"
+#include "sparse/search.h"
 
 namespace linreg {
 namespace {
@@ -36,6 +37,8 @@ std::vector<Kernel> kernels() {
   return {
       {"least_squares", "f(n,p) f(n,k) f(n)? f(p)? b(p)? -> " LINREG_SOLUTION " f(n,p)? f(n,k)?", 1,
        least_squares},
+      {"sparse_search", LINREG_SEARCH, 3, sparse::search},
+      {"sparse_gram", "f(n,p) f(n) f(n)? -> f(c,c) f(c,c) i(c)", 0, sparse::gram},
   };
 }
 

@@ -3,6 +3,7 @@
 from typing import TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Float
@@ -16,13 +17,11 @@ from linreg_fn._estimators.sparse.search.program import (
     Wide,
     may_crowd,
     room_for,
+    step_limit,
 )
-from linreg_fn._estimators.sparse.search.quadratic import centred
 from linreg_fn._inputs import is_traced
-from linreg_fn._numerics import xp
 from linreg_fn._numerics.control import when
-from linreg_fn._numerics.double_word import DoubleWord
-from linreg_fn._solver import on_engine
+from linreg_fn._solver import native, on_engine
 
 T = TypeVar("T")
 
@@ -34,23 +33,8 @@ def search(
 
     `ridged` is false if the ridge is known to be zero. Concrete results are NumPy arrays.
     """
-    arguments, room = (data, program, start), room_for(data, ridged)
-    points = on_engine(
-        active_set.search, active_set.search, *arguments, intercept=intercept, room=room
-    )
-    points = to_numpy(points)
-
-    def resume(points: Point) -> Point:
-        return on_engine(crowded.resume, _resume, points, *arguments, intercept=intercept)
-
-    if may_crowd(data, ridged):
-        points = to_numpy(when(xp.any(points.outcome == int(Outcome.CROWDED)), resume, points))
-    return points
-
-
-def descent_at_zero(data: Tall | Wide, *, intercept: bool) -> Float[Array, " p"]:
-    """The inner product of each centred feature with y, correctly rounded."""
-    return to_numpy(on_engine(_descent_at_zero, _descent_at_zero, data, intercept=intercept))
+    arguments = data, program, start
+    return to_numpy(on_engine(_portable, _native, *arguments, intercept=intercept, ridged=ridged))
 
 
 def to_numpy(tree: T) -> T:
@@ -59,9 +43,23 @@ def to_numpy(tree: T) -> T:
     return converted
 
 
-_resume = jax.jit(crowded.resume, static_argnames="intercept")
+def _portable(
+    data: Tall | Wide, program: Program, start: Array, *, intercept: bool, ridged: bool
+) -> Point:
+    def resume(points: Point) -> Point:
+        assert isinstance(data, Wide)
+        return crowded.resume(points, data, program, start, intercept=intercept)
+
+    room = room_for(data, ridged)
+    points = active_set.search(data, program, start, intercept=intercept, room=room)
+    if not may_crowd(data, ridged):
+        return points
+    return when(jnp.any(points.outcome == Outcome.CROWDED.value), resume, points)
 
 
-def _descent_at_zero(data: Tall | Wide, *, intercept: bool) -> Float[Array, " p"]:
-    zeros = xp.zeros_like(data[0][0, 2:])
-    return centred(data, zeros, intercept).descent(DoubleWord.of(zeros))[0].hi
+def _native(
+    data: Tall | Wide, program: Program, start: Array, *, intercept: bool, ridged: bool
+) -> Point:
+    words = (data.hi, data.lo, None) if isinstance(data, Tall) else (data.table, None, data.weights)
+    options = intercept, room_for(data, ridged), step_limit(len(start))
+    return Point(*native.call("sparse_search", *words, *program, start, options=options))
