@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
+from linreg_fn._estimators.panel import kernels
 from linreg_fn._estimators.panel.dummies import Way, Ways, by_way
 from linreg_fn._numerics import xp
 from linreg_fn._numerics.control import iterate
@@ -29,7 +30,7 @@ def find_references(ways: Ways, live: Bool[Array, " n"]) -> References:
     """The first level of each connected set, for every level in it."""
 
     def connect(first: Way, second: Way) -> tuple[Array, Array]:
-        return on_engine(connected_sets, connected_sets, first, second, live)
+        return on_engine(connected_sets, kernels.connected_sets, first, second, live)
 
     constant = Way(np.zeros(len(live), np.int32), 1)  # type: ignore[arg-type]
     if len(ways) == 1:

@@ -16,6 +16,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
+from linreg_fn._estimators.panel import kernels
 from linreg_fn._estimators.panel.dummies import Projection, Ways, level_sums, row_sums
 from linreg_fn._estimators.panel.iteration import solve_dummies
 from linreg_fn._numerics import xp
@@ -39,7 +40,8 @@ def _solve(a: Array, weights: Array, ways: Ways, load: Array) -> Projection:
     largest = max(range(len(ways)), key=lambda at: ways[at].count)
     before = sum(way.count for way in ways[:largest])
     ways = ways[largest:] + ways[:largest]
-    solved = on_engine(solve_dummies, solve_dummies, a, weights, ways, xp.roll(load, -before, 0))
+    load = xp.roll(load, -before, 0)
+    solved = on_engine(solve_dummies, kernels.solve_dummies, a, weights, ways, load)
     return solved._replace(effects=xp.roll(solved.effects, before, 0))
 
 

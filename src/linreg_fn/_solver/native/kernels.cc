@@ -1,4 +1,5 @@
 // The table of kernels, and the one that solves a problem from its rows.
+#include "panel/kernels.h"
 #include "report.h"
 #include "solve.h"
 #include "sparse/search.h"
@@ -39,6 +40,9 @@ std::vector<Kernel> kernels() {
        least_squares},
       {"sparse_search", LINREG_SEARCH, 3, sparse::search},
       {"sparse_gram", "f(n,p) f(n) f(n)? -> f(c,c) f(c,c) i(c)", 0, sparse::gram},
+      {"connected_sets", "i(n) i(n) b(n) -> i(a) i(b)", 0, panel::connected_sets},
+      {"solve_dummies", "f(n,k) f(n) i(q,n) f(l,k) -> f(k,n) f(l,k) f(k) f(k) f(k)", 1,
+       panel::solve_dummies},
   };
 }
 

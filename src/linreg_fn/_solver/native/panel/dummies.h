@@ -1,0 +1,37 @@
+// The weighted matrix of dummies D = [D₁ D₂], where D₁ is the first way. It is never formed.
+#pragma once
+
+#include <vector>
+
+#include "design.h"
+
+namespace linreg::panel {
+
+// The power of two at or below `a`, kept where its reciprocal is normal too, and 1 for a = 0.
+double power_of_two(double a);
+
+class Dummies {
+ public:
+  // `levels` is (ways, rows). Those of the first way are below `first`, and all are below `count`.
+  Dummies(const Array& levels, const Array& weights, Index first, Index count);
+
+  const Index ways, rows, first, count;
+
+  int level(Index way, Index row) const { return levels_.at<int>(way, row); }
+
+  // Weights are multiplied by a power of two that brings the largest near 1.
+  double weight(Index row) const { return weights_(row) * per_weight_; }
+  double per_weight() const { return per_weight_; }
+
+  // A level's weight, and a sum over its rows as their mean. A level of no weight has mean 0.
+  double total(Index level) const { return totals_[level]; }
+  double mean(Index level, double sum) const { return total(level) > 0 ? sum / total(level) : 0; }
+
+ private:
+  const Array levels_;
+  const Table weights_;
+  double per_weight_;
+  std::vector<double> totals_;
+};
+
+}  // namespace linreg::panel

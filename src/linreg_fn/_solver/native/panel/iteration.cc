@@ -1,0 +1,162 @@
+// Least squares on the dummies, by iterative refinement. iteration.py explains the method and its
+// norms. Here the effects are double words, so a residual is computed afresh and never stored, and
+// float32 data is solved as float64. Each column is a task of its own.
+#include <limits>
+
+#include "panel/elimination.h"
+#include "panel/kernels.h"
+
+namespace linreg::panel {
+namespace {
+
+// A correction stops at this share of its gradient. It is far above the rounding of the
+// elimination's plain sums, and two corrections make it less than eps.
+constexpr double kReduction = 0x1p-30;
+// Refinement has converged if it stalls within this many times the rounding of the gradient.
+constexpr double kStalled = 256;
+// Below this many rows, starting a thread takes longer than a column.
+constexpr Index kRowsForThreads = 1 << 12;
+
+using Effects = std::vector<DoubleWord>;
+
+// A column of data, and its load, in units that keep their weighted squares in range.
+class Column {
+ public:
+  Column(const Dummies& dummies, Table a, Table load)
+      : a_(a), load_(load), per_weight_(dummies.per_weight()) {
+    double largest = 0;
+    for (Index i = 0; i < dummies.rows; ++i) {
+      largest = std::max(largest, std::sqrt(dummies.weight(i)) * std::abs(a(i)));
+    }
+    for (Index j = 0; j < dummies.count; ++j) {
+      const double mean = dummies.mean(j, load(j) * per_weight_);
+      largest = std::max(largest, std::sqrt(dummies.total(j)) * std::abs(mean));
+    }
+    per_unit_ = 1 / power_of_two(largest);
+  }
+
+  double unit() const { return 1 / per_unit_; }
+  double operator()(Index row) const { return a_(row) * per_unit_; }
+  double load(Index level) const { return load_(level) * per_weight_ * per_unit_; }
+
+ private:
+  const Table a_, load_;
+  const double per_weight_;
+  double per_unit_;
+};
+
+// How well some effects fit a column.
+struct Misfit {
+  Values gradient;      // DᵀW·residual + load.
+  double size = 0;      // Its norm.
+  double rounding = 0;  // The size that the rounding of the exact residual could give it.
+  double square = 0;    // Σ weight·residual².
+};
+
+// A row's entry less its effects, rounded once.
+LINREG_INLINE double residual_of(double entry, const Dummies& d, Index row,
+                                 const Effects& effects) {
+  DoubleWord rest{entry, 0};
+  for (Index way = 0; way < d.ways; ++way) accumulate(rest, -effects[d.level(way, row)]);
+  return rest.hi + rest.lo;
+}
+
+Misfit measure(const Dummies& d, const Column& column, const Effects& effects) {
+  struct Sums {
+    DoubleWord terms;
+    double errors = 0;
+  };
+  std::vector<Sums> sums(d.count);
+  Misfit misfit{Values(d.count)};
+  DoubleWord square;
+  for (Index i = 0; i < d.rows; ++i) {
+    const double weight = d.weight(i);
+    if (!(weight > 0)) continue;
+    const double residual = residual_of(column(i), d, i, effects), term = weight * residual;
+    // The residual errs by eps of itself, and by eps² of the effects.
+    double error = std::abs(residual);
+    for (Index way = 0; way < d.ways; ++way) error += kEps * std::abs(effects[d.level(way, i)].hi);
+    for (Index way = 0; way < d.ways; ++way) {
+      Sums& own = sums[d.level(way, i)];
+      accumulate(own.terms, {term, 0});
+      own.errors += weight * error;
+    }
+    accumulate(square, {term * residual, 0});
+  }
+  for (Index j = 0; j < d.count; ++j) {
+    const double gradient = misfit.gradient[j] = (sums[j].terms + DoubleWord{column.load(j)}).hi;
+    misfit.size += gradient * d.mean(j, gradient);
+    misfit.rounding += sums[j].errors * d.mean(j, sums[j].errors);
+  }
+  misfit.size = std::sqrt(misfit.size);
+  misfit.rounding = kEps * std::sqrt(misfit.rounding);
+  misfit.square = square.hi + square.lo;
+  return misfit;
+}
+
+// The fit of one column, in the column's units.
+struct Refined {
+  Effects effects;
+  double norm, residual_norm, error;
+};
+
+Refined refine(const Dummies& d, const Elimination& elimination, const Column& column) {
+  Effects effects(d.count);
+  Misfit misfit = measure(d, column, effects);
+  const double norm = std::sqrt(misfit.square);
+  Index all_steps = 0;
+  for (bool improving = true; improving && misfit.size > misfit.rounding;) {
+    Values correction = std::move(misfit.gradient);
+    const double target = std::max(kReduction * misfit.size, misfit.rounding / 2);
+    const Index steps = elimination.solve(correction, target);
+    Effects corrected(d.count);
+    for (Index j = 0; j < d.count; ++j) corrected[j] = effects[j] + DoubleWord{correction[j]};
+    Misfit next = measure(d, column, corrected);
+    if (!(next.size < misfit.size)) break;
+    improving = next.size < misfit.size / 2 && steps < kMaxSteps;
+    effects = std::move(corrected);
+    misfit = std::move(next);
+    all_steps += steps;
+  }
+  const bool converged = misfit.size <= kStalled * misfit.rounding && std::isfinite(misfit.size);
+  const double error = converged ? kEps * all_steps : std::numeric_limits<double>::infinity();
+  return {std::move(effects), norm, std::sqrt(misfit.square), error};
+}
+
+LINREG_INLINE void put(double value, const Array& result, Index i, Index j = 0) {
+  if (result.type == Type::kFloat32) {
+    result.at<float>(i, j) = value;
+  } else {
+    result.at<double>(i, j) = value;
+  }
+}
+
+}  // namespace
+
+void solve_dummies(const Call& call) {
+  const Table a(call.arguments[0]), load(call.arguments[3]);
+  const Array &residual = call.results[0], &effects = call.results[1], &norm = call.results[2];
+  const Array &residual_norm = call.results[3], &error = call.results[4];
+  const Dummies d(call.arguments[2], call.arguments[1], call.options[0], load.rows);
+  const Elimination elimination(d);
+  const double root_weight_unit = std::sqrt(1 / d.per_weight());
+
+  parallel_for(d.rows < kRowsForThreads ? Threads{} : call.threads, a.columns, [&](Index k) {
+    const Column column(d, a.part(0, k, d.rows, 1), load.part(0, k, d.count, 1));
+    Refined refined = refine(d, elimination, column);
+    const double unit = column.unit();
+    for (Index j = 0; j < d.count; ++j) {
+      DoubleWord& effect = refined.effects[j];
+      effect = {effect.hi * unit, effect.lo * unit};
+      put(effect.hi, effects, j, k);
+    }
+    for (Index i = 0; i < d.rows; ++i) {
+      put(residual_of(a(i, k), d, i, refined.effects), residual, k, i);
+    }
+    put(refined.norm * root_weight_unit * unit, norm, k);
+    put(refined.residual_norm * root_weight_unit * unit, residual_norm, k);
+    put(refined.error, error, k);
+  });
+}
+
+}  // namespace linreg::panel
