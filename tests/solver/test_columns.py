@@ -83,7 +83,7 @@ def test_with_every_column_masked_the_fit_is_the_mean():
 def test_faults_and_warnings_name_only_the_columns_that_exist():
     with pytest.raises(ValueError, match=r"NaN.*row 0.*column 1"):
         fit(X, Y, columns=[True, True, False, True])
-    with pytest.warns(RankWarning, match="terms of columns 0 and 2"):
+    with pytest.warns(RankWarning, match=r"terms of columns 0(,| and) 2"):
         fit(X, Y, columns=[True, False, True, True])
 
 

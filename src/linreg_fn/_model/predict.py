@@ -53,7 +53,8 @@ def _affine(
     columns: Bool[Array, " p"],
     x: Float[Array, "*n p"],
 ) -> Float[Array, "..."]:
-    if not (is_numpy(columns) and np.all(columns)):  # NumPy would copy x to no purpose.
+    # The mask says nothing of coefficients that `dataclasses.replace` gave another length.
+    if len(columns) == len(coef) and not (is_numpy(columns) and np.all(columns)):
         x = xp.where(xp.broadcast_to(columns, x.shape), x, 0)
     linear = product(coef.astype(x.dtype), x)
     return linear + xp.broadcast_to(intercept.astype(x.dtype), linear.shape)

@@ -12,8 +12,10 @@ from linreg_fn._numerics.namespace import (
     while_loop,
     xp,
 )
+from linreg_fn._numerics.transfer import as_jax
 
 __all__ = [
+    "as_jax",
     "at_once",
     "cond",
     "is_numpy",

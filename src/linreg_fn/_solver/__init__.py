@@ -1,14 +1,15 @@
 """The one least-squares solver: two engines for values, and one rule for their derivatives."""
 
+from linreg_fn._numerics import as_jax as on_device
 from linreg_fn._solver import native
 from linreg_fn._solver.derivative import with_solution_derivatives
 from linreg_fn._solver.dispatch import compiled, on_engine, runs_in_place
 from linreg_fn._solver.engine import engine, log_missing_engine
-from linreg_fn._solver.least_squares import least_squares
+from linreg_fn._solver.least_squares import least_squares, least_squares_in_place
 from linreg_fn._solver.old.moments import moments, solve_moments
 from linreg_fn._solver.results import Geometry, Method, Moments, Solution, Solved
 from linreg_fn._solver.scaled_problem import Design
-from linreg_fn._solver.solutions import failed, on_device, single_output
+from linreg_fn._solver.solutions import failed, single_output
 
 __all__ = [
     "Design",
@@ -21,6 +22,7 @@ __all__ = [
     "engine",
     "failed",
     "least_squares",
+    "least_squares_in_place",
     "log_missing_engine",
     "moments",
     "native",

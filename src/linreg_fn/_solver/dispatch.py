@@ -71,7 +71,9 @@ def compiled(function: Callable[..., T], *arguments: Any, **options: Hashable) -
     if is_traced(leaves):
         result = _traced(function, static, *arguments)
         return result
-    result = _program(function, static, tuple(map(np.shape, leaves)))(*arguments)
+    # An option such as `ridge=0.5` arrives as a NumPy array, and is no transfer of the caller's.
+    with jax.transfer_guard_host_to_device("allow"):
+        result = _program(function, static, tuple(map(np.shape, leaves)))(*arguments)
     if any(isinstance(leaf, np.ndarray) for leaf in leaves):
         jax.block_until_ready(result)  # type: ignore[no-untyped-call]
     return result

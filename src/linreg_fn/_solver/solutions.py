@@ -8,25 +8,17 @@ from jax import Array
 
 from linreg_fn._inputs import Status
 from linreg_fn._numerics import xp
-from linreg_fn._solver.results import Solution
+from linreg_fn._solver.results import Geometry, Solution
 
 
 def single_output(solution: Solution) -> Solution:
     """Drop the outputs' axis, which has length 1."""
-    geometry = solution.geometry
-    return replace(
-        solution,
-        coef=solution.coef[..., 0],
-        intercept=solution.intercept[..., 0],
-        rss=solution.rss[..., 0],
-        geometry=replace(
-            geometry,
-            y_mean=geometry.y_mean[..., 0],
-            y_norm=geometry.y_norm[..., 0],
-            explained_norm=geometry.explained_norm[..., 0],
-            residual_norm=geometry.residual_norm[..., 0],
-        ),
-    )
+    fields, geometry = dict(vars(solution)), dict(vars(solution.geometry))
+    for name in "coef", "intercept", "rss":
+        fields[name] = fields[name][..., 0]
+    for name in "y_mean", "y_norm", "explained_norm", "residual_norm":
+        geometry[name] = geometry[name][..., 0]
+    return Solution(**fields | {"geometry": Geometry(**geometry)})
 
 
 def failed(solution: Solution, where: Array, status: Status) -> Solution:
@@ -53,23 +45,3 @@ def failed(solution: Solution, where: Array, status: Status) -> Solution:
         intercept_estimable=solution.intercept_estimable & ~where,
         status=xp.where(where, status.value, solution.status),
     )
-
-
-def on_device(solution: Solution, *, geometry: bool = True) -> Solution:
-    """A solution of NumPy arrays as JAX arrays. Without `geometry`, that part stays as it is.
-
-    Each array that `device_put` moves takes longer than a small fit. The arguments of a compiled
-    function move ten times quicker, and one such function serves the scalars of every shape.
-    """
-    fields = vars(solution)
-    names = [name for name in fields if geometry or name != "geometry"]
-    moved = {}
-    if solution.status.ndim == 0:
-        with jax.transfer_guard_host_to_device("allow"):
-            moved = _as_arguments({name: fields[name] for name in _SCALARS})
-    moved |= jax.device_put({name: fields[name] for name in names if name not in moved})
-    return Solution(**fields | moved)
-
-
-_SCALARS = "n_obs", "rank", "intercept_estimable", "condition", "error_bound", "status"
-_as_arguments = jax.jit(lambda scalars: scalars)
