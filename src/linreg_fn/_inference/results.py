@@ -91,12 +91,12 @@ class Inference:
             return f"Inference(terms={self.terms}, estimate={show_numbers(self.estimate)})"
         if batch := self.df_residual.shape:
             return tabulate(f"Inference of a batch of shape {batch}:", self.to_dict().items())
-        return table.as_text(self._caption, vars(self))
+        return "\n\n".join(map(table.table_text, tables_of(self)))
 
     def _repr_html_(self) -> str | None:
         # Given None, a notebook shows the text.
         single = has_numbers(self) and not self.df_residual.shape
-        return table.as_html(self._caption, vars(self)) if single else None
+        return "\n".join(map(table.table_html, tables_of(self))) if single else None
 
 
 @register_dataclass
@@ -150,6 +150,11 @@ class Influence:
         outputs = self.studentized.shape[self.leverage.ndim :]
         columns = long_form(vars(self), tuple(batch), {"row": np.arange(n)}, outputs)
         return tabulate(f"Influence of {n} rows:", columns.items())
+
+
+def tables_of(inference: Inference) -> list[table.CoefficientTable]:
+    """What a single, concrete `inference` prints: one table for each output."""
+    return table.lay_out(inference._caption, vars(inference))
 
 
 def confidence_level(inference: Inference) -> Array:

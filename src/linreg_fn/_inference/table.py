@@ -59,24 +59,24 @@ class Caption:
         self.__dict__.update(state)
 
 
-class _Table(NamedTuple):
+class CoefficientTable(NamedTuple):
+    """The cells and lines of one output's table.
+
+    Attributes:
+        title: One line or several.
+        header: The columns' names. The first holds the terms, and the last the marks of the legend.
+        rows: One for each term.
+        footer: The legend, and then the whole model's statistics and any notes.
+    """
+
     title: str
     header: list[str]
     rows: list[list[str]]
     footer: list[str]
 
 
-def as_text(caption: Caption, fields: Mapping[str, Array]) -> str:
+def lay_out(caption: Caption, fields: Mapping[str, Array]) -> list[CoefficientTable]:
     """One table for each output of a single, concrete `Inference`."""
-    return "\n\n".join(_text(table) for table in _tables(caption, fields))
-
-
-def as_html(caption: Caption, fields: Mapping[str, Array]) -> str:
-    """The same tables for a notebook."""
-    return "\n".join(_html(table) for table in _tables(caption, fields))
-
-
-def _tables(caption: Caption, fields: Mapping[str, Array]) -> list[_Table]:
     public = {name: value for name, value in fields.items() if not name.startswith("_")}
     values = {**public, **{name: getattr(caption, name) for name in _CAPTION_NUMBERS}}
     numbers = {name: np.asarray(value, np.float64) for name, value in values.items()}
@@ -92,7 +92,7 @@ def _tables(caption: Caption, fields: Mapping[str, Array]) -> list[_Table]:
     ]
 
 
-def _table(title: str, caption: Caption, numbers: _Numbers) -> _Table:
+def _table(title: str, caption: Caption, numbers: _Numbers) -> CoefficientTable:
     tail = 50 * (1 - float(numbers["level"]))
     limits = [f"{round(percent, 4):g} %" for percent in (tail, 100 - tail)]
     columns = [
@@ -102,12 +102,12 @@ def _table(title: str, caption: Caption, numbers: _Numbers) -> _Table:
         _column(numbers["lower"]),
         _column(numbers["upper"]),
         [show(t, ".3f" if abs(t) < 1e6 else ".3e") for t in numbers["t"]],
-        [_p_value(p) for p in numbers["p"]],
+        [show_p(p) for p in numbers["p"]],
         [next((mark for bound, mark in _STARS if p < bound), "") for p in numbers["p"]],
     ]
     header = ["", "Estimate", "Std. Error", *limits, "t value", "Pr(>|t|)", ""]
     rows = [list(row) for row in zip(*columns, strict=True)]
-    return _Table(title, header, rows, _footer(caption, numbers))
+    return CoefficientTable(title, header, rows, _footer(caption, numbers))
 
 
 def _footer(caption: Caption, numbers: _Numbers) -> list[str]:
@@ -125,7 +125,7 @@ def _footer(caption: Caption, numbers: _Numbers) -> list[str]:
         lines.append(
             f"F-statistic{'' if caption.classical else ' (classical)'}: {figure('f')} on"
             f" {figure('df_model', '.0f')} and {df_residual} DF,"
-            f" p-value: {_p_value(float(numbers['f_p']))}"
+            f" p-value: {show_p(float(numbers['f_p']))}"
         )
     lines.append(
         f"Log-likelihood: {figure('log_likelihood', '.2f')}, AIC: {figure('aic', '.2f')},"
@@ -169,11 +169,13 @@ def _column(values: NDArray[np.float64]) -> list[str]:
     return [show(value, spec) for value in values]
 
 
-def _p_value(p: float) -> str:
+def show_p(p: float) -> str:
+    """A p-value as R prints it."""
     return f"<{_SMALLEST_P:g}" if p < _SMALLEST_P else show(p, "#.3g")
 
 
-def _text(table: _Table) -> str:
+def table_text(table: CoefficientTable) -> str:
+    """The table for a terminal."""
     grid = [table.header, *table.rows]
     figures = align([row[:-1] for row in grid], flush_left=1)
     lines = (
@@ -183,25 +185,28 @@ def _text(table: _Table) -> str:
     return "\n".join([table.title, *lines, "---", legend, "", *summary])
 
 
-def _html(table: _Table) -> str:
-    def escape(text: str) -> str:
-        # Notebooks typeset whatever lies between two dollar signs of one text node.
-        return html.escape(text).replace("$", "<span>$</span>")
+def escape_html(text: str) -> str:
+    """Text that stays text. Notebooks typeset what lies between two dollar signs of one node."""
+    return html.escape(text).replace("$", "<span>$</span>")
 
-    header = "".join(f"<th>{escape(cell)}</th>" for cell in table.header)
+
+def table_html(table: CoefficientTable) -> str:
+    """The table for a notebook."""
+    title = "<br>".join(map(escape_html, table.title.splitlines()))
+    header = "".join(f"<th>{escape_html(cell)}</th>" for cell in table.header)
     rows = [
-        f'<tr><th style="text-align: left">{escape(name)}</th>'
-        + "".join(f"<td>{escape(cell)}</td>" for cell in cells)
+        f'<tr><th style="text-align: left">{escape_html(name)}</th>'
+        + "".join(f"<td>{escape_html(cell)}</td>" for cell in cells)
         + "</tr>"
         for name, *cells in table.rows
     ]
     return "\n".join(
         [
-            f'<table class="tex2jax_ignore mathjax_ignore"><caption>{table.title}</caption>',
+            f'<table class="tex2jax_ignore mathjax_ignore"><caption>{title}</caption>',
             f"<thead><tr>{header}</tr></thead>",
             "<tbody>",
             *rows,
             "</tbody></table>",
-            f"<p>{'<br>'.join(map(escape, table.footer))}</p>",
+            f"<p>{'<br>'.join(map(escape_html, table.footer))}</p>",
         ]
     )
