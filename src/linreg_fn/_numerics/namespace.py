@@ -121,11 +121,14 @@ def on_host(tree: object) -> bool:
     )
 
 
-def at_once(function: Callable[P, T], static_argnames: Iterable[str] = ()) -> Callable[P, T]:
+def at_once(
+    function: Callable[P, T], static_argnames: Iterable[str] = (), *, intermediate: bool = False
+) -> Callable[P, T]:
     """`jax.jit(function)`, except that arguments `on_host` are evaluated by NumPy.
 
     Either way the results are JAX arrays, NaN and inf arise without a warning, and a concrete call
-    has finished reading its NumPy arguments when it returns.
+    has finished reading its NumPy arguments when it returns. The exception is an `intermediate`
+    step, whose results no user sees: it leaves them to NumPy, which saves a copy of each.
     """
     compiled = jax.jit(function, static_argnames=tuple(static_argnames))
 
@@ -142,6 +145,8 @@ def at_once(function: Callable[P, T], static_argnames: Iterable[str] = ()) -> Ca
         with np.errstate(all="ignore"):
             result = function(*host_arguments, **host_options)
         place = next((a.sharding for a in leaves if isinstance(a, Array) and a.committed), None)
+        if intermediate and place is None:
+            return result
         # JAX may adopt a NumPy buffer, and a result may be a view of the caller's: so copy it.
         result = jax.device_put(jax.tree.map(np.array, result), place)
         return result

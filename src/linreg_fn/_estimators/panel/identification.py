@@ -48,14 +48,14 @@ def projection_noise(projection: Projection) -> Float[Array, " c"]:
     return (DATA_ROUNDING * epsilon(projection.norm) + projection.error) * projection.norm
 
 
-@partial(at_once, static_argnames=["widths"])
+@partial(at_once, static_argnames=["widths"], intermediate=True)
 def projected(projection: Projection, *, widths: tuple[int, ...]) -> list[Columns]:
     """The residuals of a projection, in blocks of `widths` columns."""
     spread, noise = projection.residual_norm, projection_noise(projection)
     return _split(Columns(projection.residual, xp.zeros_like(spread), spread, noise), widths)
 
 
-@partial(at_once, static_argnames=["widths"])
+@partial(at_once, static_argnames=["widths"], intermediate=True)
 def as_given(values: Array, about: Geometry, *, widths: tuple[int, ...]) -> list[Columns]:
     """Raw data in blocks of `widths` columns. `about` is from a fit that had them as outputs."""
     noise = DATA_ROUNDING * epsilon(values) * _uncentred(about.y_norm, about.y_mean, about)
@@ -109,17 +109,18 @@ def _tolerance(x: Columns) -> Array:
     return x.noise + RESOLUTION * epsilon(x.noise) * x.spread
 
 
-@partial(at_once, static_argnames=["intercept"])
+@partial(at_once, static_argnames=["intercept"], intermediate=True)
 def _in_units_of_noise(x: Columns, weights: Array, *, intercept: bool) -> tuple[Array, Array]:
     # Dead rows make a wide design square, since only then does the whitener take in the ridge.
-    missing = max(len(x.noise) + 1 - len(weights), 0)
-    values, weights = xp.pad(x.values, ((0, missing), (0, 0))), xp.pad(weights, (0, missing))
+    values, missing = x.values, len(x.noise) + 1 - len(weights)
+    if missing > 0:
+        values, weights = xp.pad(values, ((0, missing), (0, 0))), xp.pad(weights, (0, missing))
     if intercept:
         values = values - values[xp.argmax(weights)][None]
     return values * reciprocal(_tolerance(x))[None], weights
 
 
-@at_once
+@partial(at_once, intermediate=True)
 def _eliminate(whitener: Float[Array, "p p"]) -> Bool[Array, " p"]:
     """Backward elimination. Projecting a column out of F gives the whitener of the others."""
 
@@ -135,7 +136,7 @@ def _eliminate(whitener: Float[Array, "p p"]) -> Bool[Array, " p"]:
     return while_loop(lambda state: xp.sum(state[0] ** 2) > 0.5, drop, (whitener, every))[1]
 
 
-@at_once
+@partial(at_once, intermediate=True)
 def _with_noise(solution: Solution, x: Columns, y: Columns) -> tuple[Solution, Array]:
     """Move a fit of the kept columns to their true means, and widen its error bound."""
     geometry = solution.geometry
@@ -162,7 +163,7 @@ def _with_dropped_columns(solution: Solution, x: Columns, weights: Array, kept: 
     return _shortened(solution, shortest, on_kept.geometry.y_norm, intercept_estimable)
 
 
-@at_once
+@partial(at_once, intermediate=True)
 def _relation(on_kept: Solution, x: Columns, coef: Array) -> tuple[Array, Array, Array]:
     """R·coef = right, in rows of like size, and whether the ones column is free of every relation.
 
@@ -181,7 +182,7 @@ def _relation(on_kept: Solution, x: Columns, coef: Array) -> tuple[Array, Array,
     return sizes * r, sizes * coef, free
 
 
-@at_once
+@partial(at_once, intermediate=True)
 def _shortened(solution: Solution, shortest: Solution, x_norm: Array, free: Array) -> Solution:
     geometry = solution.geometry
     # The solver may have found a dependence of its own, on the ones column.

@@ -1,6 +1,7 @@
 """Instrumental variables: `fit_iv`."""
 
 from dataclasses import replace
+from functools import partial
 
 from jax import Array
 
@@ -97,7 +98,7 @@ def _two_stages(x: Columns, y: Columns, z: Columns, *, weights: Array, intercept
     return _with_rss(second, fit_on_nothing(_residual(second.coef, x, y), weights, intercept))
 
 
-@at_once
+@partial(at_once, intermediate=True)
 def _fitted(first: Solution, z: Columns, x: Columns) -> Columns:
     """x̂, measured from its mean so that an offset costs no digits.
 
@@ -113,7 +114,7 @@ def _fitted(first: Solution, z: Columns, x: Columns) -> Columns:
     )
 
 
-@at_once
+@partial(at_once, intermediate=True)
 def _residual(coef: Array, x: Columns, y: Columns) -> Array:
     return (y.values - y.mean[None]) - matmul(x.values - x.mean[None], coef)
 

@@ -1,7 +1,7 @@
 """The within transformation of data as users hold it: labels, masked rows and faults."""
 
 import operator
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -60,7 +60,7 @@ class Within(NamedTuple):
     status: Int[Array, ""]
 
 
-@at_once
+@partial(at_once, intermediate=True)
 def clean(arrays: list[Array], weights: Array | None, ways: Ways) -> Rows:
     """Join arrays of shape `(n,)` or `(n, k)`, and blank the rows that cannot be used."""
     columns = xp.column_stack(arrays)
@@ -93,14 +93,14 @@ def within(rows: Rows) -> Within:
     return Within(projection, weights, rows.ways, references, absorbed, status)
 
 
-@at_once
+@partial(at_once, intermediate=True)
 def _determined(rows: Rows, references: References) -> tuple[Array, Array]:
     """Given any weight, an undetermined row would be fitted exactly, and change no other."""
     determined = rows.live | (rows.usable & is_determined(rows.ways, references))
     return determined, xp.where(determined, rows.weights, 0)
 
 
-@at_once
+@partial(at_once, intermediate=True)
 def _conclude(
     projection: Projection, determined: Array, references: References, status: Array
 ) -> tuple[Array, Array, Array]:
