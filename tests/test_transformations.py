@@ -2,7 +2,8 @@
 
 Compiling is the cost, so functions that share a solve share a program. A program maps one number t,
 which moves x, y, the weights and the ridge at once, to one number for each of its functions. The
-expected values are those of plain calls, and their finite differences in t.
+expected values are those of plain calls, and their finite differences in t. The formulas and `fit`
+take each transformation in turn, and the other programs take two that compose them all.
 """
 
 from contextlib import contextmanager
@@ -20,9 +21,10 @@ import linreg_fn as lr
 
 N, P = 12, 2
 GROUPS = np.arange(N, dtype=np.int32) % 2
+THIRDS = np.arange(N, dtype=np.int32) // 4
 POINTS = np.array([0.0, 0.05])
 # Not arrays in, arrays out: they iterate, read files or judge concrete values.
-NOT_ARRAY_FUNCTIONS = {"check_derivative", "fit_stream", "load", "save"}
+NOT_ARRAY_FUNCTIONS = {"check_derivative", "engine", "fit_stream", "load", "save"}
 
 
 def data(t):
@@ -37,13 +39,19 @@ def data(t):
     return moving(N, P) ** 2, moving(N) ** 2, moving(N) * mask, moving()
 
 
+def missing(a):
+    """`a` with NaN in the masked row."""
+    return a + np.where(np.indices(a.shape)[0] == 0, np.nan, 0).astype(a.dtype)
+
+
 def fitted(model):
     return model.coef, model.intercept, model.rss
 
 
 def formulas(x, y, weights, ridge):
     X, w = lr.design_matrix(x), y[: P + 1] * ridge
-    scores = {f.__name__: f(y, x[:, 0], weights=weights) for f in (lr.mse, lr.rmse, lr.mae, lr.r2)}
+    metrics = lr.mse, lr.rmse, lr.mae, lr.r2
+    scores = {f.__name__: f(missing(y), missing(x[:, 0]), weights=weights) for f in metrics}
     return scores | {
         "design_matrix": lr.design_matrix(x, degree=2),
         "predict": lr.predict(w, X),
@@ -57,22 +65,23 @@ def formulas(x, y, weights, ridge):
 
 def equation(x, y, weights, ridge):
     return {
-        "normal_equation": lr.normal_equation(x, y, weights=weights),
+        "normal_equation": lr.normal_equation(missing(x), missing(y), weights=weights),
         "simple_regression": lr.simple_regression(x[:, 0], y),
     }
 
 
 def model(x, y, weights, ridge):
-    result = lr.fit(x, y, weights=weights, ridge=ridge)
+    result = lr.fit(missing(x), missing(y), weights=weights, ridge=ridge)
     return {"fit": fitted(result), "predict of a model": lr.predict(result, x)}
 
 
 def path(x, y, weights, ridge):
-    result = lr.ridge_path(x, y, jnp.stack([ridge, 3 * ridge]), weights=weights)
+    result = lr.ridge_path(missing(x), missing(y), jnp.stack([ridge, 3 * ridge]), weights=weights)
     return {"ridge_path": (result.coef, result.intercept, result.loo_mse)}
 
 
 def inference(x, y, weights, ridge):
+    new, x, y = x, missing(x), missing(y)
     result = lr.fit(x, y, weights=weights)
     table, rows = lr.infer(result), lr.influence(result, x, y, weights=weights)
     return {
@@ -83,31 +92,58 @@ def inference(x, y, weights, ridge):
         ),
         "hac_covariance": lr.hac_covariance(result, x, y, lags=1, weights=weights),
         "wald_test": lr.wald_test(result, np.eye(P + 1, dtype=x.dtype)[1:]).f,
-        "predict_interval": lr.predict_interval(result, x),
+        "predict_interval": lr.predict_interval(result, new),
         "influence": [live[1:] for live in vars(rows).values()],
         "vif": lr.vif(result),
     }
 
 
 def summaries(x, y, weights, ridge):
-    halves = [lr.summarize(x[part], y[part], weights=weights[part]) for part in np.s_[:6, 6:]]
-    result = fitted(lr.solve(lr.merge(*halves), ridge=ridge))
-    return dict.fromkeys(["summarize", "merge", "solve"], result)
+    x, y = missing(x), missing(y)
+    old, new = (lr.summarize(x[part], y[part], weights=weights[part]) for part in np.s_[:6, 6:])
+    result = fitted(lr.solve(lr.merge(lr.discount(old, ridge / 4), new), ridge=ridge))
+    return dict.fromkeys(["summarize", "discount", "merge", "solve"], result)
 
 
 def groups(x, y, weights, ridge):
+    x, y = missing(x), missing(y)
     result = lr.fit_groups(x, y, GROUPS, num_groups=2, weights=weights, ridge=ridge)
     return {"fit_groups": fitted(result)}
 
 
-def rolling(x, y, weights, ridge):
-    return {"fit_rolling": fitted(lr.fit_rolling(x, y, window=8, weights=weights, ridge=ridge))}
+def windows(x, y, weights, ridge):
+    rows, options = (missing(x), missing(y)), {"weights": weights, "ridge": ridge}
+    return {
+        "fit_rolling": fitted(lr.fit_rolling(*rows, window=8, **options)),
+        "fit_trailing": fitted(lr.fit_trailing(*rows, halflife=4, **options)[6:]),
+    }
 
 
 def sharded(x, y, weights, ridge):
-    mesh = Mesh(np.array(jax.devices()[:1]), ("rows",))
+    x, y, mesh = missing(x), missing(y), Mesh(np.array(jax.devices()[:1]), ("rows",))
     result = lr.fit_sharded(x, y, mesh=mesh, axis_name="rows", weights=weights, ridge=ridge)
     return {"fit_sharded": fitted(result)}
+
+
+def sparse(x, y, weights, ridge):
+    rows, options = (missing(x), missing(y)), {"weights": weights, "ridge": ridge}
+    along = lr.lasso_path(*rows, jnp.stack([2 * ridge, ridge]), folds=GROUPS, **options)
+    return {
+        "fit_lasso": fitted(lr.fit_lasso(*rows, ridge, **options)),
+        "lasso_path": (along.coef, along.intercept, along.cv_mse),
+        "fit_bounded": fitted(lr.fit_bounded(*rows, lower=ridge / 100, **options)),
+    }
+
+
+def panel(x, y, weights, ridge):
+    x, y, z = missing(x), missing(y), missing(x * x)
+    ways, options = np.c_[GROUPS, THIRDS], {"weights": weights, "num_groups": (2, 3)}
+    return {
+        "demean": lr.demean(y, ways, **options)[1:],
+        "group_effects": lr.group_effects(y, ways, **options),
+        "fit_effects": fitted(lr.fit_effects(x, y, ways, **options)),
+        "fit_iv": fitted(lr.fit_iv(x, y, z, weights=weights)),
+    }
 
 
 PROGRAMS = {
@@ -118,10 +154,12 @@ PROGRAMS = {
     path: "ridge_path",
     inference: "infer robust_covariance cluster_covariance hac_covariance wald_test "
     "predict_interval influence vif",
-    summaries: "summarize merge solve",
+    summaries: "summarize discount merge solve",
     groups: "fit_groups",
-    rolling: "fit_rolling",
+    windows: "fit_rolling fit_trailing",
     sharded: "fit_sharded",
+    sparse: "fit_lasso lasso_path fit_bounded",
+    panel: "demean group_effects fit_effects fit_iv",
 }
 
 
@@ -136,7 +174,7 @@ def evaluate(program, t):
     return {name: total(results) for name, results in program(*data(t)).items()}
 
 
-def hessian_of_scan(f, ts):
+def twice_through_scan(outer, f, ts):
     """Second derivatives of log∘exp∘f, which need those of f's own value as well as its rule."""
 
     def scanned(t):
@@ -146,7 +184,7 @@ def hessian_of_scan(f, ts):
 
         return jax.tree.map(detour, lax.map(f, t[None]))
 
-    return jax.hessian(scanned)(ts[0])
+    return outer(jax.jacrev(scanned))(ts[0])
 
 
 def mixed_through_scan(f, ts):
@@ -166,10 +204,14 @@ TRANSFORMATIONS = {
     "jvp": (lambda f, ts: jax.jvp(f, (ts[0],), (jnp.ones_like(ts[0]),))[1], 1),
     "grad": (lambda f, ts: jax.jacrev(f)(ts[0]), 1),
     "hessian": (lambda f, ts: jax.hessian(f)(ts[0]), 2),
-    "hessian_of_scan": (hessian_of_scan, 2),
+    "vmap_of_grad": (lambda f, ts: jax.vmap(jax.jacrev(f))(ts[:1].repeat(2)), 1),
+    "hessian_of_scan": (partial(twice_through_scan, jax.jacfwd), 2),
+    "reverse_twice_through_scan": (partial(twice_through_scan, jax.jacrev), 2),
     "mixed_through_scan": (mixed_through_scan, 1),
 }
-QUICK = {(model, "grad", "float32"), (model, "vmap", "float32")}
+COMPOSED = [("vmap_of_grad", "float32"), ("reverse_twice_through_scan", "float64")]
+SINGLE = [(name, "float64") for name in TRANSFORMATIONS if name not in dict(COMPOSED)]
+LAPACK = {"cholesky", "eigh", "geqrf", "householder_product", "lu", "qr", "svd", "triangular_solve"}
 
 
 @contextmanager
@@ -190,18 +232,22 @@ def expected(program):
     first, second = np.array([[0, 0, 1, -8, 8, -1], [-30, 0, -1, 16, 16, -1]]) / 12
     columns = {name: np.array([call[name] for call in calls]) for name in calls[0]}
     return {
-        name: (values[:2], [first @ values / step], [second @ values / step**2])
+        name: (values[:2], [first @ values / step] * 2, [second @ values / step**2])
         for name, values in columns.items()
     }
 
 
-def products(jaxpr):
-    """Every matrix product of a traced program, those inside loops and branches included."""
+def equations(jaxpr, names):
+    """The operations of these names in a traced program, those in loops and branches included."""
     for equation in jaxpr.eqns:
-        if equation.primitive.name in ("dot_general", "conv_general_dilated", "ragged_dot_general"):
+        if equation.primitive.name in names:
             yield equation
         for inner in jaxprs_in_params(equation.params):
-            yield from products(inner)
+            yield from equations(inner, names)
+
+
+def products(jaxpr):
+    return equations(jaxpr, ("dot_general", "conv_general_dilated", "ragged_dot_general"))
 
 
 def imprecise_products(jaxpr):
@@ -212,9 +258,19 @@ def imprecise_products(jaxpr):
     ]
 
 
-def cell(program, *rest):
-    marks = () if program is formulas or (program, *rest) in QUICK else pytest.mark.slow
-    return pytest.param(program, *rest, marks=marks, id="-".join([program.__name__, *rest]))
+def batched_factorisations(jaxpr):
+    """On a CPU each waits for the thread pool that it runs in, so two at once can deadlock."""
+    return [
+        f"{equation} at {equation.source_info.traceback}"
+        for equation in equations(jaxpr, LAPACK)
+        if equation.invars[0].aval.ndim > 2
+    ]
+
+
+def cell(program, name, dtype):
+    quick = program in (formulas, model) and name in ("jit", "vmap_of_grad")
+    marks = () if quick else pytest.mark.slow
+    return pytest.param(program, name, dtype, marks=marks, id=f"{program.__name__}-{name}-{dtype}")
 
 
 @pytest.mark.parametrize(
@@ -222,9 +278,7 @@ def cell(program, *rest):
     [
         cell(program, name, dtype)
         for program in PROGRAMS
-        for dtype in ("float64", "float32")
-        for name in TRANSFORMATIONS
-        if dtype == "float64" or not name.endswith("_scan")
+        for name, dtype in COMPOSED + SINGLE * (program in (formulas, model))
     ],
 )
 def test_matrix(program, transformation, dtype_name):
@@ -233,6 +287,7 @@ def test_matrix(program, transformation, dtype_name):
     with precision(dtype_name):
         traced = jax.jit(partial(transform, partial(evaluate, program))).trace(points)
         assert imprecise_products(traced.jaxpr) == []
+        assert batched_factorisations(traced.jaxpr) == []
         # The data are tiny, so the compiler's time is all that optimising would change.
         results = traced.lower().compile({"xla_backend_optimization_level": 0})(points)
 
@@ -295,3 +350,8 @@ def test_a_default_product_deep_in_a_derivative_is_found():
         return lax.cond(a[0, 0] > 0, lambda: lax.map(lambda row: a @ row, a), lambda: a).sum()
 
     assert imprecise_products(jax.make_jaxpr(jax.grad(careless))(np.eye(2)))
+
+
+def test_a_batched_factorisation_inside_a_solve_is_found():
+    a = np.stack([np.eye(2)] * 3)
+    assert batched_factorisations(jax.make_jaxpr(jax.vmap(jnp.linalg.solve))(a, a))

@@ -179,11 +179,11 @@ def test_what_inference_reads_has_the_derivatives_of_its_definition():
 
 
 def largest_array_and_product(function, *shapes):
-    """The entries and multiplications of those in the compiled program, an engine's aside."""
+    """Their entries and multiplications, outside the engine and the branch of a deficient fit."""
 
     def equations(jaxpr):
         for equation in jaxpr.eqns:
-            if equation.primitive.name != "linreg_fn_on_engine":
+            if equation.primitive.name not in ("linreg_fn_on_engine", "cond"):
                 yield equation
                 for inner in jaxprs_in_params(equation.params):
                     yield from equations(inner)
