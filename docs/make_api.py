@@ -10,6 +10,7 @@ import textwrap
 from pathlib import Path
 
 import linreg_fn
+import linreg_fn.formula
 import linreg_fn.plot
 import linreg_fn.sklearn
 
@@ -23,6 +24,7 @@ SECTIONS = {
     "Other estimators": ["_estimators"],
     "Inference": ["_inference"],
     "Scale": ["_scale", "_storage"],
+    "`linreg_fn.formula`": ["formula"],
     "`linreg_fn.sklearn`": ["sklearn"],
     "`linreg_fn.plot`": ["plot"],
 }
@@ -34,7 +36,7 @@ PREAMBLE = """\
 <!-- fmt:off -->
 
 `x` is raw features, `(n,)` or `(n, p)`. `X` is a design matrix, taken as it is. `y` is `(n,)` or
-`(n, k)`. Every name is in `linreg_fn`, except those of the last two sections.
+`(n, k)`. Every name is in `linreg_fn`, except those of the last three sections.
 """
 
 
@@ -42,7 +44,7 @@ def page():
     """The text of docs/api.md."""
     sections = {title: [] for title in SECTIONS}
     title_of = {package: title for title, packages in SECTIONS.items() for package in packages}
-    for module in (linreg_fn, linreg_fn.sklearn, linreg_fn.plot):
+    for module in (linreg_fn, linreg_fn.formula, linreg_fn.sklearn, linreg_fn.plot):
         for name in module.__all__:
             value = inspect.unwrap(getattr(module, name))
             sections[title_of[value.__module__.split(".")[1]]].append(value)

@@ -108,11 +108,12 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from linreg_fn import formula as formula
     from linreg_fn import plot as plot
 else:
 
     def __getattr__(name: str) -> object:
-        """Import `plot` on first use, since it needs Matplotlib."""
-        if name == "plot":
-            return import_module("linreg_fn.plot")
+        """Import `formula` and `plot` on first use, since they need optional packages."""
+        if name in ("formula", "plot"):
+            return import_module(f"linreg_fn.{name}")
         raise AttributeError(f"module 'linreg_fn' has no attribute {name!r}")

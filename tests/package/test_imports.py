@@ -19,7 +19,11 @@ def test_importing_the_package_loads_no_optional_package_and_leaves_x64_off():
 
 @pytest.mark.parametrize(
     ("extra", "module", "package"),
-    [("sklearn", "sklearn", "scikit-learn"), ("plot", "matplotlib", "matplotlib")],
+    [
+        ("sklearn", "sklearn", "scikit-learn"),
+        ("plot", "matplotlib", "matplotlib"),
+        ("formula", "formulaic", "formulaic"),
+    ],
 )
 def test_a_missing_extra_says_what_to_install(monkeypatch, extra, module, package):
     monkeypatch.setitem(sys.modules, module, None)

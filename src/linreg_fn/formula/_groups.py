@@ -1,0 +1,67 @@
+"""Ways of dividing rows into groups: the levels of an effect, or clusters."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from linreg_fn.formula._frames import Mask
+
+Codes = NDArray[np.int32]
+
+
+class Way(NamedTuple):
+    """Each row's position in `levels`, a pandas index of labels or of tuples of them."""
+
+    codes: Codes
+    levels: Any
+
+
+def combine(labels: Sequence[Any]) -> Way:
+    """The levels of one categorical, or the combinations that occur of several."""
+    if len(labels) == 1:
+        return Way(labels[0].codes.astype(np.int32), labels[0].categories)
+    codes = labels[0].codes.astype(np.int32)
+    for further in labels[1:]:
+        codes = intersect(codes, further.codes)
+    _, first = np.unique(codes, return_index=True)
+    return Way(codes, pd.MultiIndex.from_arrays([np.asarray(each[first]) for each in labels]))
+
+
+def intersect(a: Codes, b: Codes) -> Codes:
+    """Codes for the pairs that occur, in their order."""
+    pairs = a.astype(np.int64) * (int(b.max(initial=0)) + 1) + b
+    return np.asarray(pd.factorize(pairs, sort=True)[0], np.int32)
+
+
+def is_nested(inner: Way, outer: Way) -> bool:
+    """Whether each level of `inner` lies in a single level of `outer`."""
+    parent = np.zeros(len(inner.levels), np.int32)
+    parent[inner.codes] = outer.codes
+    return bool((parent[inner.codes] == outer.codes).all())
+
+
+def lone_rows(ways: list[Codes], n: int) -> Mask:
+    """The rows that are alone in a level, or come to be as such rows are dropped.
+
+    Each level keeps the count and the sum of its rows' positions. At a count of 1 the sum is the
+    row, so a round costs only as much as it drops, however long a chain of rounds is.
+    """
+    lone = np.zeros(n, bool)
+    counts = [np.bincount(codes) for codes in ways]
+    if not any((count == 1).any() for count in counts):
+        return lone
+    sums = [np.zeros_like(count) for count in counts]
+    for codes, total in zip(ways, sums, strict=True):
+        np.add.at(total, codes, np.arange(n))
+    found = [total[count == 1] for count, total in zip(counts, sums, strict=True)]
+    while len(rows := np.unique(np.concatenate(found))):
+        lone[rows], found = True, []
+        for codes, count, total in zip(ways, counts, sums, strict=True):
+            levels = codes[rows]
+            np.subtract.at(count, levels, 1)
+            np.subtract.at(total, levels, rows)
+            found.append(total[levels[count[levels] == 1]])
+    return lone
