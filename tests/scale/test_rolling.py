@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 
-from linreg_fn import Status, fit_rolling
+from linreg_fn import Status, fit_groups, fit_rolling
 from scale.checks import assert_trees_close, assert_within_contract, dense, member, rows
 
 N, WINDOW = 2100, 101
@@ -99,3 +99,13 @@ def test_gradients_stay_in_their_windows():
     actual = jax.jit(jax.grad(by_windows, (0, 1, 2)))(x, y, w)
     assert_trees_close([a[:250] for a in actual], [a[:250] for a in expected], 1e-9)
     assert np.isnan(actual[1][250:]).all()
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_a_call_has_finished_with_a_buffer_that_is_then_reused(grouped):
+    x, y, models = np.arange(N) % 7.0, np.empty(N), []
+    for slope in range(10):
+        np.multiply(x, slope, out=y)
+        models.append(fit_groups(x, y, x > 3) if grouped else fit_rolling(x, y, window=WINDOW))
+    for slope, model in enumerate(models):
+        np.testing.assert_allclose(model.coef, slope, rtol=1e-14)

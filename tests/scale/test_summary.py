@@ -84,7 +84,7 @@ def test_a_factor_is_checked(factor):
 
 
 def test_a_traced_factor_out_of_range_reaches_the_status():
-    part = summarize(*rows(5)[:2])
+    part = summarize(*rows(20)[:2])
     status = jax.jit(jax.vmap(lambda factor: solve(discount(part, factor)).status))
     assert status(np.array([1, 0, 1.5, np.nan])).tolist() == [0, *[Status.INVALID_INPUT] * 3]
 

@@ -54,7 +54,7 @@ def test_each_fit_is_that_of_the_rows_and_weights_that_it_covers(
     for i in range(seed % 5, N, 5):
         weights = w * covered(i, **options)
         if np.count_nonzero(weights) >= 3:
-            assert_within_contract(member(models, i), x, y, weights)
+            assert_within_contract(member(models, i), x, y, weights, rounded=decays)
         else:
             model = member(models, i)
             assert (model.status, model.n_obs) == (Status.TOO_FEW_ROWS, np.count_nonzero(weights))
@@ -141,7 +141,7 @@ def test_no_rows_give_no_fits():
         ({"halflife": -1}, ValueError, "halflife must be positive"),
         ({"halflife": np.nan}, ValueError, "halflife must be positive"),
         ({"min_rows": -1}, ValueError, "min_rows must not be negative"),
-        ({"by": ["a", None, "a", "a", "b", "b"]}, ValueError, "by has a missing label in row 1"),
+        ({"by": ["a", None, "a", "a", "b", "b"]}, ValueError, "by has no label for row 1"),
     ],
 )
 def test_a_bad_argument_is_named(options, error, message):

@@ -5,7 +5,7 @@ fits share their sums.
 """
 
 from linreg_fn._scale.algebra import solve_tally, tally_rows
-from linreg_fn._scale.factors import sums_of_factor
+from linreg_fn._scale.factors import Factored, sums_of_factor
 from linreg_fn._scale.groups import fit_groups
 from linreg_fn._scale.rolling import fit_rolling
 from linreg_fn._scale.sharded import fit_sharded
@@ -17,6 +17,7 @@ from linreg_fn._scale.trailing import fit_trailing
 
 __all__ = [
     "COUNT_BASE",
+    "Factored",
     "Summary",
     "Sums",
     "Tally",

@@ -13,14 +13,21 @@ import numpy as np
 from jax import Array, lax
 
 from linreg_fn._inputs import Numbers, is_traced
-from linreg_fn._numerics import at_once, xp
+from linreg_fn._numerics import at_once, is_numpy, xp
 from linreg_fn._numerics.autodiff import differentiated_as, variation
 from linreg_fn._numerics.control import opaque, varying_with
 from linreg_fn._numerics.scaling import exponent_of, ldexp
 from linreg_fn._scale import native, sums
 from linreg_fn._scale.frames import Frame, centred_gram, moved, row_products
 from linreg_fn._scale.tally import Tally
-from linreg_fn._solver import Design, Solution, Solved, on_engine, with_solution_derivatives
+from linreg_fn._solver import (
+    Design,
+    Solution,
+    Solved,
+    on_engine,
+    runs_in_place,
+    with_solution_derivatives,
+)
 from linreg_fn._solver.portable import Rows
 
 
@@ -52,7 +59,9 @@ def solve_tally(
 
 def per_feature(ridge: Numbers | None, p: int) -> Numbers | None:
     """A ridge as the engines take it."""
-    return None if ridge is None else xp.broadcast_to(ridge, (p,))
+    if ridge is None:
+        return None
+    return xp.broadcast_to(np.asarray(ridge) if runs_in_place(ridge) else ridge, (p,))
 
 
 @jax.jit
@@ -72,17 +81,18 @@ def reorder(tally: Tally, order: Numbers) -> Tally:
     return Tally(new, tally.perturbation[both], tally.anchor[order])
 
 
-@jax.jit
+@at_once
 def narrow(tally: Tally) -> Tally:
     """A tally of float64 words, in float32 ones."""
     hi, lo, _ = tally.sums.words
     words = []
     for _ in range(3):
         # The barrier keeps XLA from dropping a round trip through the shorter type.
-        words.append(opaque((hi + lo).astype(np.float32)))
-        hi -= words[-1].astype(hi.dtype)
+        word = (hi + lo).astype(np.float32)
+        words.append(word if is_numpy(word) else opaque(word))
+        hi = hi - words[-1].astype(hi.dtype)
     short: Tally = jax.tree.map(lambda a: a.astype(np.float32) if a.dtype == lo.dtype else a, tally)
-    return replace(short, sums=short.sums._replace(words=jnp.stack(words)))
+    return replace(short, sums=short.sums._replace(words=xp.stack(words)))
 
 
 def _tally_rows(x: Array, y: Array, weights: Array | None) -> Tally:

@@ -3,48 +3,46 @@
 That is what version 1 of the file format holds, and the pickles of its time.
 """
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-from jax import Array
+from typing import Any, NamedTuple
 
-from linreg_fn._inputs import Numbers
-from linreg_fn._numerics.control import opaque
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
 from linreg_fn._numerics.scaling import ZERO_EXPONENT
-from linreg_fn._scale.sums import Sums, add_sums, sum_rows
+from linreg_fn._scale import native, sums
+from linreg_fn._scale.sums import Sums
+from linreg_fn._solver import on_engine
 
 # The rounding of such a factor stays below this many eps of each column's norm.
 FACTOR_CUTOFF = 100.0
 
 
-@jax.jit
-def sums_of_factor(
-    factor: Numbers,
-    mean: Numbers,
-    weight_sum: Numbers,
-    log_weight_sum: Numbers,
-    count: Numbers,
-    invalid: Numbers,
-) -> Sums:
-    """G = weight_sum·[1, mean]ᵀ[1, mean] + [0, R]ᵀ[0, R], for each of a batch of factors R."""
-    convert = _convert
-    for _ in range(np.ndim(weight_sum)):
-        convert = jax.vmap(convert)
-    return convert(*opaque((factor, mean, weight_sum, log_weight_sum, count, invalid)))
+class Factored(NamedTuple):
+    """Rows z = [x, y], with RᵀR = Σ weight·(z − mean)(z − mean)ᵀ. It may have batch axes."""
+
+    factor: NDArray[Any]
+    mean: NDArray[Any]
+    weight_sum: NDArray[Any]
+    log_weight_sum: NDArray[Any]
+    invalid: NDArray[np.bool_]
 
 
-def _convert(
-    factor: Array, mean: Array, weight_sum: Array, logs: Array, count: Array, invalid: Array
-) -> Sums:
-    spread = sum_rows(factor[:, :0], factor, None)
-    spread = spread._replace(
-        words=spread.words.at[:, 0].set(0).at[:, :, 0].set(0),
-        exponent=spread.exponent.at[0].set(ZERO_EXPONENT),
-    )
-    centre = sum_rows(mean[None, :0], mean[None], jnp.where(invalid, np.nan, weight_sum)[None])
-    cutoff = jnp.asarray(FACTOR_CUTOFF * np.finfo(factor.dtype).eps, factor.dtype)
-    return add_sums(spread, centre)._replace(
-        count=count,
-        log_weight_sum=jnp.pad(logs[None], (0, 1)),
-        cutoff=jnp.where(weight_sum > 0, cutoff, 0),
-    )
+def sums_of_factor(old: Factored, count: NDArray[np.uint32]) -> Sums:
+    """G = weight_sum·[1, mean]ᵀ[1, mean] + [0, R]ᵀ[0, R], as NumPy arrays."""
+    factor, mean, weight_sum, logs, invalid = map(np.asarray, old)
+    batch, d, dtype = invalid.shape, 1 + mean.shape[-1], factor.dtype
+    weight = np.where(invalid, np.nan, weight_sum)[..., None]
+    words, exponent = np.empty((*batch, 3, d, d), dtype), np.empty((*batch, d), np.int32)
+    for at in np.ndindex(batch):
+        spread, centre = _sum_rows(factor[at], None), _sum_rows(mean[at][None], weight[at])
+        spread.words[:, 0], spread.words[:, :, 0], spread.exponent[0] = 0, 0, ZERO_EXPONENT
+        words[at], exponent[at] = on_engine(sums.add_sums, native.add_sums, spread, centre)[:2]
+    cutoff = np.where(weight_sum > 0, FACTOR_CUTOFF * np.finfo(dtype).eps, 0).astype(dtype)
+    fields: Any = words, exponent, count, np.stack([logs, np.zeros_like(logs)], axis=-1), cutoff
+    return Sums(*fields)
+
+
+def _sum_rows(rows: NDArray[Any], weights: NDArray[Any] | None) -> Any:
+    found = on_engine(sums.sum_rows, native.sum_rows, rows[:, :0], rows, weights)
+    return jax.tree.map(np.array, found)

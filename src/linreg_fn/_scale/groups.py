@@ -1,7 +1,6 @@
 """`fit_groups`: a fit for each group, in time and memory that are linear in the rows."""
 
 import warnings
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -22,11 +21,11 @@ from linreg_fn._inputs import (
     static_integer,
 )
 from linreg_fn._model import Fit
+from linreg_fn._scale import native
 from linreg_fn._scale.algebra import tally_rows
 from linreg_fn._scale.members import Column, as_matrix, fit_members, read_min_rows, solve_members
 from linreg_fn._scale.ranges import map_slabs, range_sums, slab_size, slabs, take
 from linreg_fn._solver import Solution
-from linreg_fn._solver.dispatch import compiled
 
 # Groups beyond the number of rows are empty for certain. Their fits may take this many bytes.
 MAX_EMPTY_BYTES = 2**29
@@ -91,7 +90,7 @@ def fit_groups(
     least = read_min_rows(min_rows, default=0)
     codes, count, _ = _read_groups(groups, num_groups, problem)
     options = {"count": count, "intercept": intercept, "min_rows": least}
-    return fit_members(_portable, partial(compiled, _portable), problem, codes, **options)
+    return fit_members(_portable, native.solve_groups, problem, codes, **options)
 
 
 def _read_groups(groups: object, num_groups: object, problem: Problem) -> Grouping:

@@ -53,6 +53,8 @@ def trailing_windows(
     if not faults:
         return Windows(start, end, order, halvings), None
     bad = jnp.stack([jnp.broadcast_to(fault, n) for fault in faults]).any(axis=0)
+    # Bad times would make windows go backwards, so each of those rows is a window of its own.
+    start, end = jnp.where(bad, position, start), jnp.where(bad, position + 1, end)
     halvings = None if halvings is None else jnp.where(bad, 0, halvings)
     return Windows(start, end, order, halvings), bad if order is None else bad.at[order].set(bad)
 

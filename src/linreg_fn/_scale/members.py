@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from linreg_fn._inputs import Numbers, Problem, Status, static_integer, unsplit
@@ -15,7 +16,7 @@ from linreg_fn._numerics.autodiff import differentiated_as
 from linreg_fn._scale.algebra import per_feature, solve_tally
 from linreg_fn._scale.ranges import map_slabs, slab_size, slabs, take
 from linreg_fn._scale.tally import Tally
-from linreg_fn._solver import Solution, failed, on_device, on_engine, single_output
+from linreg_fn._solver import Solution, failed, on_device, on_engine, runs_in_place, single_output
 
 Column: TypeAlias = SupportsArray | Sequence[Any]
 """One value of any kind for each row."""
@@ -79,4 +80,6 @@ def finished(solution: Solution, outputs: tuple[int, ...], names: tuple[str, ...
 
 def as_matrix(y: Numbers) -> Numbers:
     """Targets with an axis for the outputs."""
-    return y if y.ndim == 2 else y[:, None]
+    if y.ndim == 2:
+        return y
+    return (np.asarray(y) if runs_in_place(y) else y)[:, None]

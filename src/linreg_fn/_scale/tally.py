@@ -9,7 +9,7 @@ from jax import Array
 from jax.tree_util import register_dataclass
 from jaxtyping import Float
 
-from linreg_fn._scale.factors import sums_of_factor
+from linreg_fn._scale.factors import Factored, sums_of_factor
 from linreg_fn._scale.sums import Sums
 
 
@@ -42,13 +42,7 @@ class Tally:
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Unpickle. Release 0.1 kept a mean and a triangular factor."""
         if (old := state.get("moments")) is not None:
-            sums = sums_of_factor(
-                old.factor,
-                np.asarray(old.origin) + np.asarray(old.offset),
-                old.weight_sum,
-                old.log_weight_sum,
-                state["count"],
-                old.invalid,
-            )
-            state = vars(jax.device_put(Tally.of(sums)))
+            mean = np.asarray(old.origin) + np.asarray(old.offset)
+            rows = Factored(old.factor, mean, old.weight_sum, old.log_weight_sum, old.invalid)
+            state = vars(jax.device_put(Tally.of(sums_of_factor(rows, state["count"]))))
         self.__dict__.update(state)

@@ -6,10 +6,10 @@ from fractions import Fraction
 from numbers import Real
 from typing import Any, NamedTuple
 
-import narwhals.stable.v2 as nw
+import narwhals.stable.v1 as nw
 import numpy as np
 from jax import Array
-from narwhals.dependencies import get_pandas
+from narwhals.stable.v1.dependencies import get_pandas
 from numpy.typing import NDArray
 
 from linreg_fn._inputs import Numbers, as_frame, is_readable, read_table, static_integer

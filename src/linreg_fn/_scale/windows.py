@@ -1,6 +1,5 @@
 """A fit for each of many windows: runs of rows whose two ends only ever move forward."""
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -11,11 +10,11 @@ from jaxtyping import Float
 
 from linreg_fn._inputs import Numbers, Problem
 from linreg_fn._model import Fit
+from linreg_fn._scale import native
 from linreg_fn._scale.algebra import tally_rows
 from linreg_fn._scale.members import fit_members, solve_members
 from linreg_fn._scale.ranges import map_slabs, range_sums, slab_size, slabs, take
 from linreg_fn._solver import Solution
-from linreg_fn._solver.dispatch import compiled
 
 
 class Windows(NamedTuple):
@@ -40,7 +39,7 @@ def fit_windows(
 ) -> Fit:
     """The fits of `windows`. Any k consecutive ones lie within k − 1 + `longest` rows."""
     options = {"longest": longest, "intercept": intercept, "min_rows": min_rows}
-    return fit_members(_portable, partial(compiled, _portable), problem, windows, **options)
+    return fit_members(_portable, native.solve_windows, problem, windows, **options)
 
 
 def _portable(

@@ -6,8 +6,7 @@ from linreg_fn._solver.derivative import with_solution_derivatives
 from linreg_fn._solver.dispatch import compiled, on_engine, runs_in_place
 from linreg_fn._solver.engine import engine, log_missing_engine
 from linreg_fn._solver.least_squares import least_squares, least_squares_in_place
-from linreg_fn._solver.old.moments import moments, solve_moments
-from linreg_fn._solver.results import Geometry, Method, Moments, Solution, Solved
+from linreg_fn._solver.results import Geometry, Method, Solution, Solved
 from linreg_fn._solver.scaled_problem import Design
 from linreg_fn._solver.solutions import failed, single_output
 
@@ -15,7 +14,6 @@ __all__ = [
     "Design",
     "Geometry",
     "Method",
-    "Moments",
     "Solution",
     "Solved",
     "compiled",
@@ -24,12 +22,10 @@ __all__ = [
     "least_squares",
     "least_squares_in_place",
     "log_missing_engine",
-    "moments",
     "native",
     "on_device",
     "on_engine",
     "runs_in_place",
     "single_output",
-    "solve_moments",
     "with_solution_derivatives",
 ]

@@ -1,4 +1,4 @@
-"""What the solver takes in place of rows, and what it gives back."""
+"""What the solver gives back."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -105,38 +105,3 @@ class Solved(NamedTuple):
     solution: Solution
     pseudoinverse: Float[Array, "*batch n p"] | None = None
     residual: Float[Array, "*batch n k"] | None = None
-
-
-@register_dataclass
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Moments:
-    """Any number of weighted rows z = [x, y], of c = p + k columns, reduced to O(c²) numbers.
-
-    Only `perturbation` and `log_weight_sum` carry derivatives. No field is ever NaN: bad rows
-    are reported in `invalid`. With no live row, all but `origin` and `scale` is 0.
-
-    Attributes:
-        n_obs: The number of live rows, as a float.
-        weight_sum: Σ weight.
-        log_weight_sum: Σ log(weight) over the live rows.
-        origin: A point among the rows. The mean is `origin + offset`, to more digits than one
-            float holds.
-        offset: The weighted mean of z − origin.
-        factor: Upper triangular R with RᵀR = Σ weight·(z − mean)(z − mean)ᵀ, as accurate as that
-            of a Householder QR.
-        scale: A power of two near the size of each column, so that `perturbation` stays in range.
-        perturbation: Zero in value. Its derivatives, of every order, are those of
-            Σ weight·aaᵀ, where a = [1, (z − origin) / scale] and `origin` and `scale` are held
-            fixed. A factor has no derivative where it is singular, but these sums always do.
-        invalid: Whether a live row is not finite or a weight is negative.
-    """
-
-    n_obs: Float[Array, "*batch"]
-    weight_sum: Float[Array, "*batch"]
-    log_weight_sum: Float[Array, "*batch"]
-    origin: Float[Array, "*batch c"]
-    offset: Float[Array, "*batch c"]
-    factor: Float[Array, "*batch c c"]
-    scale: Float[Array, "*batch c"]
-    perturbation: Float[Array, "*batch d d"]
-    invalid: Bool[Array, "*batch"]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from linreg_fn._scale import sums_of_factor
+from linreg_fn._scale import Factored, sums_of_factor
 from linreg_fn._storage.layout import Arrays
 from linreg_fn._storage.sums import count_digits, side_by_side, sums_to_arrays
 
@@ -26,12 +26,7 @@ def _fit_from_1(arrays: Arrays) -> Arrays:
 def _summary_from_1(arrays: Arrays) -> Arrays:
     """A mean and a triangular factor. The factor's low words are below its own rounding."""
     x_mean, y_mean = (arrays[name] + arrays[f"{name}_low"] for name in ("x_mean", "y_mean"))
-    sums = sums_of_factor(
-        arrays["factor"],
-        side_by_side(x_mean, y_mean),
-        arrays["weight_sum"],
-        arrays["log_weight_sum"],
-        count_digits(arrays["n_obs"]),
-        arrays["invalid"],
-    )
+    others = (arrays[name] for name in ("weight_sum", "log_weight_sum", "invalid"))
+    old = Factored(arrays["factor"], side_by_side(x_mean, y_mean), *others)
+    sums = sums_of_factor(old, count_digits(arrays["n_obs"]))
     return arrays | sums_to_arrays(sums, outputs=y_mean.shape[arrays["n_obs"].ndim :])

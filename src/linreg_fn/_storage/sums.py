@@ -22,7 +22,7 @@ def sums_to_arrays(sums: Sums, outputs: tuple[int, ...]) -> Arrays:
         "gram": np.where(invalid[..., None, None, None], 0, words),
         "weight_exponent": exponent[..., 0],
         "x_exponent": x_exponent,
-        "y_exponent": y_exponent.reshape(*invalid.shape, *outputs),
+        "y_exponent": y_exponent.reshape(invalid.shape + outputs),
         "log_weight_sum": logs[..., 0],
         "log_weight_sum_low": logs[..., 1],
         "cutoff": cutoff,

@@ -58,6 +58,7 @@ def _is_gram(arrays: Arrays) -> bool:
     return bool(
         np.allclose(high, high.mT)
         and (high.diagonal(axis1=-2, axis2=-1) >= 0).all()
+        and (np.abs(arrays["gram"]) <= 4).all()  # The exponents bring the diagonal near 1.
         and all(((a >= ZERO_EXPONENT) & (a <= -ZERO_EXPONENT)).all() for a in exponents)
         and (arrays["cutoff"] >= 0).all()
     )

@@ -1,6 +1,7 @@
 // The table of kernels, and the one that solves a problem from its rows.
 #include "panel/kernels.h"
 #include "report.h"
+#include "scale/kernels.h"
 #include "solve.h"
 #include "sparse/search.h"
 
@@ -43,6 +44,14 @@ std::vector<Kernel> kernels() {
       {"connected_sets", "i(n) i(n) b(n) -> i(a) i(b)", 0, panel::connected_sets},
       {"solve_dummies", "f(n,k) f(n) i(q,n) f(l,k) -> f(k,n) f(l,k) f(k) f(k) f(k)", 1,
        panel::solve_dummies},
+      {"sum_rows", "f(n,p) f(n,k) f(n)? -> " LINREG_SUMS, 0, scale::sum_rows},
+      {"add_sums", LINREG_SUMS " " LINREG_SUMS " -> " LINREG_SUMS, 0, scale::add_sums},
+      {"discount_sums", LINREG_SUMS " f() -> " LINREG_SUMS, 0, scale::discount_sums},
+      {"solve_sums", LINREG_SUMS " f(p)? b(p)? -> " LINREG_SOLUTION, 1, scale::solve_sums},
+      {"solve_groups", "f(n,p) f(n,k) f(n)? f(p)? i(n) -> " LINREG_SOLUTIONS, 2,
+       scale::solve_groups},
+      {"solve_windows", "f(n,p) f(n,k) f(n)? f(p)? i(g) i(g) i(n)? f(n)? -> " LINREG_SOLUTIONS, 2,
+       scale::solve_windows},
   };
 }
 

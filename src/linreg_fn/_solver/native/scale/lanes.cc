@@ -1,0 +1,217 @@
+#include "scale/lanes.h"
+
+#include <limits>
+
+namespace linreg::scale {
+namespace {
+
+// Beyond this the matrices of all the lanes leave the cache, and one problem fills a vector well.
+constexpr Index kMostFeatures = 48;
+
+// Up to this inflation, the noise of G cannot decide the rank, whatever the order of the pivots.
+constexpr double kSureInflation = 1e22;
+
+LINREG_INLINE Vector root(Vector a) {
+  for (int l = 0; l < kLanes; ++l) a[l] = std::sqrt(a[l]);
+  return a;
+}
+
+// It is `b` where either is NaN.
+LINREG_INLINE Vector larger(Vector a, Vector b) { return select(a > b, a, b); }
+
+}  // namespace
+
+bool Lanes::suits(const Request& request) {
+  const Problem& problem = request.problem;
+  return problem.p <= kMostFeatures && valid_ridge(problem) &&
+         *std::max_element(problem.ridge.begin(), problem.ridge.end()) < kSafeRange;
+}
+
+Lanes::Lanes(const Request& request)
+    : request_(request),
+      problem_(request.problem),
+      first_(problem_.first_term()),
+      q_(1 + problem_.p),
+      width_(problem_.width()),
+      row_step_(round_up(width_, kLanes)) {
+  if (!suits(request)) return;
+  const Index p = problem_.p, k = problem_.k;
+  matrix_.resize((q_ + 1) * row_step_);
+  centred_.resize(q_ * q_);
+  for (auto* pairs : {&pivot_row_, &fitted_}) pairs->resize(width_);
+  for (auto* row : {&squares_, &inverse_root_, &norm_, &work_}) row->resize(width_);
+  for (Field f : {kNObs, kCondition, kErrorBound, kWeightSum, kLogWeightSum}) fields_[f].resize(1);
+  for (Field f : {kXMean, kXNorm, kNullVector}) fields_[f].resize(p);
+  for (Field f : {kIntercept, kRss, kYMean, kYNorm, kExplainedNorm, kResidualNorm}) {
+    fields_[f].resize(k);
+  }
+  fields_[kCoef].resize(p * k);
+  fields_[kWhitener].resize(p * p);
+}
+
+void Lanes::solve(const Sums* sums) {
+  read(sums);
+  eliminate();
+  substitute();
+  describe_terms();
+  fields_[kErrorBound][0] = Vector{};
+  for (Index o = 0; o < problem_.k; ++o) describe_output(o);
+  estimate_condition();
+}
+
+void Lanes::read(const Sums* sums) {
+  for (Index i = 0, slot = 0; i <= q_; ++i) {
+    for (Index j = i & -kLanes; j < width_; j += kLanes, ++slot) {
+      Vector hi[kLanes], lo[kLanes];
+      for (int l = 0; l < kLanes; ++l)
+        hi[l] = sums[l].words[slot].hi, lo[l] = sums[l].words[slot].lo;
+      transpose(hi);
+      transpose(lo);
+      for (int l = 0; l < kLanes; ++l) entry(i, j + l) = {hi[l], lo[l]};
+    }
+  }
+  for (Index j = 0; j < width_; ++j) squares_[j] = entry(std::min(j, q_), j).hi;
+  fields_[kWeightSum][0] = squares_[0];
+  for (int l = 0; l < kLanes; ++l) {
+    fields_[kNObs][0][l] = sums[l].count;
+    fields_[kLogWeightSum][0][l] = sums[l].log_weight_sum.hi;
+    noise_[l] = sums[l].noise + (q_ + 2) * 8 * kRoundoff * kRoundoff;
+  }
+}
+
+// G + ridge = UᵀDU for a unit upper triangular U, which takes the place of G above the diagonal.
+void Lanes::eliminate() {
+  std::fill(fitted_.begin(), fitted_.end(), Pair{});
+  for (Index c = first_; c < q_; ++c) {
+    for (Index i = 1; c == 1 && i < q_; ++i) {
+      for (Index j = i; j < q_; ++j) centred(i, j) = centred(j, i) = entry(i, j).hi;
+    }
+    Pair pivot = entry(c, c);
+    if (problem_.ridge[c]) pivot = pivot + Pair{broadcast(problem_.ridge[c])};
+    const Pair inverse = Pair{broadcast(1)} / pivot;
+    inverse_root_[c] = root(inverse.hi);
+    for (Index j = c + 1; j < width_; ++j) {
+      pivot_row_[j] = entry(c, j);
+      entry(c, j) = entry(c, j) * inverse;
+    }
+    for (Index i = c + 1; i < q_; ++i) {
+      const Pair multiplier = -entry(c, i);
+      for (Index j = i; j < width_; ++j) {
+        entry(i, j) = entry(i, j) + product(multiplier, pivot_row_[j]);
+      }
+    }
+    for (Index j = q_; j < width_; ++j) {
+      const Pair share = product(entry(c, j), pivot_row_[j]);
+      entry(q_, j) = entry(q_, j) - share;
+      if (c > 0) accumulate(fitted_[j], share);
+    }
+  }
+  if (!problem_.intercept) return;
+  for (Index j = 1; j < q_; ++j) fields_[kXMean][j - 1] = entry(0, j).hi;
+  for (Index j = q_; j < width_; ++j) fields_[kYMean][j - q_] = entry(0, j).hi;
+}
+
+// Replaces each column of U by its coefficients on the terms before it. For an output those are the
+// solution, and for a term they are a column of −U⁻¹.
+void Lanes::substitute() {
+  for (Index j = width_ - 1; j > first_; --j) {
+    for (Index l = std::min(j, q_) - 1; l > first_; --l) {
+      const Pair known = -entry(l, j);
+      for (Index i = first_; i < l; ++i) entry(i, j) = entry(i, j) + product(entry(i, l), known);
+    }
+  }
+}
+
+// The whitener is D^(−½)·U⁻ᵀ without the ones, and its columns give the inflation.
+void Lanes::describe_terms() {
+  const double tolerance = problem_.tolerance * problem_.tolerance;
+  const double limit = std::min(kSureInflation, 1 / (4 * tolerance));
+  Vector largest{}, total{};
+  sure_ = ~Integers{};
+  for (Index j = first_; j < q_; ++j) {
+    Vector inverse{};
+    for (Index c = j; c < q_; ++c) {
+      const Vector f = c == j ? inverse_root_[c] : 0 - entry(j, c).hi * inverse_root_[c];
+      if (j > 0) whitener(c, j) = f;
+      inverse += f * f;
+    }
+    norm_[j] = root(squares_[j] + problem_.ridge[j]);
+    const Vector inflation = inverse * (squares_[j] + problem_.ridge[j]), s = root(inflation);
+    sure_ &= Integers(inflation <= limit);
+    largest = larger(largest, s);
+    total += s;
+    work_[j] = inverse;
+    if (j == 0) continue;
+    // As in `describe_columns`. Only a ridge lets a constant column come this far.
+    const Vector least = -larger(-4 * noise_, broadcast(-tolerance)) * squares_[j];
+    centred(j, j) = select(centred(j, j) > least, centred(j, j), Vector{});
+    fields_[kXNorm][j - 1] = root(centred(j, j));
+  }
+  error_per_sum_ = largest * total * noise_ / (1 - noise_ * total * total);
+}
+
+void Lanes::describe_output(Index o) {
+  const Index y = q_ + o;
+  const bool single = problem_.eps > 2 * kRoundoff;
+  const Vector y_norm = root(squares_[y]), unseen = request_.unseen() * y_norm;
+  Vector size = y_norm, sum = y_norm;
+  Pair penalty;
+  for (Index j = first_; j < q_; ++j) {
+    const Pair coef = entry(j, y);
+    (j ? fields_[kCoef][(j - 1) * problem_.k + o] : fields_[kIntercept][o]) = coef.hi + 0.0;
+    if (problem_.ridge[j]) penalty = penalty + product(coef * broadcast(problem_.ridge[j]), coef);
+    const Vector value = magnitude(coef.hi), term = value * norm_[j];
+    size = larger(size, term);
+    sum += term;
+    if (single) {
+      using Limits = std::numeric_limits<float>;
+      sure_ &= Integers((value == 0) | ((value > Limits::min()) & (value < Limits::max())));
+    }
+  }
+  const Vector error = error_per_sum_ * sum;
+  Integers explains{};
+  for (Index j = first_; j < q_; ++j) {  // As in `clear_unseen_terms`.
+    Vector& coef = j ? fields_[kCoef][(j - 1) * problem_.k + o] : fields_[kIntercept][o];
+    const Vector term = magnitude(coef) * norm_[j];
+    if (!problem_.ridge[j]) coef = select((term > error) | (term > unseen), coef, Vector{});
+    if (j > 0) explains |= Integers(coef != 0);
+  }
+  const Vector relative = select(size > 0, 2 * error / size, Vector{});
+  sure_ &= Integers(relative < 0.5);
+  Vector& bound = fields_[kErrorBound][0];
+  bound = larger(bound, relative / (1 - relative) + problem_.eps);
+
+  const Vector left = (entry(q_, y) - penalty).hi;
+  const Vector rss = select(left > noise_ * sum * sum, left, Vector{});
+  const Vector explained = select(explains, larger((fitted_[y] - penalty).hi, Vector{}), Vector{});
+  fields_[kRss][o] = rss;
+  fields_[kResidualNorm][o] = root(rss);
+  fields_[kExplainedNorm][o] = root(explained);
+  fields_[kYNorm][o] = root(explained + rss + 2 * penalty.hi);
+}
+
+// The steps of the power method that the function of this name in statistics.cc explains.
+void Lanes::estimate_condition() {
+  const auto squares = [&](Index j) { return centred(j, j) + problem_.ridge[j]; };
+  std::vector<Vector>&inverse_squares = inverse_root_, &worst_column = norm_;
+  Vector worst{}, worst_inverse = broadcast(1), largest = broadcast(1), inverse_least{};
+  for (Index j = 1; j < q_; ++j) {
+    inverse_squares[j] = 1 / squares(j);
+    const auto worse = work_[j] * squares(j) > worst;
+    worst = select(worse, work_[j] * squares(j), worst);
+    worst_inverse = select(worse, work_[j], worst_inverse);
+    for (Index c = 1; c < q_; ++c) worst_column[c] = select(worse, whitener(c, j), worst_column[c]);
+  }
+  for (Index j = 1; j < q_; ++j) {
+    Vector sum{}, column{};
+    for (Index l = 1; l < q_; ++l) {
+      if (l != j) sum += centred(j, l) * inverse_squares[l] * centred(j, l);
+      column += worst_column[l] * whitener(l, j);
+    }
+    largest = larger(largest, 1 + sum * inverse_squares[j]);
+    inverse_least += column * squares(j) * column;
+  }
+  fields_[kCondition][0] = root(largest * larger(inverse_least / worst_inverse, broadcast(1)));
+}
+
+}  // namespace linreg::scale
