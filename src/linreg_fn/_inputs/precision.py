@@ -1,5 +1,7 @@
 """Which float dtype a call works in, and whether the data survive the cast."""
 
+import math
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import jax
@@ -20,6 +22,8 @@ _ROUNDOFF = float(np.finfo(np.float32).eps) / 2
 _LARGEST = float(np.finfo(np.float32).max)
 # XLA flushes anything smaller to zero.
 _SMALLEST = float(np.finfo(np.float32).tiny)
+# Long columns are first judged by every 31st row: a prime, so that few cycles keep step with it.
+_SAMPLE_STRIDE, _LEAST_SAMPLED = 31, 2048
 
 ENABLE_X64 = 'enable x64 with jax.config.update("jax_enable_x64", True)'
 
@@ -72,42 +76,61 @@ def as_float(
     values = table.values
     if values.dtype == dtype and not getattr(values, "weak_type", False):
         return values
-    with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+    overflows: list[str] = []
+    with np.errstate(all="ignore", over="call", call=lambda flag, _: overflows.append(flag)):
         cast = without_compiling(lambda array: array.astype(dtype), values)
     lossy = dtype == FLOAT32 and values.dtype.itemsize >= 4 and values.dtype != FLOAT32
     if keep and lossy and values.size and is_readable(values):
-        _check_narrowing(table, weights, columns, spread=keep == "spread")
+        _check_narrowing(table, weights, columns, spread=keep == "spread", overflow=bool(overflows))
     return cast
 
 
 def _check_narrowing(
-    table: Table, weights: Numbers | None, columns: Numbers | None, *, spread: bool
+    table: Table, weights: Numbers | None, columns: Numbers | None, *, spread: bool, overflow: bool
 ) -> None:
     values = np.asarray(table.values)
     rows = values.reshape(len(values) if values.ndim else 1, -1)
     known = weights is None or is_readable(weights)
-    if weights is not None and known and not (live := np.asarray(weights) > 0).all():
-        rows = rows[live]
-    if not len(rows):
-        return
+    live = np.asarray(weights) > 0 if weights is not None and known else None
+    stride = 1 if len(rows) < _LEAST_SAMPLED else _SAMPLE_STRIDE
+    sample = rows[::stride] if live is None else rows[::stride][live[::stride]]
     used = np.asarray(columns) if columns is not None and is_readable(columns) else None
-    low, high = rows.min(axis=0), rows.max(axis=0)
-    # Rounding moves a value by at most roundoff·size, and n values that span a width have a
-    # standard deviation of at least width/√(2n). So most columns are cleared by their extremes.
-    least_width = _ROUNDOFF * (2 * len(rows)) ** 0.5 / MAX_MOVE if spread else 0.0
-    for at, (bottom, top) in enumerate(zip(low.tolist(), high.tolist(), strict=True)):
-        if used is not None and not used[at]:
-            continue
-        size = max(-bottom, top)
-        in_range = size == 0 or _SMALLEST / _ROUNDOFF <= size <= _LARGEST
-        if not (in_range and (top == bottom or top - bottom >= least_width * size)):
-            column = rows[:, at]
+    doubtful = range(rows.shape[1]) if overflow else _doubtful(sample, len(rows), spread=spread)
+    for at in doubtful:
+        if used is None or used[at]:
+            column = rows[:, at].copy() if live is None else rows[:, at][live]
             # Under traced weights a huge value may be a dead row's, and else shows in the status.
             usable = np.isfinite(column) if known else np.abs(column) <= _LARGEST
             _check_column(column[usable], table.place(at), spread=spread)
 
 
+def _doubtful(sample: NDArray[Any], n: int, *, spread: bool) -> Sequence[int]:
+    """The columns of `n` rows that a sample of them does not prove safe, short of overflow.
+
+    Let σ be a column's standard deviation, and a one of its values. Disjoint pairs of its values
+    have Σ difference² ≤ 2nσ², which bounds σ from below. It also puts every value within √(2n)·σ
+    of a, so rounding moves none by more than roundoff·(|a| + √(2n)·σ) + smallest.
+    """
+    half = len(sample) // 2
+    if not len(sample):
+        return range(sample.shape[1])
+    with np.errstate(all="ignore"):
+        differences = np.subtract(sample[:half], sample[half : 2 * half], dtype=np.float64)
+        sums = np.einsum("ij,ij->j", differences, differences).tolist()
+    share = MAX_MOVE - _ROUNDOFF * math.sqrt(2 * n)
+
+    def is_safe(value: float, squares: float) -> bool:
+        allowed = share * math.sqrt(squares / (2 * n))
+        in_range = _SMALLEST <= abs(value) < math.inf
+        return _ROUNDOFF * abs(value) + _SMALLEST <= allowed < math.inf or (in_range and not spread)
+
+    pairs = zip(sample[0].tolist(), sums, strict=True)
+    return [at for at, pair in enumerate(pairs) if not is_safe(*pair)]
+
+
 def _check_column(column: NDArray[Any], place: str, *, spread: bool) -> None:
+    if ((column == 0) | (column == 1)).all():  # The ones of a design, or a rare dummy.
+        return
     # An int64 has more digits than a float64.
     exact: NDArray[Any] = column.astype(np.float64 if column.dtype.kind == "f" else np.longdouble)
     size = np.abs(exact).max(initial=0)
