@@ -43,11 +43,11 @@ def assert_same_fit(*data, **parameters):
     assert_allclose(ours.predict(data[0]), theirs.predict(data[0]), 1e-9, 1e-12, strict=True)
 
 
-# The checks use dozens of shapes, each of which compiles, and some are deficient on purpose.
-@pytest.mark.slow
+# Some of the checks are deficient on purpose.
 @pytest.mark.filterwarnings("ignore::linreg_fn.RankWarning")
-def test_check_estimator_passes(x64_off):
-    results = check_estimator(LinearRegression(), on_skip=None)
+@pytest.mark.parametrize("positive", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_check_estimator_passes(x64_off, positive):
+    results = check_estimator(LinearRegression(positive=positive), on_skip=None)
     not_passed = {result["check_name"] for result in results if result["status"] != "passed"}
     # That one runs only where SCIPY_ARRAY_API was set before SciPy was imported.
     assert not_passed <= {"check_array_api_input"}
@@ -94,7 +94,6 @@ def test_a_deficient_design_has_the_same_minimum_norm_and_names_its_columns():
         assert_same_fit(frame, y, WEIGHTS)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("rows", [1, 3])
 def test_a_wide_design_is_fitted_as_in_scikit_learn(rows):
     assert_same_fit(X[:rows], y[:rows])
@@ -131,6 +130,67 @@ def test_float32_and_jax_input_give_writable_float64_numpy(x64_off):
         assert values.flags.writeable
 
 
+CELSIUS = np.float32([11.3, 14.9, 9.2, 21.7, 18.4, 25.1, 16.6])
+TWICE = {"celsius": CELSIUS, "kelvin": CELSIUS + np.float32(273.15)}
+SALES = np.array([3, 5, 2, 9, 6, 11, 5])
+
+
+@pytest.mark.parametrize("hold", [*FRAMES, lambda columns: np.column_stack([*columns.values()])])
+def test_float32_features_are_dependent_at_their_own_precision(hold):
+    with pytest.warns(RankWarning, match=r"LinearRegression\(ridge="):
+        model = LinearRegression().fit(hold(TWICE), SALES)
+    assert_allclose(model.coef_, [0.28098, 0.28098], rtol=2e-5)
+    assert model.rank_ == 1
+    assert_allclose(model.predict(hold(TWICE)).mean(), SALES.mean())
+
+
+def test_beside_dependent_float32_features_the_float64_data_keep_their_spread():
+    seconds = 1.7e9 + np.array([0, 3, 1, 7, 4, 2, 9])
+    outputs = np.c_[1e12 + SALES, 1e-50 * SALES]
+    weights = 1e60 * np.arange(7)
+    frame = pd.DataFrame(TWICE | {"seconds": seconds})
+    with pytest.warns(RankWarning, match="'celsius', 'kelvin' and the intercept"):
+        model = LinearRegression().fit(frame, outputs, weights)
+    once = LinearRegression().fit(frame[["celsius", "seconds"]], outputs, weights)
+    assert_allclose(model.coef_, once.coef_[:, [0, 0, 1]] * [0.5, 0.5, 1], rtol=1e-3)
+
+
+def test_independent_features_beside_float32_ones_are_solved_in_float64():
+    a = X[:, 0]
+    frame = pd.DataFrame({"a": a, "near": a + 1e-9 * X[:, 1], "single": np.float32(X[:, 2])})
+    assert_array_equal(
+        LinearRegression().fit(frame, y).coef_, LinearRegression().fit(frame.to_numpy(), y).coef_
+    )
+
+
+@pytest.mark.parametrize("data", [(X, y), (X, y, WEIGHTS), (X, Y), (X, Y[:, :1])])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_positive_fits_as_scikit_learn_does(data, fit_intercept):
+    ours = LinearRegression(fit_intercept=fit_intercept).fit(*data)
+    ours.set_params(positive=True).fit(*data)
+    theirs = linear_model.LinearRegression(fit_intercept=fit_intercept, positive=True).fit(*data)
+    assert_allclose(ours.coef_, theirs.coef_, rtol=1e-9, strict=True)
+    assert_allclose(ours.intercept_, theirs.intercept_, rtol=1e-9, strict=True)
+    assert (ours.coef_ == 0).any()
+    assert not {"rank_", "singular_"} & set(vars(ours))
+
+
+@pytest.mark.filterwarnings("ignore::linreg_fn.RankWarning")
+@pytest.mark.parametrize("sign", [1, -1])
+def test_positive_does_not_fit_the_rounding_of_float32(sign):
+    features = np.c_[CELSIUS, np.float32(273.15) - CELSIUS]
+    coef = LinearRegression(positive=True).fit(features, sign * SALES).coef_
+    assert_allclose(coef[0] - coef[1], sign * 2 * 0.28098, rtol=1e-4)
+    assert 0 <= coef.min() <= coef.max() < 1
+
+
+def test_the_advice_for_a_column_of_ones_is_in_the_words_of_the_estimator():
+    design = np.c_[np.ones(30), X]
+    with pytest.warns(RankWarning, match="pass fit_intercept=False"):
+        LinearRegression().fit(design, y)
+    assert LinearRegression(fit_intercept=False).fit(design, y).rank_ == 4
+
+
 def test_predicts_from_coefficients_set_by_hand():
     model = LinearRegression()
     model.coef_, model.intercept_ = np.array([1.0, 2.0]), 3.0
@@ -144,7 +204,6 @@ def test_ridge_is_the_alpha_of_scikit_learn():
     assert not hasattr(model, "singular_")
 
 
-@pytest.mark.slow
 def test_ridge_may_differ_by_feature():
     ridge, centred = [0.0, 5.0, 2.0], X - X.mean(axis=0)
     expected = np.linalg.solve(centred.T @ centred + np.diag(ridge), centred.T @ y)
@@ -165,14 +224,16 @@ def test_a_masked_row_may_hold_nan_in_fit_and_score():
 @pytest.mark.parametrize(
     ("parameters", "data", "error", "message"),
     [
-        ({"positive": True}, (X, y), ValueError, "positive=True"),
+        ({"positive": True}, (X, np.nan * Y), ValueError, "NaN.*y.*sample_weight=mask"),
+        ({}, (pd.DataFrame(COLUMNS), "a"), TypeError, r"y must be data.*frame\['a'\]"),
+        ({}, (X, y, "a"), TypeError, "sample_weight must be data"),
         ({}, (sparse.csr_array(X), y), TypeError, "Sparse"),
         ({"ridge": -1}, (X, y), ValueError, "ridge must be finite and not negative"),
         ({"ridge": [1, 2]}, (X, y), ValueError, "ridge must be a scalar or have shape"),
         ({"ridge": "strong"}, (X, y), ValueError, "'ridge' parameter"),
         ({"fit_intercept": "no"}, (X, y), ValueError, "'fit_intercept' parameter"),
-        ({}, (X, y, -WEIGHTS), ValueError, "negative"),
-        ({}, (X, y, WEIGHTS[1:]), ValueError, r"\(30,\).*\(29,\)"),
+        ({}, (X, y, -WEIGHTS), ValueError, "sample_weight must be finite and not negative"),
+        ({}, (X, y, WEIGHTS[1:]), ValueError, r"sample_weight .*\(30,\).*\(29,\)"),
         ({}, (X, pd.Series(["red"] * 30, name="kind")), TypeError, "'kind' of y holds text"),
         ({}, (X[:, 0], y), ValueError, "Expected 2D array"),
         ({}, (pd.DataFrame(COLUMNS).assign(b="red"), y), TypeError, "'b' of X.*get_dummies"),
@@ -204,8 +265,11 @@ def test_a_missing_value_is_located_in_fit_and_in_predict():
     place = r"NaN\) in row 4 of column 'b' of X \(index label 104\)"
     with pytest.raises(ValueError, match=place):
         model.predict(holed[["c", "b", "a"]])
-    with pytest.raises(ValueError, match=f"{place}.*sample_weight=mask"):
-        model.fit(holed, y)
+    with pytest.raises(ValueError, match=f"{place}.*sample_weight=mask") as caught:
+        model.fit(holed, y, WEIGHTS)
+    names = {"numpy": np, "pandas": pd, "X": holed, "sample_weight": WEIGHTS}
+    mask = eval(str(caught.value).partition("mask = ")[2], names)
+    assert_array_equal(mask, WEIGHTS * (np.arange(30) != 4))
 
 
 def test_refuses_pandas_rows_in_another_order():
@@ -229,7 +293,7 @@ def renumbered(frame):
         lambda model: make_pipeline(FunctionTransformer(renumbered), model),
         lambda model: TransformedTargetRegressor(model, transformer=StandardScaler()),
         lambda model: linear_model.RANSACRegressor(model, max_trials=5, random_state=0),
-        pytest.param(lambda model: RFE(model, n_features_to_select=2), marks=pytest.mark.slow),
+        lambda model: RFE(model, n_features_to_select=2),
     ],
     ids=["pipeline", "new index", "target", "ransac", "rfe"],
 )

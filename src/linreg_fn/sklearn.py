@@ -1,37 +1,30 @@
 """scikit-learn's `LinearRegression` over this package's solver. It needs scikit-learn."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
 from numbers import Real
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import jax
-import narwhals as nw
 import numpy as np
-from narwhals.dependencies import (
-    is_into_dataframe,
-    is_into_series,
-    is_pandas_like_dataframe,
-    is_pandas_like_series,
-)
 from numpy.typing import NDArray
 
+from linreg_fn._estimators.sparse import fit_within, read_limits
 from linreg_fn._inputs import (
     ArrayLike,
     Names,
     Problem,
+    Spelling,
     Table,
-    check_indexes,
     check_rows,
     check_status,
+    lenient,
     read_problem,
     read_ridge,
     read_table,
+    warn_if_deficient,
 )
-from linreg_fn._inputs.table import RowLabels
-from linreg_fn._model.fit import checked_fit
-from linreg_fn._model.result import Fit, geometry
-from linreg_fn._solver import least_squares
+from linreg_fn._model import dependent_in_float32
+from linreg_fn._solver import Solution, engine, least_squares, least_squares_in_place
 
 try:
     from sklearn import linear_model
@@ -52,7 +45,7 @@ _Floats = NDArray[np.float64]
 # The solver finds NaN and inf in its own pass, and then names the row and the column.
 _CHECK_X = {"ensure_all_finite": False}
 _CHECK_Y = {"ensure_all_finite": False, "ensure_2d": False, "dtype": np.float64}
-_MASK = "To leave such rows out, pass sample_weight=mask, where mask = MASK"
+_SPELLING = Spelling("sample_weight", "fit_intercept=False", "LinearRegression(ridge=...)")
 
 
 # Some of scikit-learn, such as RANSACRegressor, asks whether an estimator is of that class.
@@ -68,9 +61,10 @@ class LinearRegression(linear_model.LinearRegression):
         ridge: The penalty on the squared coefficients: a scalar, which is the `alpha` of
             scikit-learn's `Ridge`, or one value a feature.
         copy_X: No effect: `X` is never written to.
-        tol: No effect: rank is decided at the precision of float64, whatever the units.
-        n_jobs: No effect: JAX chooses the number of threads.
-        positive: Must be false. Constrained fits are not offered.
+        tol: No effect: rank is judged at the precision that `X` came in, whatever its units.
+        n_jobs: No effect: a large fit uses every core.
+        positive: Whether to keep every coefficient at or above zero, as `fit_bounded` does. As in
+            scikit-learn, such a fit has no `rank_` or `singular_`.
 
     Attributes:
         coef_: `(p,)`, or `(k, p)` for a 2-D `y`.
@@ -132,47 +126,29 @@ class LinearRegression(linear_model.LinearRegression):
             sample_weight: `(n,)` or a scalar. A row of weight zero may hold NaN.
         """
         self._validate_params()
-        if self.positive:
-            raise ValueError(
-                "positive=True is not supported: linreg_fn fits no constraints. "
-                "Use sklearn.linear_model.LinearRegression for that fit."
-            )
+        for stale in ("rank_", "singular_"):
+            vars(self).pop(stale, None)
         with jax.enable_x64(True):
-            problem = self._read(X, y, sample_weight)
-            solution = least_squares(
-                problem.x,
-                problem.y,
-                problem.weights,
-                problem.ridge,
-                intercept=bool(self.fit_intercept),
-            )
-            check_status(problem, solution.status, _MASK)
-            model: Fit = jax.device_get(checked_fit(problem, solution))
-
-        self.coef_ = np.array(model.coef).T
-        self.intercept_ = np.array(model.intercept)[()] if self.fit_intercept else 0.0
-        self.rank_ = int(model.rank) - bool(self.fit_intercept)
-        if geometry(model).penalised:
-            vars(self).pop("singular_", None)
-        else:
-            self.singular_ = _singular_values(model, problem)
+            coef, intercept = self._solve(*self._read(X, y, sample_weight))
+        self.coef_ = coef.T
+        self.intercept_ = intercept[()] if self.fit_intercept else 0.0
         return self
 
     def predict(self, X: ArrayLike) -> _Floats:
         """X·coef_ᵀ + intercept_, `(n,)` or `(n, k)`. A frame's columns are matched by name."""
         check_is_fitted(self)
-        columns = _select(X, list(self._names() or ()))
-        with _naming_bad_columns(X=columns):
+        columns = lenient.select_columns(X, self._names())
+        with lenient.naming_bad_columns(X=columns):
             features = validate_data(self, columns, reset=False, ensure_all_finite=False)
             rows = _float64(features, "X")
         if not np.isfinite(rows).all():
-            table = Table("X", rows, self._names(), _row_labels(X))
+            table = Table("X", rows, self._names(), lenient.row_labels(X))
             check_rows([table], None, "Fill in such values, or drop their rows.")
         return rows @ self.coef_.T + self.intercept_
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """R² of `predict(X)` against `y`, averaged over the outputs."""
-        _check_row_order(X=X, y=y, sample_weight=sample_weight)
+        lenient.check_row_order(X=X, y=y, sample_weight=sample_weight)
         if sample_weight is not None and not (live := np.asarray(sample_weight) != 0).all():
             check_consistent_length(X, y, sample_weight)
             X, y, sample_weight = (_safe_indexing(rows, live) for rows in (X, y, sample_weight))
@@ -190,77 +166,80 @@ class LinearRegression(linear_model.LinearRegression):
         tags.input_tags.sparse = False
         return tags
 
-    def _read(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None) -> Problem:
-        """Take what scikit-learn takes, and record the features as it does."""
-        _check_row_order(X=X, y=y, sample_weight=sample_weight)
-        with _naming_bad_columns(X=X, y=y):
+    def _read(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None
+    ) -> tuple[Problem, NDArray[np.bool_]]:
+        """The problem in float64, as scikit-learn reads it, and which features came in float32."""
+        lenient.check_row_order(X=X, y=y, sample_weight=sample_weight)
+        with lenient.naming_bad_columns(y=y, X=X):
             features, target = validate_data(self, X, y, validate_separately=(_CHECK_X, _CHECK_Y))
             rows = _float64(features, "X")
-        check_consistent_length(rows, target)
+        if len(rows) != len(target):
+            check_consistent_length(rows, target)
         weights = None if sample_weight is None else _float64(sample_weight, "sample_weight")
         if weights is not None and weights.ndim == 0:
             weights = np.full(len(target), weights)
-        ridge = read_ridge(self.ridge, rows.shape[1], rows.dtype, self._names())
-        problem = read_problem(rows, target, weights, design=True)
-        return problem._replace(ridge=ridge, feature_names=self._names(), row_labels=_row_labels(X))
+        names = self._names()
+        problem = read_problem(rows, target, weights, design=True, spelling=_SPELLING)._replace(
+            ridge=read_ridge(self.ridge, rows.shape[1], rows.dtype, names),
+            feature_names=names,
+            row_labels=lenient.row_labels(X),
+        )
+        return problem, lenient.float32_columns(X, features)
+
+    def _solve(self, problem: Problem, single: NDArray[np.bool_]) -> tuple[_Floats, _Floats]:
+        """The coefficients, `(p,)` or `(p, k)`, and the intercept. Sets `rank_` and `singular_`."""
+        intercept = bool(self.fit_intercept)
+        if self.positive and not single.any():
+            return _nonnegative(problem, intercept)
+        solve = partial(_least_squares, intercept=intercept)
+        solution = solve(problem)
+        check_status(problem, solution.status)
+        rounded = dependent_in_float32(problem, solution, single, solve)
+        if self.positive:
+            found = _nonnegative(rounded.problem if rounded else problem, intercept)
+        else:
+            if not solution.geometry.penalised:
+                self.singular_ = _singular_values(solution, problem)
+            solution = rounded.solution if rounded else solution
+            warn_if_deficient(solution, problem.feature_names, spelling=_SPELLING)
+            self.rank_ = int(solution.rank) - intercept
+            found = np.array(solution.coef, np.float64), np.array(solution.intercept, np.float64)
+        return rounded.restore(found[0]) if rounded else found
 
     def _names(self) -> Names:
         return tuple(getattr(self, "feature_names_in_", ())) or None
-
-
-def _row_labels(X: object) -> RowLabels | None:
-    return nw.maybe_get_index(nw.from_native(X)) if is_into_dataframe(X) else None
 
 
 def _float64(value: object, argument: str) -> _Floats:
     return np.asarray(read_table(value, argument).values, np.float64)
 
 
-def _select(X: object, names: list[str]) -> object:
-    """The named columns of a frame, in that order. scikit-learn reports any that it lacks."""
-    if names and is_into_dataframe(X):
-        frame = nw.from_native(X)
-        position = {name: at for at, name in enumerate(frame.columns)}
-        found = [position[name] for name in names if name in position]
-        if found and frame.columns != names:
-            return frame[:, found].to_native()
-    return X
+def _least_squares(problem: Problem, intercept: bool) -> Solution:
+    """A solution of NumPy arrays. The native engine needs no JAX, so it works after a fork too."""
+    arrays = problem.x, problem.y, problem.weights, problem.ridge
+    if engine() != "portable":
+        return least_squares_in_place(*arrays, intercept=intercept)
+    solution: Solution = jax.device_get(least_squares(*arrays, intercept=intercept))
+    return solution
 
 
-@contextmanager
-def _naming_bad_columns(**arguments: object) -> Iterator[None]:
-    """Where scikit-learn cannot convert a frame, say which column is at fault and what to do."""
-    try:
-        yield
-    except (TypeError, ValueError):
-        for argument, value in arguments.items():
-            if is_into_dataframe(value) or is_into_series(value):
-                read_table(value, argument)
-        raise
-
-
-def _check_row_order(**arguments: Any) -> None:
-    """Refuse pandas arguments that hold the same labels in different orders.
-
-    Those can be paired in two ways. Unrelated labels are paired by position, as in scikit-learn,
-    where a transformer often gives X a new index and leaves y its old one.
-    """
-    labelled = [
-        (name, value)
-        for name, value in arguments.items()
-        if is_pandas_like_dataframe(value) or is_pandas_like_series(value)
+def _nonnegative(problem: Problem, intercept: bool) -> tuple[_Floats, _Floats]:
+    """The coefficients and the intercept under coef ≥ 0, found for each output alone."""
+    y, limits = np.asarray(problem.y), read_limits(problem, lower=0.0)
+    models = [
+        fit_within(problem._replace(y=column), limits, intercept=intercept, method="bounds")
+        for column in y.reshape(len(y), -1).T
     ]
-    for name, value in labelled[1:]:
-        first, reference = labelled[0]
-        index = reference.index
-        if not index.equals(value.index) and set(index) == set(value.index):
-            check_indexes(**{first: reference, name: value})
+    coef = np.array([model.coef for model in models], np.float64).T
+    intercepts = np.array([model.intercept for model in models], np.float64)
+    return coef.reshape(-1, *y.shape[1:]), intercepts.reshape(y.shape[1:])
 
 
-def _singular_values(model: Fit, problem: Problem) -> _Floats:
+def _singular_values(solution: Solution, problem: Problem) -> _Floats:
     """The singular values of the centred, weighted features, X̃."""
-    kept = geometry(model)
-    if np.all(model.estimable):
+    kept = solution.geometry
+    if np.all(solution.estimable):
         # X̃Fᵀ is orthonormal, so X̃ has the singular values of F⁻¹, and no second pass is needed.
         # F is inverted in unit scale, where its condition does not depend on the units.
         norms = np.asarray(kept.x_norm)

@@ -7,6 +7,7 @@ parts, for any other argument. Host data stays NumPy, and is neither copied nor 
 dtype is already right.
 """
 
+from linreg_fn._inputs import lenient
 from linreg_fn._inputs.deficiency import caller_level, warn_if_deficient
 from linreg_fn._inputs.faults import DROP_ROWS, MASK_ROWS, check_penalty, check_rows, check_status
 from linreg_fn._inputs.frames import as_frame
@@ -22,6 +23,7 @@ from linreg_fn._inputs.precision import (
 from linreg_fn._inputs.predictions import read_predictions
 from linreg_fn._inputs.problem import (
     Problem,
+    Spelling,
     read_features,
     read_mask,
     read_problem,
@@ -47,7 +49,7 @@ from linreg_fn._inputs.table import (
     label,
     listing,
 )
-from linreg_fn._inputs.tracing import is_readable, is_traced, without_compiling
+from linreg_fn._inputs.tracing import backend, is_readable, is_traced, without_compiling
 
 __all__ = [
     "DROP_ROWS",
@@ -63,12 +65,14 @@ __all__ = [
     "Problem",
     "RankWarning",
     "RowLabels",
+    "Spelling",
     "Status",
     "SupportsArray",
     "Table",
     "as_array",
     "as_float",
     "as_frame",
+    "backend",
     "caller_level",
     "check_flag",
     "check_indexes",
@@ -80,6 +84,7 @@ __all__ = [
     "is_readable",
     "is_traced",
     "label",
+    "lenient",
     "listing",
     "read_codes",
     "read_features",

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from linreg_fn._inputs.precision import ENABLE_X64, FLOAT32
+from linreg_fn._inputs.problem import FUNCTIONS, Spelling
 from linreg_fn._inputs.status import RankWarning, Status
 from linreg_fn._inputs.table import Names, Numbers, label, listing
 from linreg_fn._inputs.tracing import is_traced
@@ -39,7 +40,9 @@ class Ranked(Protocol):
     def geometry(self) -> _Spread: ...
 
 
-def warn_if_deficient(result: Ranked, names: Names, mask: Numbers | None = None) -> None:
+def warn_if_deficient(
+    result: Ranked, names: Names, mask: Numbers | None = None, spelling: Spelling = FUNCTIONS
+) -> None:
     """Name the dependent columns of a concrete, unbatched fit of more rows than columns."""
     if is_traced(result, mask) or np.asarray(result.status).item() != Status.RANK_DEFICIENT:
         return
@@ -51,9 +54,10 @@ def warn_if_deficient(result: Ranked, names: Names, mask: Numbers | None = None)
     terms = _columns(names, open_terms)
     if not np.asarray(result.intercept_estimable):
         terms += " and the intercept"
+    remedy = _remedy(result.geometry, names, open_terms, spelling)
     warnings.warn(
         f"The design is rank deficient: the data do not determine the terms of {terms}. This is "
-        f"the solution of minimum norm. {_remedy(result.geometry, names, open_terms)}",
+        f"the solution of minimum norm. {remedy}",
         RankWarning,
         stacklevel=caller_level(),
     )
@@ -67,7 +71,7 @@ def caller_level() -> int:
     return level
 
 
-def _remedy(spread: _Spread, names: Names, open_terms: list[int]) -> str:
+def _remedy(spread: _Spread, names: Names, open_terms: list[int], spelling: Spelling) -> str:
     # Without an intercept the means are zero, so no column counts as constant.
     mean = np.asarray(spread.x_mean)
     deviation = np.asarray(spread.x_norm) / np.sqrt(np.asarray(spread.weight_sum))
@@ -76,12 +80,12 @@ def _remedy(spread: _Spread, names: Names, open_terms: list[int]) -> str:
     if constant:
         remedies.append(
             "fit adds the intercept itself, so x needs no column of ones or other constant: drop "
-            f"{_columns(names, constant)}, or keep one constant and pass intercept=False."
+            f"{_columns(names, constant)}, or keep one constant and pass {spelling.no_intercept}."
         )
     if len(constant) < len(open_terms):
         remedies.append(
             "Drop a dependent column, such as one of each set of dummies, or add a ridge with "
-            "fit(x, y, ridge=...)."
+            f"{spelling.ridge}."
         )
     if mean.dtype == FLOAT32 and any(mean[at] != 1 or at not in constant for at in open_terms):
         remedies.append(

@@ -9,8 +9,9 @@ from linreg_fn._inputs.status import Status
 from linreg_fn._inputs.table import Names, Numbers, Table, describe_row, label, listing
 from linreg_fn._inputs.tracing import is_readable, is_traced
 
-# What to do about rows that are not finite. MASK stands for an expression that is false on them.
-MASK_ROWS = "To leave such rows out, give them weight zero: pass weights=mask, where mask = MASK"
+# What to do about rows that are not finite. MASK stands for an expression that is false on them,
+# and WEIGHTS for the name of that argument.
+MASK_ROWS = "To leave such rows out, give them weight zero: pass WEIGHTS=mask, where mask = MASK"
 DROP_ROWS = "Leave such rows out: keep those that are true in mask = MASK"
 
 
@@ -22,7 +23,7 @@ def check_status(problem: Problem, status: Array, advice: str = MASK_ROWS) -> St
     code = Status(np.asarray(status).item())
     if code in (Status.EMPTY, Status.INVALID_INPUT):
         check_penalty(problem.ridge, problem.feature_names)
-        check_rows(problem.tables, problem.weights, advice)
+        check_rows(problem.tables, problem.weights, advice, problem.spelling.weights)
         raise ValueError(
             "There is no row of positive weight."
             if code == Status.EMPTY
@@ -43,16 +44,18 @@ def check_penalty(ridge: Numbers | None, names: Names = None, argument: str = "r
         )
 
 
-def check_rows(tables: list[Table], weights: Numbers | None, advice: str = MASK_ROWS) -> None:
+def check_rows(
+    tables: list[Table], weights: Numbers | None, advice: str = MASK_ROWS, argument: str = "weights"
+) -> None:
     """Search concrete data, and raise on a bad weight, no live row, or NaN or inf in a live row.
 
-    One error reports every argument that is not finite.
+    One error reports every argument that is not finite. `argument` names the weights.
     """
     if weights is not None and not is_readable(weights):
         return
     values = np.ones(len(tables[0].values)) if weights is None else np.asarray(weights)
     findings = [
-        f"weights must be finite and not negative, but row {row} has {values[row]:g}. "
+        f"{argument} must be finite and not negative, but row {row} has {values[row]:g}. "
         "A weight of zero masks a row."
         for row in np.flatnonzero(~np.isfinite(values) | (values < 0))[:1].tolist()
     ]
@@ -63,7 +66,8 @@ def check_rows(tables: list[Table], weights: Numbers | None, advice: str = MASK_
     faults = [(table, bad) for table in tables if (bad := _not_finite(table, live)).any()]
     if faults:
         findings += [_describe(table, bad) for table, bad in faults]
-        findings.append(advice.replace("MASK", _mask_of(faults, values, weights is not None)))
+        mask = _mask_of(faults, values, None if weights is None else argument)
+        findings.append(advice.replace("WEIGHTS", argument).replace("MASK", mask))
     if findings:
         raise ValueError(" ".join(findings))
 
@@ -94,15 +98,17 @@ def _describe(table: Table, bad: NDArray[np.bool_]) -> str:
 
 
 def _mask_of(
-    faults: list[tuple[Table, NDArray[np.bool_]]], weights: NDArray[np.floating], weighted: bool
+    faults: list[tuple[Table, NDArray[np.bool_]]],
+    weights: NDArray[np.floating],
+    argument: str | None,
 ) -> str:
     """Python for the weights without the faulty rows, in the names of the caller's arguments."""
     parts = [
         table.argument if table.columns is None else f"numpy.asarray({table.argument})[:, columns]"
         for table, _ in faults
     ]
-    if not np.isfinite(weights).all():
-        parts.append("weights")
+    if argument and not np.isfinite(weights).all():
+        parts.append(argument)
     stacked = f"numpy.column_stack([{', '.join(parts)}])"
     infinite = np.isinf(weights).any() or any(np.isinf(_rows(t)[bad]).any() for t, bad in faults)
     # NumPy cannot make a float of pandas' NA.
@@ -110,4 +116,8 @@ def _mask_of(
         finite = f"pandas.notna({stacked}).all(axis=1)"
     else:
         finite = f"numpy.isfinite({stacked}.astype(float)).all(axis=1)"
-    return f"numpy.where({finite}, weights, 0)" if weighted else finite
+    if argument is None:
+        return finite
+    if (weights < 0).any():
+        finite += f" & (numpy.asarray({argument}) > 0)"
+    return f"numpy.where({finite}, {argument}, 0)"

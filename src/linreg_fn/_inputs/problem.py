@@ -10,6 +10,17 @@ from linreg_fn._inputs.table import Names, Numbers, RowLabels, Table
 from linreg_fn._inputs.tracing import without_compiling
 
 
+class Spelling(NamedTuple):
+    """How the caller's interface writes what a message may advise."""
+
+    weights: str = "weights"
+    no_intercept: str = "intercept=False"
+    ridge: str = "fit(x, y, ridge=...)"
+
+
+FUNCTIONS = Spelling()
+
+
 class Problem(NamedTuple):
     """What the solver takes, all in one float dtype, and the names for messages.
 
@@ -23,6 +34,7 @@ class Problem(NamedTuple):
         x_argument: What the caller's signature calls x.
         row_labels: The pandas index of x or y, if either had one.
         columns: `(p,)` booleans, false for the features that do not exist, or None.
+        spelling: The caller's words for the other arguments.
     """
 
     x: Numbers
@@ -34,6 +46,7 @@ class Problem(NamedTuple):
     x_argument: str
     row_labels: RowLabels | None = None
     columns: Numbers | None = None
+    spelling: Spelling = FUNCTIONS
 
     @property
     def tables(self) -> list[Table]:
@@ -55,6 +68,7 @@ def read_problem(
     mask: object = None,
     like: Numbers | None = None,
     design: bool = False,
+    spelling: Spelling = FUNCTIONS,
 ) -> Problem:
     """Read the data of a fit. Wrong types and shapes raise here; NaN is left to the status.
 
@@ -68,6 +82,7 @@ def read_problem(
         mask: The caller's `columns=`, a boolean for each feature, or None.
         like: An array that the dtype must hold too, such as a model's `coef`.
         design: Whether x is a design matrix, which is called X and must have two axes.
+        spelling: The caller's words for the other arguments.
     """
     name = "X" if design else "x"
     features, target = read_tables((x, name, columns), (y, "y", outputs))
@@ -86,7 +101,7 @@ def read_problem(
     if type(x) is not np.ndarray or weights is not None:
         check_indexes(**{name: x}, y=y, weights=weights)
     data = [features.values, target.values] + ([] if like is None else [like])
-    row_weights, dtype = read_weights(weights, shape[0], *data)
+    row_weights, dtype = read_weights(weights, shape[0], *data, argument=spelling.weights)
     used = read_mask(mask, shape[1] if len(shape) == 2 else 1, features.names)
     matrix = as_float(features, dtype, keep="spread", weights=row_weights, columns=used)
     if matrix.ndim == 1:
@@ -101,10 +116,13 @@ def read_problem(
         name,
         target.row_labels if features.row_labels is None else features.row_labels,
         used,
+        spelling,
     )
 
 
-def read_weights(weights: object, n: int, *data: Numbers) -> tuple[Numbers | None, np.dtype[Any]]:
+def read_weights(
+    weights: object, n: int, *data: Numbers, argument: str = "weights"
+) -> tuple[Numbers | None, np.dtype[Any]]:
     """Weights of shape `(n,)` or None, and the dtype that they share with `data`.
 
     Only a float64 array of weights widens float32 data: a mask, counts or a list follow the data.
@@ -112,10 +130,12 @@ def read_weights(weights: object, n: int, *data: Numbers) -> tuple[Numbers | Non
     dtype = float_dtype(*data)
     if weights is None:
         return None, dtype
-    table = read_table(weights, "weights")
+    table = read_table(weights, argument)
     values = table.values
     if values.shape != (n,):
-        raise ValueError(f"weights must have shape ({n},), one for each row, not {values.shape}.")
+        raise ValueError(
+            f"{argument} must have shape ({n},), one for each row, not {values.shape}."
+        )
     if dtype == FLOAT32 and is_float(values) and not isinstance(weights, list | tuple):
         dtype = float_dtype(*data, values)
     return _as_penalty(table, dtype), dtype

@@ -42,14 +42,15 @@ def read_tables(*arguments: tuple[object, str, Names]) -> list[Table]:
         raise TypeError(str(error)) from None
 
 
+def is_pandas_like(value: object) -> bool:
+    """Whether `value` is a frame or a series that has an index."""
+    plain = isinstance(value, _PLAIN)
+    return not plain and (is_pandas_like_dataframe(value) or is_pandas_like_series(value))
+
+
 def check_indexes(**arguments: Any) -> None:
     """Refuse pandas arguments whose indexes differ: pairing them by position would be a guess."""
-    indexes = [
-        (name, value.index)
-        for name, value in arguments.items()
-        if not isinstance(value, _PLAIN)
-        and (is_pandas_like_dataframe(value) or is_pandas_like_series(value))
-    ]
+    indexes = [(name, value.index) for name, value in arguments.items() if is_pandas_like(value)]
     for name, index in indexes[1:]:
         first, expected = indexes[0]
         if not index.equals(expected):

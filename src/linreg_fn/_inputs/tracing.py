@@ -1,6 +1,8 @@
 """Whether a call is concrete, so that its numbers can be looked at, or traced by JAX."""
 
+import os
 from collections.abc import Callable
+from functools import cache
 
 import jax
 import numpy as np
@@ -20,6 +22,24 @@ def is_readable(values: Numbers) -> bool:
     if isinstance(values, jax.core.Tracer):
         return False
     return values.is_fully_addressable or values.is_fully_replicated
+
+
+def backend() -> str:
+    """`jax.default_backend()`, or an error where JAX would never answer.
+
+    A forked process inherits JAX's pools of threads without the threads, and waits for them.
+    """
+    if _first_process() != os.getpid():
+        raise RuntimeError(
+            "JAX cannot run in a process that was forked after JAX had started. Start the workers "
+            'afresh, as multiprocessing.get_context("spawn").Pool() does, or use threads.'
+        )
+    return jax.default_backend()
+
+
+@cache
+def _first_process() -> int:
+    return os.getpid()
 
 
 def without_compiling(function: Callable[[Numbers], Numbers], values: Numbers) -> Numbers:

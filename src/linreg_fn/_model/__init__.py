@@ -4,12 +4,14 @@ from linreg_fn._model.fit import checked_fit, fit
 from linreg_fn._model.predict import predict
 from linreg_fn._model.printing import show_numbers
 from linreg_fn._model.result import Fit, as_fit, check_single, geometry
+from linreg_fn._model.stored_precision import dependent_in_float32
 
 __all__ = [
     "Fit",
     "as_fit",
     "check_single",
     "checked_fit",
+    "dependent_in_float32",
     "fit",
     "geometry",
     "predict",

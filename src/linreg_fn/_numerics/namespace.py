@@ -15,6 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from linreg_fn._inputs import backend
+
 __all__ = [
     "at_once",
     "cond",
@@ -114,7 +116,7 @@ def map_over(function: Callable[[Array], T], items: Array) -> T:
 
 def on_host(tree: object) -> bool:
     """Whether JAX runs on a CPU, and every array of `tree` is concrete and on one CPU device."""
-    return jax.default_backend() == "cpu" and all(
+    return backend() == "cpu" and all(
         not isinstance(a, jax.core.Tracer) and len(a.sharding.device_set) == 1
         for a in jax.tree.leaves(tree)
         if isinstance(a, Array)
