@@ -14,6 +14,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.typing import NDArray
+
+from linreg_fn._inputs import is_traced
+from linreg_fn._numerics.transfer import as_jax, is_staging
 
 from linreg_fn._inputs import backend
 
@@ -68,6 +72,8 @@ else:
 
 def stop_gradient(tree: T) -> T:
     """`lax.stop_gradient`, which leaves NumPy arrays to NumPy."""
+    if type(tree) in _PLAIN:
+        return tree
     fixed: T = jax.tree.map(lambda a: a if is_numpy(a) else lax.stop_gradient(a), tree)
     return fixed
 
@@ -139,9 +145,13 @@ def at_once(
         leaves, tree = jax.tree.flatten((arguments, options))
         result: T
         if not on_host(leaves):
-            result = compiled(*arguments, **options)
+            if is_traced(leaves) and not is_staging():
+                # An eager `grad` or `vmap` may read them later, and has no result to wait for.
+                leaves = [_copied(a) if isinstance(a, np.ndarray) else a for a in leaves]
+            given, given_options = jax.tree.unflatten(tree, leaves)
+            result = compiled(*given, **given_options)
             if any(isinstance(a, np.ndarray) for a in leaves):
-                jax.tree.map(_wait, result)
+                jax.block_until_ready(result)  # type: ignore[no-untyped-call]
             return result
         host_arguments, host_options = jax.tree.unflatten(tree, map(_as_numpy, leaves))
         with np.errstate(all="ignore"):
@@ -150,7 +160,8 @@ def at_once(
         if intermediate and place is None:
             return result
         # JAX may adopt a NumPy buffer, and a result may be a view of the caller's: so copy it.
-        result = jax.device_put(jax.tree.map(np.array, result), place)
+        copy = jax.tree.map(_copied, result)
+        result = as_jax(copy) if place is None else jax.device_put(copy, place)
         return result
 
     return call
@@ -163,6 +174,6 @@ def _as_numpy(leaf: object) -> object:
     return np.asarray(leaf).astype(jax.dtypes.canonicalize_dtype(leaf.dtype), copy=False)
 
 
-def _wait(result: Array) -> None:
-    if not isinstance(result, jax.core.Tracer):
-        result.block_until_ready()
+def _copied(leaf: object) -> NDArray[Any]:
+    array = np.asarray(leaf)
+    return array.astype(jax.dtypes.canonicalize_dtype(array.dtype))

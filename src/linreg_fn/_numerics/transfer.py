@@ -19,7 +19,7 @@ def as_jax(results: T) -> T:
     dozen arrays. So the common case goes straight to the function of jaxlib that it ends in.
     """
     moved: T
-    if _is_staging() or jax.config.jax_default_device is not None:
+    if is_staging() or jax.config.jax_default_device is not None:
         moved = jax.device_put(results)
         return moved
     (leaves, tree), (sharding, devices) = jax.tree.flatten(results), _first_device()
@@ -35,7 +35,7 @@ def as_jax(results: T) -> T:
 _type = lru_cache(256)(jax.core.ShapedArray)
 
 
-def _is_staging() -> bool:
+def is_staging() -> bool:
     """Whether `jit` or the like is recording, when even the identity of a constant is traced."""
     return isinstance(checkpoint_name(np.False_, "constant"), jax.core.Tracer)
 
