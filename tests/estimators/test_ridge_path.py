@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import exact
-from linreg_fn import RankWarning, ridge_path
+from linreg_fn import RankWarning, fit, ridge_path
 
 RIDGES = np.array([0.0, 1e-3, 1.0, 1e4])
 TALL, WIDE = (14, 5), (5, 9)
@@ -145,6 +145,13 @@ def test_extreme_units_in_float32(x64_off, unit):
     assert_exact(paths, x, y, weights, ridges)
 
 
+def test_a_zero_penalty_gives_the_bits_of_fit():
+    x, y = np.vander(np.linspace(1, 2, 30), 9)[:, :-1], sample((30, 2))[0]
+    path, model = ridge_path(x, y, [1.0, 0.0]), fit(x, y)
+    np.testing.assert_array_equal(np.asarray(path.coef)[1], model.coef)
+    np.testing.assert_array_equal(np.asarray(path.intercept)[1], model.intercept)
+
+
 def test_the_penalty_never_touches_the_intercept():
     x, y, weights = sample(TALL)
     path = traced(x, y, np.full(4, 1e300), weights)
@@ -169,7 +176,6 @@ def test_faults_in_a_traced_call():
     np.testing.assert_allclose([one_row.intercept**2, one_row.loo_mse], y[2] ** 2)
 
 
-@pytest.mark.slow
 def test_faults_in_a_concrete_call():
     x, y, weights = sample(TALL)
     frame = pd.DataFrame(x, columns=list("abcde"))
@@ -184,7 +190,6 @@ def test_faults_in_a_concrete_call():
             ridge_path(x, y, ridges)
 
 
-@pytest.mark.slow
 def test_a_zero_penalty_warns_of_dependent_columns():
     x, y, weights = sample(TALL)
     frame = pd.DataFrame(x, columns=list("abcde")).assign(b=x[:, 0])
@@ -193,7 +198,6 @@ def test_a_zero_penalty_warns_of_dependent_columns():
     ridge_path(frame, y, RIDGES + 1, weights=weights)
 
 
-@pytest.mark.slow
 def test_no_features_and_no_rows():
     path = ridge_path(np.zeros((3, 0)), [1, 2, 6], [1.0])
     assert path.coef.shape == (1, 0)

@@ -23,6 +23,7 @@ from linreg_fn._inputs import (
     check_flag,
     check_penalty,
     check_status,
+    is_readable,
     is_traced,
     read_problem,
     read_ridge,
@@ -33,7 +34,7 @@ from linreg_fn._model.display import has_numbers, outline, tabulate_path
 from linreg_fn._numerics import at_once, map_over, stop_gradient, xp
 from linreg_fn._numerics.autodiff import with_derivatives_of
 from linreg_fn._numerics.linalg import matmul
-from linreg_fn._solver import least_squares
+from linreg_fn._solver import Solution, least_squares
 
 # Penalties that share a pass over the rows: enough for a matrix product to run at its full rate,
 # while memory stays O(n) however long the path is.
@@ -82,7 +83,7 @@ def ridge_path(
     Args:
         x: Features, `(n,)` or `(n, p)`.
         y: Targets, `(n,)` or `(n, k)`.
-        ridges: `(m,)` penalties, in any order. Zero gives the least-squares fit of minimum norm.
+        ridges: `(m,)` penalties, in any order. At zero the coefficients are those of `fit`.
         weights: `(n,)` precision weights or a boolean mask. A row is left out whole.
         intercept: Whether to fit an intercept, which is never penalised.
 
@@ -101,15 +102,17 @@ def ridge_path(
     intercept = check_flag(intercept, "intercept")
     problem = read_problem(x, y, weights)
     penalties = _read_ridges(ridges, problem.x.dtype)
-    path, status = _path(problem.x, problem.y, problem.weights, penalties, intercept=intercept)
+    data = problem.x, problem.y, problem.weights
+    # Without a penalty the rank matters, and the solver alone decides it.
+    at_zero = None
+    if not (is_readable(penalties) and np.all(np.asarray(penalties))):
+        at_zero = least_squares(*stop_gradient(data), None, intercept=intercept)
+    path, status = _path(*data, penalties, at_zero, intercept=intercept)
     if not is_traced(status, penalties):
         check_penalty(penalties, argument="ridges")
-        code = check_status(problem, status)
-        if code == Status.RANK_DEFICIENT and not np.asarray(penalties).all():
-            solution = least_squares(
-                problem.x, problem.y, problem.weights, None, intercept=intercept
-            )
-            warn_if_deficient(solution, problem.feature_names)
+        check_status(problem, status)
+        if at_zero is not None:
+            warn_if_deficient(at_zero, problem.feature_names)
     return replace(path, _feature_names=problem.feature_names)
 
 
@@ -130,10 +133,11 @@ def _path(
     y: Float[Array, "n *k"],
     weights: Float[Array, " n"] | None,
     ridges: Float[Array, " m"],
+    at_zero: Solution | None,
     *,
     intercept: bool,
 ) -> tuple[RidgePath, Int[Array, ""]]:
-    """The path of any data, and the status of the unpenalised fit."""
+    """The path of any data, and the status of the rows. `at_zero` serves each zero penalty."""
     (n, p), outputs = x.shape, y.shape[1:]
     y = y if outputs else y[:, None]
     weights = xp.ones_like(x, shape=n) if weights is None else weights
@@ -145,11 +149,12 @@ def _path(
     bad_ridge = ~(xp.isfinite(ridges) & (ridges >= 0))
     rows, columns = (0, int(n == 0)), (0, int(p == 0))
     weights = xp.pad(xp.where(usable, weights, 0), rows)
-    (coef, offset, loo_mse), rank = _clean_path(
+    coef, offset, loo_mse = _clean_path(
         xp.pad(xp.where(usable[:, None], x, 0), (rows, columns)),
         xp.pad(xp.where(usable[:, None], y, 0), (rows, (0, 0))),
         weights,
         xp.where(bad_ridge, 0, ridges),
+        at_zero,
         intercept,
     )
 
@@ -160,11 +165,8 @@ def _path(
         *(a * validity[:, None] for a in (offset, loo_mse)),
     )
     coef, offset, loo_mse = (result if outputs else result[..., 0] for result in results)
-    status = xp.select(
-        [invalid, ~weights.any(), rank < p],
-        [int(Status.INVALID_INPUT), int(Status.EMPTY), int(Status.RANK_DEFICIENT)],
-        int(Status.OK),
-    )
+    faults = [Status.INVALID_INPUT.value, Status.EMPTY.value]
+    status = xp.select([invalid, ~weights.any()], faults, Status.OK.value)
     path = RidgePath(
         coef=coef, intercept=offset, loo_mse=loo_mse, _ridges=ridges, _feature_names=None
     )
@@ -176,8 +178,9 @@ def _clean_path(
     y: Float[Array, "n k"],
     weights: Float[Array, " n"],
     ridges: Float[Array, " m"],
+    at_zero: Solution | None,
     intercept: bool,
-) -> tuple[tuple[Array, Array, Array], Int[Array, ""]]:
+) -> tuple[Float[Array, "m p k"], Float[Array, "m k"], Float[Array, "m k"]]:
     """The path of finite data: values from the spectrum, derivatives from implicit solves."""
     fixed = stop_gradient((x, y, weights))
     spectrum = decompose(*fixed, intercept=intercept)
@@ -189,6 +192,10 @@ def _clean_path(
 
     penalties, m = stop_gradient(ridges), len(ridges)
     coef, offset = _coefficients(spectrum, penalties)
+    if at_zero is not None and at_zero.coef.size:
+        zero = (penalties == 0)[:, None]
+        coef = xp.where(zero[:, None], at_zero.coef.reshape(coef[:1].shape), coef)
+        offset = xp.where(zero, at_zero.intercept.reshape(1, -1), offset)
     size = min(m, PENALTIES_A_PASS)
     passes = xp.pad(penalties, (0, -m % size)).reshape(-1, size)
     loo_sum = map_over(loo_sums, passes).reshape(-1, y.shape[1])[:m]
@@ -204,7 +211,7 @@ def _clean_path(
     only_row = xp.where((weights > 0)[:, None], y, 0).sum(axis=0, keepdims=True)
     loo_mse = loo_sum / xp.where(live > 0, weights.sum(), 1)
     loo_mse = xp.where(live > 1, loo_mse, xp.where(live > 1, 0, only_row) ** 2)
-    return (coef, offset, loo_mse), spectrum.kept.sum()
+    return coef, offset, loo_mse
 
 
 def _coefficients(

@@ -5,7 +5,8 @@ SVD gives each singular value only to eps times the largest. Householder QR with
 first sorts the units into a graded triangle, whose SVD by QR iteration has small *relative* errors
 (Drmač, "A QR-preconditioned QR SVD method for computing the SVD with high accuracy", 2017).
 
-Nothing here is differentiated.
+The solver's factor cannot stand in for this one. It is an inverse, so rounding it costs the large
+singular values κ·eps, and those are the ones that a ridge keeps. Nothing here is differentiated.
 """
 
 from typing import NamedTuple
