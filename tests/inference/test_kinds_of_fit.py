@@ -129,6 +129,17 @@ def test_instruments_must_be_those_of_the_fit(instruments):
         sandwiches(fitted(), X, Y, instruments=instruments)
 
 
+@pytest.mark.parametrize("size", [1, 1000])
+def test_an_instrument_that_differs_from_another_by_effects_adds_nothing(instruments, size):
+    def covariances(z):
+        model = lr.fit_iv(X, Y, z, groups=FIRMS, weights=WEIGHTS)
+        x, y, z = (lr.demean(a, FIRMS, weights=WEIGHTS) for a in (X, Y, z))
+        return sandwiches(model, x, y, instruments=z)
+
+    redundant = instruments[:, 2] + size * np.sqrt(FIRMS + 2)
+    assert_agree(covariances(np.c_[instruments, redundant]), covariances(instruments), 1e-9)
+
+
 @pytest.mark.slow
 def test_derivative_of_a_sandwich_with_instruments(instruments):
     def variances(x, y, z, weights):

@@ -54,7 +54,8 @@ _SAME_ROWS = {
     ),
     "instruments": (
         "Pass the same x, y and weights as to `fit_iv`, and its z as instruments. If it had "
-        "groups, demean all three, as by demean(x, groups, weights=weights)."
+        "groups, demean all three, as by demean(x, groups, weights=weights), and leave out any "
+        "instrument that the effects and the other instruments determine."
     ),
 }
 
@@ -90,9 +91,10 @@ def check_not_batch(model: object, caller: str, more: str = "") -> None:
             f"{caller} takes one Fit, but the model is a batch of shape {batch}. Each member needs "
             "the rows that it was fitted to, so give all other rows weight zero: "
             f"jax.vmap(lambda one, mask: {caller}(one, x, y{more}, weights=mask))(models, masks). "
-            "For fit_groups, masks = codes == numpy.arange(len(models))[:, None], or labels == "
-            "numpy.unique(labels)[:, None], times the weights if it had any. Or take one member "
-            f"with its own rows: {caller}(models[i], x[rows], y[rows], ...)."
+            "For fit_groups, masks = numpy.asarray(codes) == numpy.arange(len(models))[:, None], "
+            "and with labels masks = numpy.asarray(labels) == numpy.unique(labels)[:, None]. "
+            "Multiply them by the weights, if the fit had any. Or take one member with its own "
+            f"rows: {caller}(models[i], x[rows], y[rows], ...)."
         )
 
 

@@ -1,11 +1,14 @@
 """The first stage of a fit with instruments, which its sandwich needs and the fit does not keep."""
 
+from functools import partial
+
 import numpy as np
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
+from linreg_fn._estimators.panel import Columns, as_given, fit_on_nothing, independent_columns
 from linreg_fn._inference import arguments
-from linreg_fn._inference.terms import zero_unless
+from linreg_fn._inference.terms import demeaning_error, zero_unless
 from linreg_fn._inputs import Problem, Status, as_float, check_rows, is_traced, read_table, unsplit
 from linreg_fn._model import Fit, geometry
 from linreg_fn._numerics import at_once, stop_gradient, xp
@@ -35,24 +38,34 @@ def project(model: Fit, problem: Problem, instruments: object) -> Float[Array, "
         )
     z = unsplit(as_float(table, arguments.dtype_of(model), keep="spread", weights=problem.weights))
     z = z[:, None] if z.ndim == 1 else z
-    stage = least_squares(
-        z, problem.x, problem.weights, None, intercept=geometry(model).has_intercept
-    )
-    if not is_traced(stage) and np.asarray(stage.status) == Status.INVALID_INPUT:
+    weights = np.ones(n, z.dtype) if problem.weights is None else problem.weights
+    intercept = geometry(model).has_intercept
+    about = fit_on_nothing(stop_gradient(z), stop_gradient(weights), intercept)
+    if not is_traced(about) and np.asarray(about.status) == Status.INVALID_INPUT:
         check_rows([*problem.tables, table._replace(values=z)], problem.weights)
-    return _centred_prediction(stage, z, problem.weights)
+    (columns,) = as_given(z, about.geometry, widths=(z.shape[1],))
+    kept = independent_columns(_allow_for_demeaning(columns, model.absorbed), weights, intercept)
+    stage = least_squares(z, problem.x, weights, None, intercept=intercept, columns=kept)
+    return _centred_prediction(stage, z, weights)
 
 
-@at_once
+@partial(at_once, intermediate=True)
+def _allow_for_demeaning(z: Columns, absorbed: Int[Array, ""]) -> Columns:
+    """Instruments that differ only by effects still differ, once demeaned, by its rounding."""
+    return z._replace(
+        noise=z.noise + xp.where(absorbed > 0, demeaning_error(z.noise) * z.spread, 0)
+    )
+
+
+@partial(at_once, intermediate=True)
 def _centred_prediction(
-    stage: Solution, z: Float[Array, "n m"], weights: Float[Array, " n"] | None
+    stage: Solution, z: Float[Array, "n m"], weights: Float[Array, " n"]
 ) -> Float[Array, "n p"]:
     centred = zero_unless(z - stage.geometry.x_mean[None], xp.isfinite(z))
     prediction = matmul(centred, stage.coef)
     if not stage.geometry.has_intercept:
         return prediction
     # Far from zero the rounding of the means of z is a visible part of a centred row.
-    weights = xp.ones_like(z, shape=len(z)) if weights is None else weights
     share = weights / xp.where(stage.n_obs > 0, stage.geometry.weight_sum, 1)
     offset = matmul(share, zero_unless(prediction, share[:, None] > 0))
     return prediction - stop_gradient(offset)[None]

@@ -23,6 +23,7 @@ from linreg_fn._inference.residuals import (
     sum_over_blocks,
 )
 from linreg_fn._inference.terms import (
+    demeaning_error,
     invalidate,
     is_exact,
     rescale,
@@ -189,13 +190,13 @@ def _is_rounding(centring: Centring, products: _Products, total: Checksums) -> B
     Residuals that are each off by δ add up to δ·(a cluster's share) in each cluster, and so about
     δ²·span·Σ share² to a variance. δ is the rounding of a residual's terms, and what the gradient
     shows of the coefficients' error. A relative error γ in the bread or the rows adds γ² of the
-    other terms' variances. Rows may be computed, as by `demean`, so γ is at least eps^¾.
+    other terms' variances.
     """
     model, eps = centring.model, epsilon(centring.unit)
     variance = xp.abs(xp.diagonal(products.covariance).T)
     rounding = rounding_norm(model) / (centring.unit * xp.sqrt(total_weight(model)))
     delta = rounding + 2 * norm(total.gradient, axis=0)
-    gamma = xp.maximum(audit.leverage_error(model, total), eps**0.75)
+    gamma = xp.maximum(audit.leverage_error(model, total), demeaning_error(centring.unit))
     others = 1 / model.n_obs + variance.max(axis=0, initial=0)
     floor = delta**2 * products.span * total.squared_share + gamma**2 * others
     cancelled = _CANCELLATION_EPS * eps * products.subtracted

@@ -112,6 +112,14 @@ def rounding_norm(model: Fit) -> Float[Array, " k"]:
     return _EXACT_FIT_EPS * epsilon(model.coef) * summand_norm(model, geometry(model).x_norm)
 
 
+def demeaning_error(like: Array) -> float:
+    """The relative error granted to rows that were computed, as by `demean`: eps^¾.
+
+    Their error is some eps of a norm that they no longer show, and this lets that be eps^−¼ larger.
+    """
+    return float(epsilon(like) ** 0.75)
+
+
 def summand_norm(model: Fit, x_norm: Float[Array, " p"]) -> Float[Array, " k"]:
     """‖y‖ + Σⱼ‖xⱼ‖·|coefⱼ|: the size of what cancels in a residual."""
     coef = xp.abs(by_output(model, model.coef))
