@@ -72,9 +72,10 @@ def fitted_statistics(x, y, weights, *more):
 
 def textbook(x, y, weights):
     """The differentiable statistics, from an inverted XᵀWX and n×n kernels. All rows count."""
+    xp = np if all(isinstance(a, np.ndarray) for a in (x, y, weights)) else jnp
     n, q = len(x), x.shape[1] + 1
-    design = jnp.column_stack([jnp.ones(n), x])
-    bread = jnp.linalg.inv(design.T @ (weights[:, None] * design))
+    design = xp.column_stack([xp.ones(n), x])
+    bread = xp.linalg.inv(design.T @ (weights[:, None] * design))
     estimate = bread @ design.T @ (weights * y)
     residual = y - design @ estimate
     rss, df = weights @ residual**2, n - q
@@ -93,11 +94,11 @@ def textbook(x, y, weights):
 
     def wald(matrix):
         gap = CONTRAST @ estimate - 0.5
-        return gap @ jnp.linalg.solve(CONTRAST @ matrix @ CONTRAST.T, gap) / len(gap)
+        return gap @ xp.linalg.solve(CONTRAST @ matrix @ CONTRAST.T, gap) / len(gap)
 
     first, second = np.resize(GROUPS, (n, 2)).T
     distance = np.abs(np.arange(n)[:, None] - np.arange(n)[None])
-    hc1, stderr = n / df * sandwich(np.eye(n)), jnp.sqrt(jnp.diag(covariance))
+    hc1, stderr = n / df * sandwich(np.eye(n)), xp.sqrt(xp.diag(covariance))
     deleted = weights * residual**2 / (1 - leverage)
     centred = x - (weights @ x / weights.sum())[None]
     return {
@@ -105,26 +106,26 @@ def textbook(x, y, weights):
         "stderr": stderr,
         "t": estimate / stderr,
         "covariance": covariance,
-        "sigma": jnp.sqrt(rss / df),
+        "sigma": xp.sqrt(rss / df),
         "r2": 1 - rss / tss,
         "adjusted_r2": 1 - rss / tss * (n - 1) / df,
         "f": (tss - rss) / (q - 1) / (rss / df),
-        "log_likelihood": (jnp.log(weights).sum() - n * (jnp.log(2 * np.pi * rss / n) + 1)) / 2,
+        "log_likelihood": (xp.log(weights).sum() - n * (xp.log(2 * np.pi * rss / n) + 1)) / 2,
         "HC0": sandwich(np.eye(n)),
         "HC1": hc1,
-        "HC2": sandwich(jnp.diag(1 / (1 - leverage))),
-        "HC3": sandwich(jnp.diag(1 / (1 - leverage) ** 2)),
+        "HC2": sandwich(xp.diag(1 / (1 - leverage))),
+        "HC3": sandwich(xp.diag(1 / (1 - leverage) ** 2)),
         "one_way": clustered(first),
         "two_way": clustered(first) + clustered(second) - clustered(first * n + second),
         "hac": sandwich(np.maximum(0, 1 - distance / (LAGS + 1))),
-        "robust_t": estimate / jnp.sqrt(jnp.diag(hc1)),
+        "robust_t": estimate / xp.sqrt(xp.diag(hc1)),
         "wald": wald(covariance),
         "robust_wald": wald(hc1),
         "leverage": leverage,
-        "studentized": residual * jnp.sqrt(weights * (df - 1) / ((rss - deleted) * (1 - leverage))),
+        "studentized": residual * xp.sqrt(weights * (df - 1) / ((rss - deleted) * (1 - leverage))),
         "cooks_distance": deleted * leverage / ((1 - leverage) * q * rss / df),
         "loo_residual": residual / (1 - leverage),
-        "vif": jnp.diag(bread)[1:] * (weights @ centred**2),
+        "vif": xp.diag(bread)[1:] * (weights @ centred**2),
     }
 
 

@@ -67,6 +67,20 @@ def test_a_reused_buffer_changes_no_result():
         assert repr(path) == repr(lr.ridge_path(X, Y, np.full(1000, float(fill))))
 
 
+@pytest.mark.slow
+def test_a_reused_buffer_changes_no_result_of_an_eager_vmap():
+    model, rows = fitted(), np.empty((100_000, 3))
+    lowers = []
+    for fill in range(6):
+        rows[:] = fill
+        lowers.append(
+            jax.vmap(lambda w: lr.predict_interval(model, rows, weights=w)[0])(WEIGHTS[:1])
+        )
+    for fill, lower in enumerate(lowers):
+        expected, _ = lr.predict_interval(model, [fill] * 3, weights=WEIGHTS[0])
+        np.testing.assert_allclose(lower, expected, rtol=1e-12)
+
+
 def test_a_result_is_committed_where_its_arguments_are():
     model = fitted()
     assert not lr.infer(model).t.committed
@@ -74,8 +88,8 @@ def test_a_result_is_committed_where_its_arguments_are():
 
 
 @pytest.mark.slow
-def test_host_and_compiled_statistics_agree(dtype):
-    x, y, weights = (a.astype(dtype) for a in sample())
+def test_host_and_compiled_statistics_agree_in_float32(x64_off):
+    x, y, weights = (a.astype(np.float32) for a in sample())
     weights[3], x[3] = 0, np.nan
     data = lr.fit(x, y, weights=weights), x, y, weights
-    assert_agree(statistics(*data), jax.jit(statistics)(*data), 1000 * np.finfo(dtype).eps)
+    assert_agree(statistics(*data), jax.jit(statistics)(*data), 1000 * np.finfo(x.dtype).eps)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jax
 import numpy
+import pandas as pd
 import pytest
 
 import linreg_fn as lr
@@ -14,7 +15,8 @@ from inference.support import N, X, Y
 
 pytestmark = pytest.mark.slow
 
-CODES = numpy.arange(N) % 2
+CODES = pd.Series(numpy.arange(N) % 2)
+LABELS = CODES.map({0: "even", 1: "odd"})
 
 
 @pytest.mark.parametrize(
@@ -27,16 +29,18 @@ CODES = numpy.arange(N) % 2
     ],
 )
 def test_the_recipe_for_a_batch_works(function, more):
-    models = lr.fit_groups(X, Y, CODES)
+    models = lr.fit_groups(X, Y, LABELS)
     with pytest.raises(ValueError, match="batch of shape") as refusal:
         function(models, X, Y, **more)
     message = str(refusal.value)
     names = {"jax": jax, "numpy": numpy, function.__name__: function, "models": models, **more}
-    names |= {"x": X, "y": Y, "codes": CODES}
-    exec(re.search(r"masks = codes .*?None\]", message)[0], names)
+    names |= {"x": X, "y": Y, "codes": CODES, "labels": LABELS}
+    of_codes, of_labels = (eval(m, names) for m in re.findall(r"masks = (.*?None\])", message))
+    numpy.testing.assert_array_equal(of_codes, of_labels)
+    names["masks"] = of_codes
     found = eval(re.search(r"jax\.vmap.*?masks\)", message)[0], names)
 
-    rows = CODES == 1
+    rows = of_codes[1]
     own = {name: value[rows] if name == "groups" else value for name, value in more.items()}
     expected = function(lr.fit(X[rows], Y[rows]), X[rows], Y[rows], **own)
     if function is lr.influence:

@@ -29,7 +29,7 @@ seeds = st.integers(0, 2**32)
 
 
 def test_statistics_equal_the_textbook():
-    assert_agree(fitted_statistics(X, Y, WEIGHTS), jax.jit(textbook)(X, Y, WEIGHTS))
+    assert_agree(fitted_statistics(X, Y, WEIGHTS), textbook(X, Y, WEIGHTS))
 
 
 def test_zero_weights_count_in_no_degrees_of_freedom():

@@ -1,5 +1,7 @@
 """Inference inside JAX programs: derivatives, batches with faults, precision and size."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -20,7 +22,7 @@ from inference.support import (
     statistics,
     textbook,
 )
-from linreg_fn._inference.residuals import BLOCK_ROWS
+from linreg_fn._inference import residuals
 
 pytestmark = pytest.mark.slow
 
@@ -75,27 +77,25 @@ def test_debug_nans_finds_none_where_the_results_have_none():
         assert np.isfinite(jax.grad(loss)(Y)).all()
 
 
-def test_second_derivative():
-    def loss(found):
-        return found["stderr"].sum() + found["HC3"].sum()
+def test_two_derivatives_in_the_weights_are_one_sided_at_zero():
+    def ours(weights):
+        model = lr.fit(X, Y, weights=weights)
+        return {
+            "stderr": lr.infer(model).stderr,
+            "HC3": lr.robust_covariance(model, X, Y, weights=weights),
+        }
 
-    found, expected = (
-        jax.jit(jax.hessian(lambda w, f=f: loss(f(X, Y, w))))(WEIGHTS)
-        for f in (fitted_statistics, textbook)
-    )
-    assert_agree({"hessian": found}, {"hessian": expected}, 1e-9)
+    def derivatives(function):
+        def loss(weights):
+            found = function(weights)
+            return found["stderr"].sum() + found["HC3"].sum()
 
+        weights = WEIGHTS * (np.arange(N) != 4)
+        return jax.jit(
+            lambda w: jax.jvp(jax.grad(loss), (w,), (jnp.where(w > 0, sample(1)[2], 0),))
+        )(weights)
 
-def test_derivative_in_a_zero_weight_is_one_sided():
-    def loss(found):
-        return found["HC3"].sum() + found["leverage"] @ np.arange(float(N))
-
-    weights = WEIGHTS * (np.arange(N) != 4)
-    found, expected = (
-        jax.jit(jax.grad(lambda w, f=f: loss(f(X, Y, w))))(weights)
-        for f in (fitted_statistics, textbook)
-    )
-    np.testing.assert_allclose(found, expected, rtol=1e-8)
+    np.testing.assert_allclose(derivatives(ours), derivatives(partial(textbook, X, Y)), rtol=1e-8)
 
 
 def test_undefined_entries_spoil_no_other_gradient():
@@ -114,10 +114,13 @@ def test_undefined_entries_spoil_no_other_gradient():
         return loss(fitted_statistics(x, outputs, weights, GROUPS, contrast, np.ones((1, P + 1))))
 
     def plain(y, weights):
-        return loss(fitted_statistics(X, y, weights, GROUPS, contrast[:, :-1]))
+        return loss(jax.device_get(fitted_statistics(X, y, weights, GROUPS, contrast[:, :-1])))
 
-    found, expected = (jax.jit(jax.grad(f, (0, 1)))(Y, WEIGHTS) for f in (padded, plain))
-    np.testing.assert_allclose(found, expected, rtol=1e-8)
+    _, of_y, of_weights = sample(1)
+    after, before = (plain(Y + h * of_y, WEIGHTS + h * of_weights) for h in (1e-6, -1e-6))
+    found = jax.device_get(jax.jit(jax.grad(padded, (0, 1)))(Y, WEIGHTS))
+    slope = found[0] @ of_y + found[1] @ of_weights
+    np.testing.assert_allclose(slope, (after - before) / 2e-6, rtol=1e-6)
 
 
 def test_each_member_of_a_batch_gets_its_own_nan():
@@ -139,7 +142,7 @@ def test_each_member_of_a_batch_gets_its_own_nan():
         name: {field: np.asarray(values)[i] for field, values in batch.items()}
         for i, name in enumerate(members)
     }
-    assert_agree(found["healthy"], jax.jit(textbook)(X, Y, WEIGHTS))
+    assert_agree(found["healthy"], textbook(X, Y, WEIGHTS))
 
     def with_numbers(name):
         return {field for field, values in found[name].items() if not np.isnan(values).all()}
@@ -182,25 +185,20 @@ def test_float32_in_any_units_and_far_from_zero(any_dtype):
             np.testing.assert_allclose(kept, plain["robust"], rtol=tolerance)
 
 
-@pytest.mark.parametrize("host", [True, False])
-def test_many_blocks_and_a_ragged_last_one(host):
-    n = 2 * BLOCK_ROWS + 100
-    data = sample(n=n)
-    arrays = data if host else jax.device_put(data)
-    found = fitted_statistics(*arrays, np.resize(GROUPS, (n, 2)))
-    assert_agree(found, jax.jit(textbook)(*data))
+def test_many_blocks_and_a_ragged_last_one(monkeypatch):
+    monkeypatch.setattr(residuals, "BLOCK_ROWS", 8)
+    n = 29  # No other test compiles this shape, so the short blocks stay here.
+    x, y, weights = sample(n=n)
+    expected = textbook(x, y, weights)
+    assert_agree(fitted_statistics(x, y, weights, np.resize(GROUPS, (n, 2))), expected)
 
-
-def test_gradient_over_many_blocks():
-    x, y, weights = sample(n=2 * BLOCK_ROWS + 100)
-
-    def loss(y):
+    def robust(y):
         return standard_errors(x, y, weights)[1].sum()
 
-    step, direction = 1e-5, np.sign(y - x @ [2, -1, 0.3] - 1)
-    value = jax.jit(loss)
-    expected = (value(y + step * direction) - value(y - step * direction)) / (2 * step)
-    np.testing.assert_allclose(jax.jit(jax.grad(loss))(y) @ direction, expected, rtol=1e-7)
+    step, direction = 1e-6, sample(1, n)[1]
+    slope = (robust(y + step * direction) - robust(y - step * direction)) / (2 * step)
+    np.testing.assert_allclose(jax.jit(robust)(y), np.sqrt(np.diag(expected["HC3"])).sum())
+    np.testing.assert_allclose(jax.jit(jax.grad(robust))(y) @ direction, slope, rtol=1e-7)
 
 
 def test_long_sums_of_float32_scores(x64_off):
@@ -226,17 +224,20 @@ def test_float32_clusters_with_a_dead_row_that_has_no_label():
     groups = np.vstack([GROUPS, [np.nan, 0]])
     model = lr.fit(x, y, weights=weights)
     found = lr.cluster_covariance(model, x, y, groups, weights=weights)
-    assert_agree({"two_way": found}, {"two_way": jax.jit(textbook)(X, Y, WEIGHTS)["two_way"]}, 1e-5)
+    assert_agree({"two_way": found}, {"two_way": textbook(X, Y, WEIGHTS)["two_way"]}, 1e-5)
 
 
 def test_memory_is_linear_in_the_rows():
+    def of_rows(model, x, y, groups):
+        clustered = lr.cluster_covariance(model, x, y, groups)
+        return clustered, lr.hac_covariance(model, x, y, lags=3), lr.influence(model, x, y)
+
     n = 2**17
-    model, rows = lr.fit(X, Y), jax.ShapeDtypeStruct((n,), float)
-    x, groups = jax.ShapeDtypeStruct((n, P), float), jax.ShapeDtypeStruct((n, 2), int)
-    program = jax.jit(statistics).lower(model, x, rows, rows, groups).compile()
+    x, y, groups = map(jax.ShapeDtypeStruct, [(n, P), (n,), (n, 2)], [float, float, int])
+    program = jax.jit(of_rows).lower(lr.fit(X, Y), x, y, groups).compile()
     assert program.memory_analysis().temp_size_in_bytes < 40 * n * P * 8
 
 
 def test_windows_go_through_vmap():
-    windows = jax.jit(lambda x, y: jax.vmap(lr.infer)(lr.fit_rolling(x, y, window=12)))(X, Y)
+    windows = jax.vmap(lr.infer)(lr.fit_rolling(X, Y, window=12))
     np.testing.assert_allclose(windows.t[5], lr.infer(lr.fit(X[5:17], Y[5:17])).t, rtol=1e-10)

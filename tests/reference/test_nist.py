@@ -34,7 +34,6 @@ def test_normal_equation(reference, name):
     assert_every_digit(normal_equation(design, y), design, y)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_fit(reference, name):
     design, y, intercept = load(reference, name)

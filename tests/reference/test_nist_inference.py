@@ -7,11 +7,11 @@ import pytest
 
 import linreg_fn as lr
 
-QUICK = ["Norris"]
-SLOW = ["Filip", "Longley", "Pontius", "NoInt1", "NoInt2", *(f"Wampler{i}" for i in range(1, 6))]
+NAMES = ["Norris", "Pontius", "NoInt1", "NoInt2", "Filip", "Longley"]
+NAMES += [f"Wampler{i}" for i in range(1, 6)]
 
 
-@pytest.mark.parametrize("name", QUICK + [pytest.param(s, marks=pytest.mark.slow) for s in SLOW])
+@pytest.mark.parametrize("name", NAMES)
 def test_certified_statistics(reference, name):
     data = json.loads((reference / "nist" / f"{name}.json").read_text())
     x, y, certified = np.array(data["x"], float), np.array(data["y"], float), data["certified"]

@@ -12,11 +12,9 @@ from scipy import stats
 
 import linreg_fn as lr
 
-# Each new shape compiles everything again, so the default run takes only one fit.
-QUICK = ["mtcars_zero_weights"]
-SLOW = [
+NAMES = [
     *("airquality", "auto", "auto_horsepower", "diamonds", "duncan", "duncan_type", "mtcars"),
-    *("mtcars_no_intercept", "mtcars_rank_deficient", "mtcars_weighted"),
+    *("mtcars_no_intercept", "mtcars_rank_deficient", "mtcars_weighted", "mtcars_zero_weights"),
     *("mtcars_zero_weights_dropped", "petersen", "usmacro", "wine_red"),
 ]
 TOLERANCE = 1e-8
@@ -56,7 +54,7 @@ def load(folder, name):
     )
 
 
-@pytest.fixture(params=QUICK + [pytest.param(name, marks=pytest.mark.slow) for name in SLOW])
+@pytest.fixture(params=NAMES)
 def case(request, reference):
     return load(reference, request.param)
 
@@ -91,7 +89,7 @@ def agree_by_term(case, result, golden):
 
 
 def test_every_golden_fit_is_listed(reference):
-    assert sorted(QUICK + SLOW) == sorted(path.stem for path in (reference / "golden").iterdir())
+    assert sorted(NAMES) == sorted(path.stem for path in (reference / "golden").iterdir())
 
 
 def test_summary(case):
@@ -123,7 +121,6 @@ def test_robust_covariances(case, reference):
         agree_by_term(case, lr.infer(case.model, covariance=covariance), golden)
 
 
-@pytest.mark.slow
 def test_wine_p_values_against_a_centred_design(reference):
     """Density is 0.997 ± 0.002, which costs R's sandwich digits. Centred, it costs none."""
     case = load(reference, "wine_red")

@@ -26,14 +26,10 @@ READERS = {
     "pandas": lambda path, sep: pd.read_csv(path, sep=sep),
     "polars": lambda path, sep: pl.read_csv(path, separator=sep, infer_schema_length=None),
 }
-# Each file has a shape of its own to compile.
-QUICK = ("Duncan",)
 
 
 @pytest.mark.parametrize("reader", READERS)
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[] if name in QUICK else pytest.mark.slow) for name in FILES]
-)
+@pytest.mark.parametrize("name", FILES)
 def test_a_file_fits_as_its_arrays_do_or_names_its_fault(reference, name, reader):
     path, separator = reference / "real" / f"{name}.csv", ";" if "wine" in name else ","
     target, text, missing = FILES[name]
