@@ -66,10 +66,11 @@ def exact_residual(a, design, weights):
 
 
 def exact_two_stages(x, y, z, weights):
-    """(XᵀWZ·Π)⁻¹·ΠᵀZᵀWy, where Π is the fit of X on Z. X and Z hold any ones or dummies."""
-    first = np.array([exact.solve(z, column, weights) for column in x.T], object).T
-    weighted = (fractions(z).dot(first) * fractions(weights)[:, None]).T
-    rows, _ = exact.reduce_rows(weighted.dot(fractions(np.column_stack([x, y]))))
+    """(XᵀWZ·Π)⁻¹·ΠᵀZᵀWy, where Π is the fit of X on Z. Both hold any ones or dummies."""
+    m = z.shape[1]
+    sums = np.array(exact.products(np.column_stack([z, x, y]), weights)[:m], object)
+    first = np.array(exact.reduce_rows(sums)[0], object)[:, m:-1]
+    rows, _ = exact.reduce_rows(first.T.dot(sums[:, m:]))
     return np.array([row[-1] for row in rows], float)
 
 

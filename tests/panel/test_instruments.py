@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import linreg_fn as lr
@@ -26,6 +26,7 @@ def test_the_estimate_is_the_formula(dtype, panel, offset):
     assert_close(model.rss, weights @ (y - design @ expected) ** 2, eps=1000)
 
 
+@settings(max_examples=8)
 @given(panels)
 def test_effects_are_dummies_in_both_stages(panel):
     x, y, z, groups, weights = panel

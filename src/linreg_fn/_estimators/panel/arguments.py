@@ -28,7 +28,7 @@ from linreg_fn._inputs import (
 )
 
 # Every level takes memory, whether or not a row has it. Far more of them than rows means raw ids.
-MAX_LEVELS = 2**24
+MAX_LEVELS = 2**22
 
 NumGroups = int | Sequence[int] | None
 
@@ -111,7 +111,8 @@ def _read_counts(num_groups: object, ways: int, n: int) -> list[int | None]:
             f"num_groups must be an integer, or one for each of the {ways} columns of groups, "
             f"not {len(counts)} of them."
         )
+    most = max(n, MAX_LEVELS)
     for count in counts:
-        if not 1 <= count <= (most := max(n, MAX_LEVELS)):
+        if not 1 <= count <= most:
             raise ValueError(f"num_groups must be from 1 to {most}, not {count}.")
     return [*counts]

@@ -15,6 +15,8 @@ from linreg_fn._numerics import xp
 from linreg_fn._numerics.double_word import DoubleWord
 from linreg_fn._numerics.linalg import epsilon, power_of_two, reciprocal
 
+# In eps of a column's norm: a few operations made the data, and each of them rounded.
+DATA_ROUNDING = 16
 # Equal terms round one way, so a running sum of m of them errs by up to m/4 eps. The rows of a
 # level are therefore dealt among partial sums of about this many terms.
 _RUN = 64
@@ -40,8 +42,8 @@ class Projection(NamedTuple):
         effects: The coefficients of the dummies, way after way. Only D·effects is unique.
         norm: The norm of each column.
         residual_norm: The norm of each residual.
-        error: An estimate of the error that iterating leaves in each residual, relative to `norm`.
-            It is inf where the iteration did not converge.
+        error: An estimate of the relative error that iterating leaves in each residual. It is inf
+            where the iteration did not converge.
     """
 
     residual: Float[Array, "n k"]
@@ -49,6 +51,11 @@ class Projection(NamedTuple):
     norm: Float[Array, " k"]
     residual_norm: Float[Array, " k"]
     error: Float[Array, " k"]
+
+    @property
+    def noise(self) -> Float[Array, " k"]:
+        """The norm of each residual's error: the data's own rounding, and the iteration's."""
+        return DATA_ROUNDING * epsilon(self.norm) * self.norm + self.error * self.residual_norm
 
 
 def by_way(ways: Ways, values: Array) -> list[Array]:

@@ -9,13 +9,12 @@ from jax import Array
 from linreg_fn._estimators.panel.arguments import NumGroups, raise_faults, read_columns, read_ways
 from linreg_fn._estimators.panel.conclusion import conclude
 from linreg_fn._estimators.panel.connection import normalised
-from linreg_fn._estimators.panel.dummies import Ways, row_sums
-from linreg_fn._estimators.panel.identification import projected, projection_noise, solve_identified
+from linreg_fn._estimators.panel.dummies import Ways
+from linreg_fn._estimators.panel.identification import projected, solve_identified
 from linreg_fn._estimators.panel.within import Within, clean, within
 from linreg_fn._inputs import ArrayLike, Labels, Numbers, Status, Table, check_indexes, read_problem
 from linreg_fn._model import Fit
-from linreg_fn._numerics import at_once, stop_gradient, xp
-from linreg_fn._numerics.linalg import epsilon
+from linreg_fn._numerics import at_once, xp
 
 
 def demean(
@@ -111,7 +110,7 @@ def fit_effects(
     errors are those of the regression on the dummies.
 
     A feature is not estimable if the effects and the other features leave no more of it than the
-    projection's error: (8 + s)·eps of its norm before, plus 256·eps of its norm after. The s steps
+    projection's error: 16·eps of its norm before, plus (256 + s)·eps of its norm after. The s steps
     of the iteration are 0 for one way, and some tens on a well-connected panel.
 
     Args:
@@ -162,15 +161,7 @@ def widths(tables: list[Table]) -> tuple[int, ...]:
 
 @partial(at_once, static_argnames=["single"])
 def _residual(rows: Within, *, single: bool) -> Array:
-    """A column that is noise is made 0, or a later fit would take it for data."""
-    fixed = stop_gradient(rows.projection)
-    noise = fixed.residual_norm <= projection_noise(fixed)
-    # One huge level must not turn the others into noise, so each row is judged by its own effects.
-    local = epsilon(fixed.norm) ** 0.5 * row_sums(rows.ways, xp.abs(fixed.effects))
-    noise &= xp.all((xp.abs(fixed.residual) <= local) | (rows.weights == 0)[:, None], 0)
-    flushed = noise[None] & (xp.abs(fixed.residual) <= local)
-    residual = rows.projection.residual - xp.where(flushed, fixed.residual, 0)
-    return _returned(residual, rows.status, single)
+    return _returned(rows.projection.residual, rows.status, single)
 
 
 @partial(at_once, static_argnames=["single"])

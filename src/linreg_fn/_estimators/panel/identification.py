@@ -14,15 +14,13 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
-from linreg_fn._estimators.panel.dummies import Projection
+from linreg_fn._estimators.panel.dummies import DATA_ROUNDING, Projection
 from linreg_fn._inputs import Status
 from linreg_fn._numerics import at_once, positions, stop_gradient, while_loop, xp
 from linreg_fn._numerics.control import when
 from linreg_fn._numerics.linalg import epsilon, matmul, norm, reciprocal
 from linreg_fn._solver import Geometry, Solution, least_squares
 
-# In eps of a column's norm: a few operations made the data, and each of them rounded.
-DATA_ROUNDING = 8
 # In eps of a column's norm: just above what the solver is sure to find independent on any engine.
 RESOLUTION = 256
 
@@ -43,15 +41,10 @@ class Columns(NamedTuple):
     noise: Float[Array, " c"]
 
 
-def projection_noise(projection: Projection) -> Float[Array, " c"]:
-    """The data's rounding and the iteration's error. Both are relative to the norm before."""
-    return (DATA_ROUNDING * epsilon(projection.norm) + projection.error) * projection.norm
-
-
 @partial(at_once, static_argnames=["widths"], intermediate=True)
 def projected(projection: Projection, *, widths: tuple[int, ...]) -> list[Columns]:
     """The residuals of a projection, in blocks of `widths` columns."""
-    spread, noise = projection.residual_norm, projection_noise(projection)
+    spread, noise = projection.residual_norm, projection.noise
     return _split(Columns(projection.residual, xp.zeros_like(spread), spread, noise), widths)
 
 

@@ -11,6 +11,7 @@ K takes values on rows as well as on levels because Dᵀ of a cotangent often ca
 rounding. Only a solver that is given the rows can tell that it has.
 """
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -45,6 +46,7 @@ def _solve(a: Array, weights: Array, ways: Ways, load: Array) -> Projection:
     return solved._replace(effects=xp.roll(solved.effects, before, 0))
 
 
+@jax.jit
 def _implicit(residual: Array, a: Array, weights: Array, ways: Ways) -> tuple[Array, Array]:
     """The changes of the residual and the effects from the known solution: one Newton step."""
     n, levels = len(a), sum(way.count for way in ways)

@@ -4,6 +4,7 @@ import operator
 from functools import partial, reduce
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
@@ -14,10 +15,12 @@ from linreg_fn._estimators.panel.connection import (
     find_references,
     is_determined,
 )
-from linreg_fn._estimators.panel.dummies import Projection, Way, Ways
+from linreg_fn._estimators.panel.dummies import Projection, Way, Ways, row_sums
 from linreg_fn._estimators.panel.projection import project
-from linreg_fn._inputs import Status
-from linreg_fn._numerics import at_once, xp
+from linreg_fn._inputs import Status, unsplit
+from linreg_fn._numerics import at_once, stop_gradient, xp
+from linreg_fn._numerics.control import when
+from linreg_fn._numerics.linalg import epsilon
 
 
 class Rows(NamedTuple):
@@ -44,7 +47,8 @@ class Within(NamedTuple):
     """Rows after the effects have been taken out.
 
     Attributes:
-        projection: Its residual is 0 in a dead row whose fit the live rows do not determine.
+        projection: Its residual is 0 in a column that the effects absorb, and in a dead row whose
+            fit the live rows do not determine.
         weights: Those of the rows. In such a row they have no derivative.
         ways: Those of the rows.
         references: What `normalised` needs.
@@ -63,6 +67,7 @@ class Within(NamedTuple):
 @partial(at_once, intermediate=True)
 def clean(arrays: list[Array], weights: Array | None, ways: Ways) -> Rows:
     """Join arrays of shape `(n,)` or `(n, k)`, and blank the rows that cannot be used."""
+    arrays, weights, ways = jax.tree.map(unsplit, (arrays, weights, ways))
     columns = xp.column_stack(arrays)
     if weights is None:
         weights = xp.ones_like(columns, shape=len(columns))
@@ -88,9 +93,7 @@ def within(rows: Rows) -> Within:
     references = find_references(rows.ways, rows.live)
     determined, weights = _determined(rows, references)
     projection = project(rows.columns, weights, rows.ways)
-    residual, absorbed, status = _conclude(projection, determined, references, rows.status)
-    projection = projection._replace(residual=residual)
-    return Within(projection, weights, rows.ways, references, absorbed, status)
+    return _conclude(projection, rows._replace(weights=weights), determined, references)
 
 
 @partial(at_once, intermediate=True)
@@ -102,11 +105,24 @@ def _determined(rows: Rows, references: References) -> tuple[Array, Array]:
 
 @partial(at_once, intermediate=True)
 def _conclude(
-    projection: Projection, determined: Array, references: References, status: Array
-) -> tuple[Array, Array, Array]:
-    stalled = (status == Status.OK.value) & ~xp.all(xp.isfinite(projection.error))
-    return (
-        xp.where(determined[:, None], projection.residual, 0),
-        count_free(references),
-        xp.where(stalled, Status.NOT_CONVERGED.value, status),
-    )
+    projection: Projection, rows: Rows, determined: Array, references: References
+) -> Within:
+    stalled = (rows.status == Status.OK.value) & ~xp.all(xp.isfinite(projection.error))
+    status = xp.where(stalled, Status.NOT_CONVERGED.value, rows.status)
+    residual = xp.where(determined[:, None], projection.residual, 0)
+    absorbed = projection.residual_norm <= projection.noise
+    residual = when(xp.any(absorbed), _without_noise, residual, absorbed, projection.effects, rows)
+    projection = projection._replace(residual=residual)
+    return Within(projection, rows.weights, rows.ways, references, count_free(references), status)
+
+
+def _without_noise(residual: Array, absorbed: Array, effects: Array, rows: Rows) -> Array:
+    """Make an absorbed column 0, or a fit would take its noise for data. Derivatives stay.
+
+    Beside one huge level, all the others are below the column's noise. So each live row must also
+    have lost half of the digits of its own effects.
+    """
+    fixed, effects = stop_gradient((residual, effects))
+    lost = xp.abs(fixed) <= epsilon(fixed) ** 0.5 * row_sums(rows.ways, xp.abs(effects))
+    absorbed = absorbed & xp.all(lost | ~rows.live[:, None], 0)
+    return residual - xp.where(absorbed[None] & lost, fixed, 0)

@@ -10,6 +10,13 @@ namespace linreg::panel {
 // The power of two at or below `a`, kept where its reciprocal is normal too, and 1 for a = 0.
 double power_of_two(double a);
 
+// body(count), where the usual count is a constant. A short loop of unknown length takes several
+// times as long as its terms.
+template <Index Usual, class Body>
+auto with_unrolled(Index count, Body body) {
+  return count == Usual ? body(std::integral_constant<Index, Usual>()) : body(count);
+}
+
 class Dummies {
  public:
   // `levels` is (ways, rows). Those of the first way are below `first`, and all are below `count`.

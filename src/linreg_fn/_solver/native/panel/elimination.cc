@@ -58,15 +58,14 @@ Index Elimination::solve(Values& gradient, double target) const {
   Values right(gradient.begin() + d.first, gradient.end()), rest;
   for (Index g = 0; g < d.first; ++g) {
     for (Index cell = starts_[g]; cell < starts_[g + 1]; ++cell) {
-      const double term = weights_[cell] * effects[g];
-      for (Index way = 0; way < others_; ++way) right[levels_[cell * others_ + way]] -= term;
+      add_term(others_, cell, -weights_[cell] * effects[g], right);
     }
   }
   const Index steps = conjugate_gradients(std::move(right), target, rest);
   for (Index g = 0; g < d.first; ++g) {
     double sum = 0;
     for (Index cell = starts_[g]; cell < starts_[g + 1]; ++cell) {
-      sum += weights_[cell] * row_sum(cell, rest);
+      sum += weights_[cell] * row_sum(others_, cell, rest);
     }
     effects[g] -= d.mean(g, sum);
   }
@@ -76,19 +75,20 @@ Index Elimination::solve(Values& gradient, double target) const {
 
 // image = S·effects. Each mover is measured from its first cell, so that the rounding is relative
 // to the differences of the effects, however large they are themselves.
-void Elimination::multiply(const Values& effects, Values& image) const {
+template <class Ways>
+void Elimination::multiply(Ways others, const Values& effects, Values& image) const {
   std::fill(image.begin(), image.end(), 0);
   for (const Index g : movers_) {
     const Index begin = starts_[g], end = starts_[g + 1];
-    const double origin = row_sum(begin, effects);
+    const double origin = row_sum(others, begin, effects);
     double sum = 0;
     for (Index cell = begin + 1; cell < end; ++cell) {
-      sum += weights_[cell] * (row_sum(cell, effects) - origin);
+      sum += weights_[cell] * (row_sum(others, cell, effects) - origin);
     }
     const double mean = sum / dummies_.total(g);
     for (Index cell = begin; cell < end; ++cell) {
-      const double term = weights_[cell] * ((row_sum(cell, effects) - origin) - mean);
-      for (Index way = 0; way < others_; ++way) image[levels_[cell * others_ + way]] += term;
+      const double deviation = (row_sum(others, cell, effects) - origin) - mean;
+      add_term(others, cell, weights_[cell] * deviation, image);
     }
   }
 }
@@ -118,7 +118,7 @@ Index Elimination::conjugate_gradients(Values residual, double target, Values& s
     for (Index j = 0; j < m; ++j) {
       direction[j] = d.mean(d.first + j, residual[j]) + kept * direction[j];
     }
-    multiply(direction, image);
+    with_unrolled<1>(others_, [&](auto others) { multiply(others, direction, image); });
     double curvature = 0;
     for (Index j = 0; j < m; ++j) curvature += direction[j] * image[j];
     if (!(curvature > 0)) return steps;

@@ -26,14 +26,22 @@ class Elimination {
  private:
   void sort_rows();
   void merge_cells();
-  void multiply(const Values& effects, Values& image) const;
+  template <class Ways>
+  void multiply(Ways others, const Values& effects, Values& image) const;
   Index conjugate_gradients(Values residual, double target, Values& solution) const;
 
   // A row of D₂ times the effects of the other ways.
-  LINREG_INLINE double row_sum(Index cell, const Values& effects) const {
-    double sum = effects[levels_[cell * others_]];
-    for (Index way = 1; way < others_; ++way) sum += effects[levels_[cell * others_ + way]];
+  template <class Ways>
+  LINREG_INLINE double row_sum(Ways others, Index cell, const Values& effects) const {
+    double sum = effects[levels_[cell * others]];
+    for (Index way = 1; way < others; ++way) sum += effects[levels_[cell * others + way]];
     return sum;
+  }
+
+  // Adds a cell's term to the sum of each of its levels in the other ways.
+  template <class Ways>
+  LINREG_INLINE void add_term(Ways others, Index cell, double term, Values& sums) const {
+    for (Index way = 0; way < others; ++way) sums[levels_[cell * others + way]] += term;
   }
 
   const Dummies& dummies_;

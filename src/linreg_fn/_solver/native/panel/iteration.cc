@@ -47,51 +47,44 @@ class Column {
 
 // How well some effects fit a column.
 struct Misfit {
-  Values gradient;      // DᵀW·residual + load.
-  double size = 0;      // Its norm.
-  double rounding = 0;  // The size that the rounding of the exact residual could give it.
-  double square = 0;    // Σ weight·residual².
+  Values gradient;  // DᵀW·residual + load.
+  double size;      // The gradient's norm.
+  double rounding;  // The size that rounding alone could give it.
+  double residual_norm;
 };
 
 // A row's entry less its effects, rounded once.
-LINREG_INLINE double residual_of(double entry, const Dummies& d, Index row,
+template <class Ways>
+LINREG_INLINE double residual_of(double entry, const Dummies& d, Ways ways, Index row,
                                  const Effects& effects) {
   DoubleWord rest{entry, 0};
-  for (Index way = 0; way < d.ways; ++way) accumulate(rest, -effects[d.level(way, row)]);
+  for (Index way = 0; way < ways; ++way) accumulate(rest, -effects[d.level(way, row)]);
   return rest.hi + rest.lo;
 }
 
 Misfit measure(const Dummies& d, const Column& column, const Effects& effects) {
-  struct Sums {
-    DoubleWord terms;
-    double errors = 0;
-  };
-  std::vector<Sums> sums(d.count);
-  Misfit misfit{Values(d.count)};
-  DoubleWord square;
-  for (Index i = 0; i < d.rows; ++i) {
-    const double weight = d.weight(i);
-    if (!(weight > 0)) continue;
-    const double residual = residual_of(column(i), d, i, effects), term = weight * residual;
-    // The residual errs by eps of itself, and by eps² of the effects.
-    double error = std::abs(residual);
-    for (Index way = 0; way < d.ways; ++way) error += kEps * std::abs(effects[d.level(way, i)].hi);
-    for (Index way = 0; way < d.ways; ++way) {
-      Sums& own = sums[d.level(way, i)];
-      accumulate(own.terms, {term, 0});
-      own.errors += weight * error;
+  std::vector<DoubleWord> sums(d.count);
+  const double residual_norm = with_unrolled<2>(d.ways, [&](auto ways) {
+    double square = 0;
+    for (Index i = 0; i < d.rows; ++i) {
+      const double weight = d.weight(i);
+      if (!(weight > 0)) continue;
+      const double residual = residual_of(column(i), d, ways, i, effects), term = weight * residual;
+      for (Index way = 0; way < ways; ++way) accumulate(sums[d.level(way, i)], {term, 0});
+      square += term * residual;
     }
-    accumulate(square, {term * residual, 0});
-  }
+    return std::sqrt(square);
+  });
+  Values gradient(d.count);
+  double gradient_square = 0, effects_square = 0;
   for (Index j = 0; j < d.count; ++j) {
-    const double gradient = misfit.gradient[j] = (sums[j].terms + DoubleWord{column.load(j)}).hi;
-    misfit.size += gradient * d.mean(j, gradient);
-    misfit.rounding += sums[j].errors * d.mean(j, sums[j].errors);
+    gradient[j] = (sums[j] + DoubleWord{column.load(j)}).hi;
+    gradient_square += gradient[j] * d.mean(j, gradient[j]);
+    effects_square += effects[j].hi * d.total(j) * effects[j].hi;
   }
-  misfit.size = std::sqrt(misfit.size);
-  misfit.rounding = kEps * std::sqrt(misfit.rounding);
-  misfit.square = square.hi + square.lo;
-  return misfit;
+  // A residual errs by eps of itself and eps² of the effects, and in these norms ‖Dᵀ√W‖ is about 1.
+  const double rounding = kEps * (residual_norm + kEps * std::sqrt(effects_square));
+  return {std::move(gradient), std::sqrt(gradient_square), rounding, residual_norm};
 }
 
 // The fit of one column, in the column's units.
@@ -103,7 +96,7 @@ struct Refined {
 Refined refine(const Dummies& d, const Elimination& elimination, const Column& column) {
   Effects effects(d.count);
   Misfit misfit = measure(d, column, effects);
-  const double norm = std::sqrt(misfit.square);
+  const double norm = misfit.residual_norm;
   Index all_steps = 0;
   for (bool improving = true; improving && misfit.size > misfit.rounding;) {
     Values correction = std::move(misfit.gradient);
@@ -120,7 +113,7 @@ Refined refine(const Dummies& d, const Elimination& elimination, const Column& c
   }
   const bool converged = misfit.size <= kStalled * misfit.rounding && std::isfinite(misfit.size);
   const double error = converged ? kEps * all_steps : std::numeric_limits<double>::infinity();
-  return {std::move(effects), norm, std::sqrt(misfit.square), error};
+  return {std::move(effects), norm, misfit.residual_norm, error};
 }
 
 LINREG_INLINE void put(double value, const Array& result, Index i, Index j = 0) {
@@ -150,9 +143,11 @@ void solve_dummies(const Call& call) {
       effect = {effect.hi * unit, effect.lo * unit};
       put(effect.hi, effects, j, k);
     }
-    for (Index i = 0; i < d.rows; ++i) {
-      put(residual_of(a(i, k), d, i, refined.effects), residual, k, i);
-    }
+    with_unrolled<2>(d.ways, [&](auto ways) {
+      for (Index i = 0; i < d.rows; ++i) {
+        put(residual_of(a(i, k), d, ways, i, refined.effects), residual, k, i);
+      }
+    });
     put(refined.norm * root_weight_unit * unit, norm, k);
     put(refined.residual_norm * root_weight_unit * unit, residual_norm, k);
     put(refined.error, error, k);
