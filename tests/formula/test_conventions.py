@@ -39,7 +39,7 @@ def scores(design, y):
         (["firm", "state"], ["state"], 3, 4),
     ],
 )
-def test_clustered_errors_are_those_of_fixest(panel, effects, cluster, parameters, fewest):
+def test_clustered_errors_do_not_count_nested_effects(panel, effects, cluster, parameters, fewest):
     root = np.sqrt(panel["size"].to_numpy())
     design = root[:, None] * np.column_stack([panel.x, panel.w, dummies(panel, *effects)])
     psi = pd.DataFrame(scores(design, root * panel.y.to_numpy())[:2].T, panel.index)

@@ -54,7 +54,7 @@ def _sequential(model: LinearModel) -> dict[str, Floats]:
     terms = list(dict.fromkeys(owners))
     with jax.enable_x64(True):
         fits = [sample.regress(sample.x[:, : owners.index(term)], sample.y) for term in terms]
-    last = {"df": residual_df(model.fit), "sum_sq": model.fit.rss, "f": np.nan, "p": np.nan}
+    last = {"df": residual_df(model.fit), "sum_sq": float(model.fit.rss), "f": np.nan, "p": np.nan}
     steps = _test_steps([*fits, model.fit])
     columns = {name: np.append(values, last[name]) for name, values in steps.items()}
     return {"term": np.array([*terms, "Residuals"]), **columns}

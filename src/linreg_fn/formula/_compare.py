@@ -98,11 +98,13 @@ def _summary(models: Sequence[LinearModel]) -> list[Row]:
         return [Figure(format(value, spec)) if math.isfinite(value) else "" for value in values]
 
     about = [model._description for model in models]
+    dropped = [sum(each.dropped) for each in about]
     rows = [
         Row("Instrumented", [", ".join(each.endogenous) for each in about]),
         Row("Weights", [each.weights or "" for each in about]),
         Row("Standard errors", [each.covariance for each in about]),
         Row("Observations", figures("n_obs", "d")),
+        Row("Rows dropped", [Figure(str(n)) for n in dropped] if any(dropped) else []),
         Row("R²", figures("r2", "z.3f")),
         Row("Within R²", figures("within_r2", "z.3f")),
         Row("First-stage F", figures("first_stage_f", ".1f")),

@@ -108,7 +108,7 @@ def _clustered(
         matrix = cluster_covariance(
             model, rows.x, rows.y, codes, weights=rows.weights, instruments=rows.z
         )
-        return np.asarray(matrix) * ((count - 1) / count * residual_df(model) / (n - 1))
+        return np.asarray(matrix, np.float64) * ((count - 1) / count * residual_df(model) / (n - 1))
 
     total = products(ways[0].codes)
     if len(ways) == 2:

@@ -1,12 +1,12 @@
 """From the values of factors to the columns of a design, by formulaic's encoder."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 from formulaic import ModelSpec, SimpleFormula
-from formulaic.materializers import PandasMaterializer
+from formulaic.materializers import NAAction, PandasMaterializer
 from formulaic.parser.types import Factor, Term
 from numpy.typing import NDArray
 
@@ -32,7 +32,7 @@ class Design(NamedTuple):
     order: NDArray[np.intp]
     names: tuple[str, ...]
     terms: tuple[str, ...]
-    further: int  # type: ignore[assignment]
+    further: int
 
     def encode(self, factors: Mapping[str, Values], n: int) -> Floats:
         """The columns for `n` new rows."""
@@ -45,7 +45,9 @@ def learn(
     """The design of the exogenous and some `further` terms, and its columns in the `n` rows."""
     further = [term for term in further if term not in formula.exogenous]
     terms = [*[_CONSTANT] * formula.intercept, *map(_looked_up, [*formula.exogenous, *further])]
-    blank = ModelSpec(SimpleFormula(terms, _ordering="none"), output="numpy", na_action="ignore")
+    blank = ModelSpec(
+        SimpleFormula(terms, _ordering="none"), output="numpy", na_action=NAAction.IGNORE
+    )
     matrix, spec = _materialise(blank, factors, n)
 
     owners = [term for term, _, columns in spec.structure or () for _ in columns]
@@ -76,7 +78,7 @@ def _materialise(
         matrix = PandasMaterializer(pd.DataFrame(index=range(n)), context).get_model_matrix(spec)
     except Exception as error:  # Contrasts are the caller's code, and may raise anything.
         raise ValueError(f"The terms {spec.formula} cannot be encoded: {error}") from None
-    return np.asarray(matrix, np.float64), matrix.model_spec
+    return np.asarray(matrix, np.float64), cast(ModelSpec, matrix.model_spec)
 
 
 def _columns(matrix: Floats, order: NDArray[np.intp]) -> Floats:

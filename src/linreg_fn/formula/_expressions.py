@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from formulaic import ModelSpec
 from formulaic.transforms import TRANSFORMS, C
 from formulaic.utils.code import sanitize_variable_names
 from formulaic.utils.layered_mapping import LayeredMapping
@@ -96,7 +95,7 @@ def evaluate(expression: Expression, columns: Columns, state: State) -> Any:
     scope = LayeredMapping(LayeredMapping(data, name="data"), _SCOPE)
     try:
         with np.errstate(all="ignore"):  # The caller looks for NaN and inf, and names them.
-            return stateful_eval(expression.text, scope, None, state, ModelSpec(formula=[]))
+            return stateful_eval(expression.text, scope, None, state, None)
     except NameError as error:
         raise ValueError(
             f"{expression.text!r} calls {error.name!r}, which a formula does not know. It knows "

@@ -42,8 +42,7 @@ class Values(NamedTuple):
 
     def undefined(self) -> Mask:
         """The rows that have no value."""
-        missing: Mask = pd.isna(self.data)
-        return missing if missing.ndim == 1 else np.asarray(missing.any(axis=1))
+        return in_any_column(pd.isna(self.data))
 
     def take(self, rows: Mask) -> Self:
         """The values in some of the rows."""
@@ -78,11 +77,18 @@ def compute(
     return _normalise(value, expression.text, int(seen.sum()), state, as_labels).take(rows[seen])
 
 
+def in_any_column(flags: Mask) -> Mask:
+    """The rows of `(n,)` or `(n, k)` flags that have one set."""
+    return flags if flags.ndim == 1 else np.asarray(flags.any(axis=1))
+
+
 def without_unused_levels(values: Values) -> Values:
     """The same values. The levels that remain keep their order."""
     if values.levels is None:
         return values
     occurs = np.bincount(values.data.codes, minlength=len(values.levels)) > 0
+    if occurs.all():
+        return values
     return values._replace(data=values.data.set_categories(values.levels[occurs]))
 
 

@@ -73,12 +73,13 @@ def as_categories(values: Any) -> Any:
         return pd.Categorical(values)
     # Rows of weight zero may lack a label, and get the code `count`.
     codes, count, levels = read_labels(values, "data", len(values), np.zeros(len(values)))
+    assert levels is not None
     return pd.Categorical.from_codes(np.where(codes == count, -1, codes), pd.Index(list(levels)))
 
 
 def write_frame(columns: Mapping[str, NDArray[Any]], library: nw.Implementation) -> Frame:
     """A frame of `library`."""
-    return nw.from_dict(dict(columns), backend=library).to_native()
+    return nw.from_dict(dict(columns), backend=library.to_native_namespace()).to_native()
 
 
 def _read(series: nw.Series[Any], name: str) -> Any:

@@ -11,7 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from linreg_fn.formula._expressions import Expression, read_expression
-from linreg_fn.formula._factors import Values, as_numbers, compute, without_unused_levels
+from linreg_fn.formula._factors import (
+    Values,
+    as_numbers,
+    compute,
+    in_any_column,
+    without_unused_levels,
+)
 from linreg_fn.formula._frames import Columns, Floats, Mask
 from linreg_fn.formula._groups import Way, combine, lone_rows
 from linreg_fn.formula._syntax import Formula
@@ -144,7 +150,7 @@ def _refuse(gaps: Mapping[str, Mask], positions: NDArray[np.intp], finding: str)
 
 
 def _refuse_infinite(numbers: Mapping[str, Floats], rows: Mask) -> None:
-    infinite = {name: np.isinf(a).reshape(len(a), -1).any(axis=1) for name, a in numbers.items()}
+    infinite = {name: in_any_column(np.isinf(a)) for name, a in numbers.items()}
     if found := _findings(infinite, np.flatnonzero(rows), "{!r} has {} infinite value{}"):
         raise ValueError(f"{found} Filter such rows out of data, or give them weight zero.")
 

@@ -42,9 +42,9 @@ class Sample(NamedTuple):
         """The model's own fit."""
         if self.z is None:
             return self.regress(self.x, self.y)
+        x, y, z, weights, groups, intercept, _ = self
         with _without_rank_warnings():
-            options = {"groups": self.groups, "weights": self.weights}
-            return as_numpy(fit_iv(self.x, self.y, self.z, intercept=self.intercept, **options))
+            return as_numpy(fit_iv(x, y, z, groups=groups, weights=weights, intercept=intercept))
 
     def regress(self, x: Floats, y: Floats) -> Fit:
         """Least squares on other columns of these rows, with the same weights and effects."""

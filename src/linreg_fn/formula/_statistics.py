@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import norm
 
 from linreg_fn._inference import Inference
-from linreg_fn._model import Fit, predict
+from linreg_fn._model import Fit, geometry, predict
 from linreg_fn.formula._frames import Floats
 from linreg_fn.formula._sample import Sample, residual_df
 
@@ -35,34 +35,29 @@ def summarise(
     return statistics | tests, sample.y - unexplained
 
 
-def f_statistic(smaller: Fit, larger: Fit) -> Floats:
+def _f_statistic(smaller: Fit, larger: Fit) -> Floats:
     """The classical F for the terms that `larger` adds, for each output."""
     added = residual_df(smaller) - residual_df(larger)
     gain = np.maximum(np.asarray(smaller.rss) - np.asarray(larger.rss), 0)
     if added <= 0 or residual_df(larger) <= 0:
-        return np.full_like(gain, np.nan)
+        return np.full(np.shape(gain), np.nan)
     with np.errstate(all="ignore"):
         return np.asarray(gain / added / (np.asarray(larger.rss) / residual_df(larger)))
 
 
 def _explained(model: Fit, inference: Inference, sample: Sample, residuals: Floats) -> Statistics:
-    """R², which counts the effects as explaining, and is uncentred without a constant."""
+    """R's R², or with effects or instruments fixest's, which counts the effects as explaining."""
     if sample.z is None and sample.groups is None:
         return {"r2": float(inference.r2), "adjusted_r2": float(inference.adjusted_r2)}
-    centred = sample.intercept or sample.groups is not None
-    mean = np.average(sample.y, weights=sample.weights) if centred else 0
     left = np.float64(norm(sample.scaled(residuals)))
-    share = float((left / norm(sample.scaled(sample.y - mean))) ** 2)
-    share = share if np.ptp(sample.y) or not centred else np.nan
-    r2 = {
-        "r2": 1 - share,
-        "adjusted_r2": 1 - share * (len(residuals) - centred) / residual_df(model),
-    }
+    total = norm(sample.scaled(sample.y - np.average(sample.y, weights=sample.weights)))
+    unexplained = float((left / total) ** 2) if np.ptp(sample.y) else np.nan
+    df_total = len(residuals) - (sample.intercept or sample.groups is not None)
+    r2 = {"r2": 1 - unexplained, "adjusted_r2": 1 - unexplained * df_total / residual_df(model)}
     if sample.groups is None:
         return r2
-    # The core's R² is within the effects, and is that of y − x·coef.
-    ratio = 1 if sample.z is None else left**2 / np.asarray(model.rss)
-    within = inference.r2 if sample.z is None else 1 - (1 - np.asarray(inference.r2)) * ratio
+    # The core's R² is within the effects. With instruments it is that of y − x·coef.
+    within = inference.r2 if sample.z is None else 1 - (left / geometry(model).y_norm) ** 2
     return r2 | {"within_r2": float(within)}
 
 
@@ -93,8 +88,8 @@ def _test_instruments(sample: Sample, z: Floats, residuals: Floats) -> tuple[Sta
     if first.rank > ordinary.rank and (total := norm(sample.scaled(residuals)) ** 2):
         sargan = len(residuals) * max(1 - float(sample.regress(z, residuals).rss) / total, 0)
     tests = {
-        "first_stage_f": tuple(f_statistic(sample.regress(exogenous, endogenous), first).tolist()),
+        "first_stage_f": tuple(_f_statistic(sample.regress(exogenous, endogenous), first).tolist()),
         "sargan": float(sargan),
-        "wu_hausman": float(f_statistic(ordinary, augmented)),
+        "wu_hausman": float(_f_statistic(ordinary, augmented)),
     }
     return tests, first_residuals
