@@ -54,6 +54,12 @@ def test_results_are_jax_arrays_of_the_precision_of_the_fit(any_dtype):
     assert {leaf.dtype for leaf in leaves} == {any_dtype}
 
 
+def test_the_layout_of_the_rows_changes_no_bit():
+    model = fitted()
+    for x in (np.asfortranarray(X), np.repeat(X, 2, axis=1)[:, ::2]):
+        assert_agree(statistics(model, x, Y, WEIGHTS), statistics(model, X, Y, WEIGHTS), 0)
+
+
 def test_a_reused_buffer_changes_no_result():
     model, rows, ridges = fitted(), np.empty((100_000, 3)), np.empty(1000)
     limits, paths = [], []

@@ -8,7 +8,7 @@ are cast before they meet floats, and a `where` has an array in at least one of 
 
 from collections.abc import Callable, Iterable
 from functools import wraps
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -153,7 +153,9 @@ def at_once(
             if any(isinstance(a, np.ndarray) for a in leaves):
                 jax.block_until_ready(result)  # type: ignore[no-untyped-call]
             return result
-        host_arguments, host_options = jax.tree.unflatten(tree, map(_as_numpy, leaves))
+        # NumPy's order of summation follows the layout, and a frame must give an array's bits.
+        arrays = (_as_numpy(a, "K" if intermediate else "C") for a in leaves)
+        host_arguments, host_options = jax.tree.unflatten(tree, arrays)
         with np.errstate(all="ignore"):
             result = function(*host_arguments, **host_options)
         place = next((a.sharding for a in leaves if isinstance(a, Array) and a.committed), None)
@@ -167,11 +169,11 @@ def at_once(
     return call
 
 
-def _as_numpy(leaf: object) -> object:
+def _as_numpy(leaf: object, order: Literal["C", "K"]) -> object:
     """An array in the dtype that `jit` would give it. Python's scalars stay weakly typed."""
     if not isinstance(leaf, Array | np.ndarray | np.generic):
         return leaf
-    return np.asarray(leaf).astype(jax.dtypes.canonicalize_dtype(leaf.dtype), copy=False)
+    return np.asarray(leaf).astype(jax.dtypes.canonicalize_dtype(leaf.dtype), order, copy=False)
 
 
 def _copied(leaf: object) -> NDArray[Any]:
