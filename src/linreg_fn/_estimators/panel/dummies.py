@@ -11,7 +11,7 @@ from jax import Array
 from jax.tree_util import register_dataclass
 from jaxtyping import Float, Int
 
-from linreg_fn._numerics import xp
+from linreg_fn._numerics import positions, xp
 from linreg_fn._numerics.double_word import DoubleWord
 from linreg_fn._numerics.linalg import epsilon, power_of_two, reciprocal
 
@@ -93,6 +93,13 @@ def exact_level_sums(ways: Ways, rows: Float[Array, "n k"]) -> Float[Array, "lev
         return sums.sum().hi
 
     return jnp.concatenate([of_way(way) for way in ways])
+
+
+def heaviest_rows(way: Way, weights: Float[Array, " n"]) -> Int[Array, " n"]:
+    """For each row, one of the greatest weight in its level."""
+    greatest = jnp.zeros(way.count, weights.dtype).at[way.codes].max(weights)
+    rows = jnp.where(weights == greatest[way.codes], positions(weights), 0)
+    return jnp.zeros(way.count, rows.dtype).at[way.codes].max(rows)[way.codes]
 
 
 def _lanes(way: Way) -> tuple[int, Array]:

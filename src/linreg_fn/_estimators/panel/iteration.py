@@ -23,9 +23,11 @@ from jaxtyping import Bool, Float, Int
 
 from linreg_fn._estimators.panel.dummies import (
     Projection,
+    Way,
     Ways,
     at_rows,
     exact_level_sums,
+    heaviest_rows,
     level_sums,
     row_sums,
 )
@@ -122,8 +124,13 @@ def _correction(
     def first_means(rows: Array) -> Array:
         return inverse * level_sums((first,), w * rows)
 
+    # M₁ ignores a constant in each level. Measured from that of its level's heaviest row, a row's
+    # rounding is relative to the differences of the effects, however large they are themselves.
+    heaviest = heaviest_rows(first, w[:, 0])
+    origins = tuple(Way(way.codes[heaviest], way.count) for way in rest)
+
     def schur(effects: Array) -> Array:
-        rows = row_sums(rest, effects)
+        rows = row_sums(rest, effects) - row_sums(origins, effects)
         return level_sums(rest, w * (rows - first_means(rows)[first.codes]))
 
     right = gradient[split:] - level_sums(rest, w * means[first.codes])
