@@ -30,11 +30,11 @@ void read_as(const Block& to, const Table& from) {
       const Index height = std::min<Index>(kLanes, rows - i);
       const Index width = std::min<Index>(kLanes, columns - j);
       Vector lanes[kLanes];
-      for (int l = 0; l < kLanes; ++l) {
+      LINREG_UNROLL for (int l = 0; l < kLanes; ++l) {
         lanes[l] = l < width ? load_first(data + i + (j + l) * column_step, height) : Vector{};
       }
       transpose(lanes);
-      for (int l = 0; l < kLanes; ++l) {
+      LINREG_UNROLL for (int l = 0; l < kLanes; ++l) {
         if (l < height) store_first(out + (i + l) * step + j, lanes[l], width);
       }
     };

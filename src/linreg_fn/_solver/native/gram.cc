@@ -16,15 +16,15 @@ void twice_tile(const Block& g, const Block& a, const Block& b, const double* no
                 Index j) {
   const auto start = [&](int r, int v) { return 4 * norms[i + r] * load(norms + j + v * kLanes); };
   Vector sum[Rows][Vectors], error[Rows][Vectors] = {};
-  for (int r = 0; r < Rows; ++r) {
-    for (int v = 0; v < Vectors; ++v) sum[r][v] = start(r, v);
+  LINREG_UNROLL for (int r = 0; r < Rows; ++r) {
+    LINREG_UNROLL for (int v = 0; v < Vectors; ++v) sum[r][v] = start(r, v);
   }
   for (Index l = 0, at = 0; l < b.rows; ++l, at += b.row_step) {
     Vector row[Vectors];
-    for (int v = 0; v < Vectors; ++v) row[v] = load(b.hi + at + j + v * kLanes);
-    for (int r = 0; r < Rows; ++r) {
+    LINREG_UNROLL for (int v = 0; v < Vectors; ++v) row[v] = load(b.hi + at + j + v * kLanes);
+    LINREG_UNROLL for (int r = 0; r < Rows; ++r) {
       const Vector entry = broadcast(a.hi[at + i + r]);
-      for (int v = 0; v < Vectors; ++v) {
+      LINREG_UNROLL for (int v = 0; v < Vectors; ++v) {
         const Vector next = multiply_add(entry, row[v], sum[r][v]);
         Vector lost = multiply_add(entry, row[v], sum[r][v] - next);
         if constexpr (!kFused) lost += two_product(entry, row[v]).lo;
@@ -35,8 +35,8 @@ void twice_tile(const Block& g, const Block& a, const Block& b, const double* no
     }
   }
   const Block total = g;
-  for (int r = 0; r < Rows; ++r) {
-    for (int v = 0; v < Vectors; ++v) {
+  LINREG_UNROLL for (int r = 0; r < Rows; ++r) {
+    LINREG_UNROLL for (int v = 0; v < Vectors; ++v) {
       const Words<Vector> block{sum[r][v] - start(r, v), error[r][v]};
       total.set_lanes(i + r, j + v * kLanes, total.get_lanes(i + r, j + v * kLanes) + block);
     }

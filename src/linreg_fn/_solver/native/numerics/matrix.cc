@@ -24,7 +24,7 @@ void twice_tile(const Block& c, const Block& a, const Block& b, double sign, Ind
     const DoubleWord entry = a.get(i, l);
     if (entry.hi == 0) continue;
     const Words<Vector> factor = broadcast(entry);
-    for (int v = 0; v < Vectors; ++v) {
+    LINREG_UNROLL for (int v = 0; v < Vectors; ++v) {
       const Index at = l * b.row_step + j + v * kLanes;
       if constexpr (LowWords) {
         accumulate(sum[v], product(factor, Words<Vector>{load(b.hi + at), load(b.lo + at)}));
@@ -33,7 +33,7 @@ void twice_tile(const Block& c, const Block& a, const Block& b, double sign, Ind
       }
     }
   }
-  for (int v = 0; v < Vectors; ++v) {
+  LINREG_UNROLL for (int v = 0; v < Vectors; ++v) {
     const Words<Vector> term{sign * sum[v].hi, sign * sum[v].lo};
     c.set_lanes(i, j + v * kLanes, c.get_lanes(i, j + v * kLanes) + term);
   }

@@ -16,6 +16,8 @@
 #endif
 
 #define LINREG_INLINE inline __attribute__((always_inline))
+// An array stays in registers only if every loop over it is unrolled early.
+#define LINREG_UNROLL _Pragma("GCC unroll 16")
 
 namespace linreg {
 
@@ -145,7 +147,7 @@ LINREG_INLINE void exchange(Vector& a, Vector& b) {
 template <int Run = 1>
 LINREG_INLINE void transpose(Vector (&rows)[kLanes]) {
   if constexpr (Run < kLanes) {
-    for (int i = 0; i < kLanes; ++i) {
+    LINREG_UNROLL for (int i = 0; i < kLanes; ++i) {
       if (!(i & Run)) exchange<Run>(rows[i], rows[i + Run]);
     }
     transpose<2 * Run>(rows);

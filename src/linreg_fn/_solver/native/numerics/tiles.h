@@ -34,16 +34,16 @@ void plain_tile(const Block& c, const Block& a, const Block& b, double sign, Ind
   const double *left = &a(i, 0), *right = &b(0, j);
   for (Index l = 0; l < b.rows; ++l) {
     Vector row[Vectors];
-    for (int v = 0; v < Vectors; ++v) row[v] = load(right + l * b.row_step + v * kLanes);
-    for (int r = 0; r < Rows; ++r) {
+    LINREG_UNROLL for (int v = 0; v < Vectors; ++v) row[v] = load(right + l * b.row_step + v * kLanes);
+    LINREG_UNROLL for (int r = 0; r < Rows; ++r) {
       const Vector entry = broadcast(left[l * a.column_step + r * a.row_step]);
-      for (int v = 0; v < Vectors; ++v) sum[r][v] = multiply_add(entry, row[v], sum[r][v]);
+      LINREG_UNROLL for (int v = 0; v < Vectors; ++v) sum[r][v] = multiply_add(entry, row[v], sum[r][v]);
     }
   }
   double* const corner = &c(i, j);
   const Index step = c.row_step;
-  for (int r = 0; r < Rows; ++r) {
-    for (int v = 0; v < Vectors; ++v) {
+  LINREG_UNROLL for (int r = 0; r < Rows; ++r) {
+    LINREG_UNROLL for (int v = 0; v < Vectors; ++v) {
       double* to = corner + r * step + v * kLanes;
       store(to, multiply_add(broadcast(sign), sum[r][v], load(to)));
     }
