@@ -25,21 +25,21 @@ void read_as(const Block& to, const Table& from) {
       }
     }
   } else if (row_step == 1) {
-    // The outer loop follows the side that is far longer than a block, and not in the cache.
-    const auto tile = [&](Index i, Index j) {
-      const Index height = std::min<Index>(kLanes, rows - i);
-      const Index width = std::min<Index>(kLanes, columns - j);
-      Vector lanes[kLanes];
-      LINREG_UNROLL for (int l = 0; l < kLanes; ++l) {
-        lanes[l] = l < width ? load_first(data + i + (j + l) * column_step, height) : Vector{};
-      }
-      transpose(lanes);
-      LINREG_UNROLL for (int l = 0; l < kLanes; ++l) {
-        if (l < height) store_first(out + (i + l) * step + j, lanes[l], width);
-      }
-    };
     for (Index j = 0; j < columns; j += kLanes) {
-      for (Index i = 0; i < rows; i += kLanes) tile(i, j);
+      const Index width = std::min<Index>(kLanes, columns - j);
+      Index i = 0;
+      const auto tile = [&](Index height, Index breadth) __attribute__((always_inline)) {
+        Vector lanes[kLanes];
+        LINREG_UNROLL for (int l = 0; l < kLanes; ++l) {
+          lanes[l] = l < breadth ? load_first(data + i + (j + l) * column_step, height) : Vector{};
+        }
+        transpose(lanes);
+        LINREG_UNROLL for (int l = 0; l < kLanes; ++l) {
+          if (l < height) store_first(out + (i + l) * step + j, lanes[l], breadth);
+        }
+      };
+      for (; width == kLanes && i + kLanes <= rows; i += kLanes) tile(kLanes, kLanes);
+      for (; i < rows; i += kLanes) tile(std::min<Index>(kLanes, rows - i), width);
     }
   } else {
     for (Index i = 0; i < rows; ++i) {
@@ -178,18 +178,14 @@ void Design::read(Index start, Block rows, Block row_weights) const {
   }
 }
 
-void Design::prefetch(Index start, Index count, Index piece, Index pieces) const {
-  if (start >= n() || p() != x.columns) return;
-  Table ahead = x.part(start, 0, std::min(count, n() - start), p());
-  if (ahead.column_step != 1) ahead = ahead.transposed();
-  if (ahead.column_step != 1) return;
-  const Index size = size_of(ahead.type);
-  for (Index i = ahead.rows * piece / pieces; i < ahead.rows * (piece + 1) / pieces; ++i) {
-    const char* line = ahead.data + i * ahead.row_step * size;
-    for (Index byte = 0; byte < ahead.columns * size; byte += 64) {
-      __builtin_prefetch(line + byte, 0, 2);
-    }
-  }
+Lookahead Design::lookahead(Index start, Index count) const {
+  if (start >= n() || p() == 0 || 2 * p() < x.columns) return {};
+  Table next = x.part(start, 0, std::min(count, n() - start), x.columns);
+  if (next.column_step != 1) next = next.transposed();
+  if (next.column_step != 1) return {};
+  const Index length = next.columns * size_of(x.type), stride = next.row_step * size_of(x.type);
+  if (stride == length) return {next.data, 1, next.rows * length, 0};
+  return {next.data, next.rows, length, stride};
 }
 
 Design::Range Design::bring_into_range(const std::vector<double>& squares) {

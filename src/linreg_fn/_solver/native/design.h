@@ -56,8 +56,8 @@ struct Design {
   // `row_weights`. A dead row is all zeros. `rows` may be transposed.
   void read(Index start, Block rows, Block row_weights) const;
 
-  // Asks the cache for piece number `piece` of `pieces` of the features of `count` rows.
-  void prefetch(Index start, Index count, Index piece, Index pieces) const;
+  // The memory that holds the features of up to `count` rows from `start` on, if it is dense.
+  Lookahead lookahead(Index start, Index count) const;
 
   // Twice the precision is no more range. Given each column's weighted sum of squares, this finds
   // exponents for those that have overflowed or underflowed, or soon would.

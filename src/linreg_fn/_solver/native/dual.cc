@@ -22,7 +22,7 @@ struct Dual {
   double ridge = 0;           // λ.
   Matrix mu;                  // One row, for the columns of A.
   bool uniform = true;        // Whether every μⱼ is 1.
-  Matrix inverse;             // n×n, the map from y to α.
+  Matrix factor, transposed;  // F and Fᵀ, where α = FᵀF·y. Forming FᵀF would square their rounding.
   Matrix generic_products;    // One row: X·g, for the generic vector g.
   std::vector<double> sizes;  // Entry (i, l) of the system is off by at most noise·sizeᵢ·sizeₗ.
   double noise = 0, total = 0, largest = 0;  // The last two as in `Sensitivity`.
@@ -77,7 +77,7 @@ bool factor_dual(const Problem& problem, const RowProducts& products, Precision 
   const Factor factor = factor_in_order(system, diagonal, 0, size, gram.noise, threads);
   if (factor.rank() < size) return false;
 
-  const Matrix f(size, a.rows, precision);
+  const Block f = dual.factor = Matrix(size, a.rows, precision);
   for (Index b = 0; b < size; ++b) {
     const Index i = dual.rows[b];
     const double root = std::sqrt(factor.inflation(0, b) / diagonal(0, b)) * dual.sizes[i];
@@ -89,7 +89,7 @@ bool factor_dual(const Problem& problem, const RowProducts& products, Precision 
     }
   }
   dual.noise = factor.noise;
-  dual.inverse = product(f.transposed(), f, precision, threads);
+  dual.transposed = transpose_of(f);
   dual.generic_products = Matrix(1, a.rows, Precision::kTwice);
   for (Index i : live) dual.generic_products.set(0, i, gram.sums.get(place[i], live.size() + 1));
   return dual.noise * dual.total * dual.total < 0.01;
@@ -109,20 +109,27 @@ Matrix times_features(Block left, Block a, const Dual& dual, Precision precision
   return result;
 }
 
-// The pseudoinverse is inverse·X·μ/√weight. Its n rows are orthogonal to u ∝ √weight, so the
+// The pseudoinverse is FᵀF·X·μ/√weight. Its n rows are orthogonal to u ∝ √weight, so the
 // reflection that takes u to the origin's row leaves the n − 1 rows of a whitener.
 void add_inverses(const Problem& problem, const RowProducts& products, const Dual& dual,
                   bool pseudoinverse, Solution& solution, const Threads& threads) {
   const std::vector<double>& weights = products.weights();
-  const Matrix left = copy_of(dual.inverse, Precision::kTwice);
+  const Matrix left = copy_of(dual.transposed, Precision::kTwice);
   for (Index i = 0; i < left.rows; ++i) {
     if (weights[i] > 0) multiply(left.row(i), inverse_root({weights[i]}));
   }
   const bool plain = kRoundoff * dual.largest * dual.largest <= kPlainProductError * problem.eps;
-  const Precision precision = plain ? Precision::kPlain : Precision::kTwice;
-  if (pseudoinverse) {
-    solution.pseudoinverse = times_features(left, products.rows(), dual, precision, threads);
-  }
+  // The plain product with X comes last, where there is only one.
+  const auto times_whitened_features = [&](Block by) {
+    const Block a = products.rows();
+    if (plain) {
+      const Matrix both = product(by, dual.factor, dual.factor.precision(), threads);
+      return times_features(both, a, dual, Precision::kPlain, threads);
+    }
+    const Precision twice = dual.factor.precision();
+    return product(by, times_features(dual.factor, a, dual, twice, threads), twice, threads);
+  };
+  if (pseudoinverse) solution.pseudoinverse = times_whitened_features(left);
   if (dual.ridge > 0) return;
   const Matrix reflected(dual.rows.size(), left.columns, Precision::kTwice);
   for (Index b = 0; b < reflected.rows; ++b) {
@@ -132,21 +139,25 @@ void add_inverses(const Problem& problem, const RowProducts& products, const Dua
                          (std::sqrt(solution.weight_sum) + std::sqrt(weights[dual.origin]));
     add_multiple(reflected.row(b), {-share}, left.row(dual.origin));
   }
-  solution.whitener = times_features(reflected, products.rows(), dual, precision, threads);
+  solution.whitener = times_whitened_features(reflected);
 }
 
 // g less its fit is a generic null vector v. The intercept is estimable if mean·v = 0.
-bool add_null_vector(const Problem& problem, Block fit_of_generic, Solution& solution) {
-  double along_mean = 0, scale = 0;
+bool add_null_vector(const Problem& problem, Block fit_of_generic, double error,
+                     Solution& solution) {
+  double along_mean = 0, scale = 0, means = 0;
   for (Index j = 1; j <= problem.p; ++j) {
     Solution::Column& column = solution.columns[j];
     column.estimable = false;
     column.null_vector = (DoubleWord{generic(j - 1)} - fit_of_generic.get(0, j)).hi;
-    if (!(std::abs(column.null_vector) > kLeastNull)) return false;
+    if (!(std::abs(column.null_vector) > kLeastNull + error)) return false;
     along_mean += column.mean * column.null_vector;
+    means += column.mean * column.mean;
     scale += std::pow(column.norm * column.null_vector, 2) / solution.weight_sum;
   }
   solution.columns[0].estimable = std::abs(along_mean) <= problem.tolerance * std::sqrt(scale);
+  if (!solution.columns[0].estimable && std::abs(along_mean) <= error * std::sqrt(means))
+    return false;
   return true;
 }
 
@@ -177,35 +188,42 @@ std::optional<Solution> solve_dual(const Problem& problem, const RowProducts& pr
     };
     for (Index i : dual.rows) targets.set(o, i, target(i) - target(dual.origin));
   }
-  const Matrix alpha = product(targets, dual.inverse, precision, threads);
+  const Matrix whitened = product(targets, dual.transposed, precision, threads);
+  const Matrix alpha = product(whitened, dual.factor, precision, threads);
+  // Noise E in the system moves coef/√μ by a vector of norm ‖F·E·α‖ ≤ total·noise·Σ size·|α|, and
+  // the rounding of the three products by less.
+  const auto drift = [&](Index o) {
+    double sum = 0;
+    for (Index i = 0; i < a.rows; ++i) sum += dual.sizes[i] * std::abs(alpha(o, i));
+    return 2 * dual.total * dual.noise * sum;
+  };
   Solution solution = describe_columns(problem, products);
   solution.coef = copy_of(times_features(alpha, a, dual, precision, threads), Precision::kTwice);
-  if (dual.ridge == 0 && !add_null_vector(problem, solution.coef.row(problem.k), solution)) {
+  if (dual.ridge == 0 &&
+      !add_null_vector(problem, solution.coef.row(problem.k), drift(problem.k), solution)) {
     return std::nullopt;
   }
   solution.coef.keep_rows(0, problem.k);
 
-  // Noise E in the system moves coef/√μ by a vector of norm ‖F·E·α‖ ≤ total·noise·Σ size·|α|, and
-  // rounding μ moves it by a roundoff of itself. No Dⱼ√μⱼ is above `reach`, nor is the intercept's.
+  // Rounding μ moves coef/√μ by a roundoff of itself. No Dⱼ√μⱼ is above `reach`, nor is the
+  // intercept's.
   const double size = std::max(*std::max_element(dual.sizes.begin(), dual.sizes.end()), 0.0);
   const double reach = std::sqrt(solution.weight_sum * size * size + dual.ridge);
   solution.residual = Matrix(problem.k, a.rows, Precision::kPlain);
   for (Index o = 0; o < problem.k; ++o) {
     const Block coef = solution.coef.row(o);
     Solution::Output& output = solution.outputs[o];
-    double sum = 0;
     for (Index i = 0; i < a.rows; ++i) {
       if (weights[i] > 0)
         solution.residual(o, i) = dual.ridge * alpha(o, i) / std::sqrt(weights[i]);
       output.rss += solution.residual(o, i) * solution.residual(o, i);
-      sum += dual.sizes[i] * std::abs(alpha(o, i));
     }
     if (const Index i = dual.origin; i >= 0) {
       const DoubleWord residual = alpha.get(o, i) * dual.ridge / DoubleWord{weights[i]};
       coef.set(0, 0, a.get(i, problem.output(o)) - residual - dot(coef, a.row(i)));
     }
     const double norm = std::sqrt(std::abs(dot(alpha.row(o), targets.row(o)).hi));
-    output.error = reach * (2 * dual.total * dual.noise * sum + !dual.uniform * kRoundoff * norm);
+    output.error = reach * (drift(o) + !dual.uniform * kRoundoff * norm);
     const double scale = std::max(TermSizes(problem, solution.columns, coef).largest,
                                   solution.columns[problem.output(o)].norm);
     if (!(output.error <= kMostError * problem.eps * scale)) return std::nullopt;

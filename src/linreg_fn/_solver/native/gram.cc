@@ -13,13 +13,15 @@ namespace {
 // them is off by at most 2.5m²u²‖bᵢ‖‖bⱼ‖.
 template <int Rows, int Vectors, bool Weighted>
 void twice_tile(const Block& g, const Block& a, const Block& b, const double* norms, Index i,
-                Index j) {
+                Index j, Lookahead& ahead) {
+  Lookahead own = ahead;
   const auto start = [&](int r, int v) { return 4 * norms[i + r] * load(norms + j + v * kLanes); };
   Vector sum[Rows][Vectors], error[Rows][Vectors] = {};
   LINREG_UNROLL for (int r = 0; r < Rows; ++r) {
     LINREG_UNROLL for (int v = 0; v < Vectors; ++v) sum[r][v] = start(r, v);
   }
   for (Index l = 0, at = 0; l < b.rows; ++l, at += b.row_step) {
+    own.step();
     Vector row[Vectors];
     LINREG_UNROLL for (int v = 0; v < Vectors; ++v) row[v] = load(b.hi + at + j + v * kLanes);
     LINREG_UNROLL for (int r = 0; r < Rows; ++r) {
@@ -34,6 +36,7 @@ void twice_tile(const Block& g, const Block& a, const Block& b, const double* no
       }
     }
   }
+  ahead = own;
   const Block total = g;
   LINREG_UNROLL for (int r = 0; r < Rows; ++r) {
     LINREG_UNROLL for (int v = 0; v < Vectors; ++v) {
@@ -81,25 +84,21 @@ void sum_part(const Block& g, const Design& design, Index start, Index end, Inde
     if (design.weighted()) weigh(left, right, weights);
     if (g.lo) column_norms(norms, left, right);
     const Block a = left.transposed();
-    Index piece = 0, pieces = 0;
-    for (Index panel = share; panel < panels; panel += shares) {
-      pieces += (std::min(width, (panel + 1) * kTileColumns) + kTileRows - 1) / kTileRows;
-    }
+    Lookahead ahead = design.lookahead(start + height, height);
     for (Index panel = share; panel < panels; panel += shares) {
       const Index last = std::min(width, (panel + 1) * kTileColumns);
       for (Index top = 0; top < last; top += kTileRows) {
-        design.prefetch(start + height, height, piece++, pieces);
         const Index j = std::max(panel * kTileColumns, top / kLanes * kLanes);
         const Index bottom = std::min(top + kTileRows, g.rows);
         if (!g.lo) {
           for_tiles<kTileRows>(top, bottom, last - j, [&](auto rows, auto vectors, Index i) {
-            plain_tile<rows, vectors>(g, a, right, 1, i, j);
+            plain_tile<rows, vectors>(g, a, right, 1, i, j, ahead);
           });
           continue;
         }
         for_tiles<kTileRows / 2>(top, bottom, last - j, [&](auto rows, auto vectors, Index i) {
-          design.weighted() ? twice_tile<rows, vectors, true>(g, a, right, norms.hi, i, j)
-                            : twice_tile<rows, vectors, false>(g, a, right, norms.hi, i, j);
+          design.weighted() ? twice_tile<rows, vectors, true>(g, a, right, norms.hi, i, j, ahead)
+                            : twice_tile<rows, vectors, false>(g, a, right, norms.hi, i, j, ahead);
         });
       }
     }

@@ -59,6 +59,7 @@ double drop_noise(const Problem& problem, const Factor& factor, const Relations&
   constexpr double kChance = 1000;
   const Sensitivity sensitivity(factor);
   double noise = 0;
+  std::vector<double> dropped(factor.rank());
   for (Index b = 0; b < relations.k.columns; ++b) {
     const Index j = relations.rest[b];
     if (columns[j].norm == 0) continue;
@@ -75,7 +76,7 @@ double drop_noise(const Problem& problem, const Factor& factor, const Relations&
                                   kChance * misfit + factor.noise * sensitivity.total * sum);
     for (Index l = 0; l < factor.rank(); ++l) {
       if (entry(l) > slack * std::sqrt(factor.inflation(0, factor.basis[l]))) continue;
-      inverse.dropped = std::max(inverse.dropped, entry(l));
+      inverse.dropped = std::max(inverse.dropped, dropped[l] += entry(l));
       relations.k.set(l, b, {});
     }
     inverse.growth = std::max(inverse.growth, sum);

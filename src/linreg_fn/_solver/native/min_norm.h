@@ -25,7 +25,7 @@ struct Inverse {
   Matrix lifted;  // If deficient: each row of F as the equivalent coefficients of least norm.
   Matrix fitted;  // F·Aᵀy, with a column for each output.
   // For relations among columns of norm 1: the largest sum of their entries' magnitudes, and the
-  // largest entry that was taken for noise.
+  // largest sum, for one pivot, of those that were taken for noise.
   double growth = 1, dropped = 0;
 
   const Block& whitener() const { return lifted.hi ? lifted : basic; }

@@ -37,7 +37,8 @@ void write_by_feature(Block from, const std::vector<Index>& features,
 }
 
 // Writes the coefficients, and returns the contract's bound with what their rounding adds. That is
-// an eps, unless one overflows or underflows.
+// an eps, unless one overflows or underflows. Only the estimable terms are known well enough to
+// count in the size.
 template <class T>
 double write_coefficients(const Problem& problem, const Solution& solution,
                           const std::vector<Index>& features, const std::vector<int>& exponents,
@@ -51,6 +52,7 @@ double write_coefficients(const Problem& problem, const Solution& solution,
       const double exact = solution.coef(o, j), norm = solution.columns[j].norm;
       const T stored = scaled(exact, exponent) + 0.0;  // Never −0.
       (j ? results[kCoef].at<T>(features[j - 1], o) : results[kIntercept].at<T>(o)) = stored;
+      if (!solution.columns[j].estimable && std::isfinite(stored)) continue;
       size = std::max(size, std::abs(exact) * norm);
       const double change = std::abs(scaled(double(stored), -exponent) - exact) * norm;
       if (!(change <= lost)) lost = std::isnan(change) ? INFINITY : change;

@@ -8,7 +8,7 @@ Index residual_block_rows(const Design& design) {
   return std::min(design.n(), std::clamp<Index>((1 << 20) / design.width() / 8 * 8, 8, 256));
 }
 
-// The sum over blocks of what add(sum, Aᵀ, Zᵀ, (WZ)ᵀ) adds to `sum`.
+// The sum over blocks of what add(sum, Aᵀ, Zᵀ, (WZ)ᵀ, next rows) adds to `sum`.
 template <class Add>
 Matrix sum_over_blocks(const Design& design, Block combinations, Index columns,
                        const Threads& threads, Add add) {
@@ -31,7 +31,7 @@ Matrix sum_over_blocks(const Design& design, Block combinations, Index columns,
           weighted.set_lanes(o, i, z.get_lanes(o, i) * load(&weights(0, i)));
         }
       }
-      add(sums[part], a, z, weighted, start + height);
+      add(sums[part], a, z, weighted, design.lookahead(start + height, height));
     }
   });
   for (Index part = 1; part < parts.count; ++part) add_multiple(sums[0], {1}, sums[part]);
@@ -41,7 +41,7 @@ Matrix sum_over_blocks(const Design& design, Block combinations, Index columns,
 }  // namespace
 
 Matrix residual_gram(const Design& design, Block combinations, const Threads& threads) {
-  const auto add = [](Block sum, Block, Block z, Block weighted, Index) {
+  const auto add = [](Block sum, Block, Block z, Block weighted, Lookahead) {
     for (Index i = 0; i < z.rows; ++i) {
       for (Index l = 0; l <= i; ++l) sum.add(i, l, dot(weighted.row(i), z.row(l)));
     }
@@ -55,10 +55,9 @@ Matrix residual_gram(const Design& design, Block combinations, const Threads& th
 
 Matrix residual_gradient(const Design& design, Block combinations, const Threads& threads) {
   const Index terms = 1 + design.p();
-  const auto add = [&](Block sum, Block a, Block z, Block weighted, Index next) {
+  const auto add = [&](Block sum, Block a, Block z, Block weighted, Lookahead ahead) {
     for (Index j = 0; j < terms; ++j) {
-      design.prefetch(next, a.columns, j, terms);
-      for (Index o = 0; o < z.rows; ++o) sum.add(o, j, dot(weighted.row(o), a.row(j)));
+      for (Index o = 0; o < z.rows; ++o) sum.add(o, j, dot(weighted.row(o), a.row(j), ahead));
     }
     for (Index o = 0; o < z.rows; ++o) sum.add(o, terms + o, dot(weighted.row(o), z.row(o)));
   };

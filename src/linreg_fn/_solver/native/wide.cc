@@ -163,6 +163,28 @@ void bound_augmented(const Problem& problem, const std::vector<double>& inflatio
   }
 }
 
+// A ridge that is below the rounding of its column does not make that column independent. If such
+// columns depend on each other, the solution becomes the deficient one that leaves their ridge out.
+void drop_lost_ridges(const Problem& problem, const RowProducts& products,
+                      const std::vector<int>& exponents, std::vector<double> ridge,
+                      Solution& solution, const Threads& threads) {
+  for (Index j = 1; j <= problem.p; ++j) {
+    if (std::sqrt(problem.ridge[j]) <= problem.tolerance * solution.columns[j].norm) ridge[j] = 0;
+  }
+  Solution deficient = solve_augmented(problem, products, exponents, ridge, threads);
+  if (deficient.status != Status::kRankDeficient) return;
+  for (Index o = 0; o < problem.k; ++o) {  // Its error is at most that of the other, plus the gap.
+    double gap = 0;
+    for (Index j = 0; j <= problem.p; ++j) {
+      const Solution::Column& column = deficient.columns[j];
+      const double change = (deficient.coef.get(o, j) - solution.coef.get(o, j)).hi;
+      if (column.estimable) gap = std::max(gap, std::abs(change) * column.norm);
+    }
+    deficient.outputs[o].error = solution.outputs[o].error + gap;
+  }
+  solution = std::move(deficient);
+}
+
 }  // namespace
 
 Solution solve_wide(Problem& problem, Design& design, bool pseudoinverse, const Threads& threads) {
@@ -191,6 +213,10 @@ Solution solve_wide(Problem& problem, Design& design, bool pseudoinverse, const 
     if (augmented) bound_augmented(problem, inflation, *solution);
     if (solution->status == Status::kOk) {
       solution->condition = ridge_condition(problem, *solution, inflation);
+      if (*std::max_element(inflation.begin(), inflation.end()) * std::pow(problem.tolerance, 2) >
+          1) {
+        drop_lost_ridges(problem, products, design.exponents, ridge, *solution, threads);
+      }
     }
   }
   explain(problem, products, *solution, threads);

@@ -8,7 +8,7 @@
 namespace linreg {
 namespace {
 
-constexpr Index kCacheLine = 64, kPerLine = kCacheLine / sizeof(double);
+constexpr Index kPerLine = kCacheLine / sizeof(double);
 // So many rows of a tile's columns stay in the first cache, while the tile moves down the result.
 constexpr Index kPanelRows = 128;
 // Products of a task that make it worth another thread's start, at some 50 µs.
@@ -42,8 +42,9 @@ void twice_tile(const Block& c, const Block& a, const Block& b, double sign, Ind
 // c += sign·a·b on the columns of the tiles that start at j.
 void add_panel(const Block& c, const Block& a, const Block& b, double sign, Index j) {
   if (!c.lo) {
+    Lookahead none;
     return for_tiles<kTileRows>(0, c.rows, c.columns - j, [&](auto rows, auto vectors, Index i) {
-      plain_tile<rows, vectors>(c, a, b, sign, i, j);
+      plain_tile<rows, vectors>(c, a, b, sign, i, j, none);
     });
   }
   for_tiles<1>(0, c.rows, c.columns - j, [&](auto, auto vectors, Index i) {
@@ -89,6 +90,14 @@ void copy(Block to, Block from) {
 Matrix copy_of(Block from, Precision precision) {
   Matrix result(from.rows, from.columns, precision);
   copy(result, from);
+  return result;
+}
+
+Matrix transpose_of(Block from) {
+  Matrix result(from.columns, from.rows, from.precision());
+  for (Index i = 0; i < result.rows; ++i) {
+    for (Index j = 0; j < result.columns; ++j) result.set(i, j, from.get(j, i));
+  }
   return result;
 }
 
@@ -144,17 +153,25 @@ Matrix product(Block a, Block b, Precision precision, const Threads& threads) {
 }
 
 DoubleWord dot(Block a, Block b) {
+  Lookahead none;
+  return dot(a, b, none);
+}
+
+DoubleWord dot(const Block& a, const Block& b, Lookahead& ahead) {
   // The rounding of a low word grows as the square of the run's length, so runs are short.
   constexpr Index kRun = 16 * kLanes;
   Words<Vector> total;
+  Lookahead own = ahead;
   for (Index start = 0; start < a.columns; start += kRun) {
     Words<Vector> run;
     for (Index j = start; j < std::min(a.columns, start + kRun); j += kLanes) {
+      own.step();
       accumulate(run, b.lo ? product(a.get_lanes(0, j), b.get_lanes(0, j))
                            : product(a.get_lanes(0, j), load(b.hi + j)));
     }
     total = total + run;
   }
+  ahead = own;
   return sum_lanes(total);
 }
 

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "numerics/double_word.h"
+#include "numerics/lookahead.h"
 
 namespace linreg {
 
@@ -73,6 +74,7 @@ class Matrix : public Block {
 
 void copy(Block to, Block from);
 Matrix copy_of(Block from, Precision precision);
+Matrix transpose_of(Block from);
 
 // The columns of `from` that are listed, side by side.
 Matrix gather_columns(Block from, const std::vector<Index>& columns);
@@ -89,6 +91,7 @@ Matrix product(Block a, Block b, Precision precision, const Threads& threads = {
 
 // The inner product of two rows, in double words.
 DoubleWord dot(Block a, Block b);
+DoubleWord dot(const Block& a, const Block& b, Lookahead& ahead);
 
 // a·bᵀ, by inner products.
 Matrix product_transposed(Block a, Block b, Precision precision, const Threads& threads = {});

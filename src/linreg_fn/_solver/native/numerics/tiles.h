@@ -29,17 +29,23 @@ LINREG_INLINE void for_tiles(Index i, Index end, Index columns, Tile tile) {
 
 // c += sign·a·b on the tile whose corner is (i, j).
 template <int Rows, int Vectors>
-void plain_tile(const Block& c, const Block& a, const Block& b, double sign, Index i, Index j) {
+void plain_tile(const Block& c, const Block& a, const Block& b, double sign, Index i, Index j,
+                Lookahead& ahead) {
+  Lookahead own = ahead;
   Vector sum[Rows][Vectors] = {};
   const double *left = &a(i, 0), *right = &b(0, j);
   for (Index l = 0; l < b.rows; ++l) {
+    own.step();
     Vector row[Vectors];
-    LINREG_UNROLL for (int v = 0; v < Vectors; ++v) row[v] = load(right + l * b.row_step + v * kLanes);
+    LINREG_UNROLL for (int v = 0; v < Vectors; ++v) row[v] =
+        load(right + l * b.row_step + v * kLanes);
     LINREG_UNROLL for (int r = 0; r < Rows; ++r) {
       const Vector entry = broadcast(left[l * a.column_step + r * a.row_step]);
-      LINREG_UNROLL for (int v = 0; v < Vectors; ++v) sum[r][v] = multiply_add(entry, row[v], sum[r][v]);
+      LINREG_UNROLL for (int v = 0; v < Vectors; ++v) sum[r][v] =
+          multiply_add(entry, row[v], sum[r][v]);
     }
   }
+  ahead = own;
   double* const corner = &c(i, j);
   const Index step = c.row_step;
   LINREG_UNROLL for (int r = 0; r < Rows; ++r) {
