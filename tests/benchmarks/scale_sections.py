@@ -1,4 +1,4 @@
-"""Sections on groups, windows, streams and recursive fits, and on growth with the number of rows."""
+"""Sections on groups, windows, streams and recursive fits, and on growth with the rows."""
 
 from functools import partial
 

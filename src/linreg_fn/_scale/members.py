@@ -12,11 +12,12 @@ from jax import Array, lax
 from linreg_fn._inputs import Numbers, Problem, Status, static_integer, unsplit
 from linreg_fn._inputs.table import SupportsArray
 from linreg_fn._model import Fit, as_fit
+from linreg_fn._numerics import as_jax
 from linreg_fn._numerics.autodiff import differentiated_as
 from linreg_fn._scale.algebra import per_feature, solve_tally
 from linreg_fn._scale.ranges import map_slabs, slab_size, slabs, take
 from linreg_fn._scale.tally import Tally
-from linreg_fn._solver import Solution, failed, on_device, on_engine, runs_in_place, single_output
+from linreg_fn._solver import Solution, failed, on_engine, runs_in_place, single_output
 
 Column: TypeAlias = SupportsArray | Sequence[Any]
 """One value of any kind for each row."""
@@ -75,7 +76,7 @@ def solve_members(
 def finished(solution: Solution, outputs: tuple[int, ...], names: tuple[str, ...] | None) -> Fit:
     """The `Fit` of an engine's solution, for a `y` whose trailing shape is `outputs`."""
     solution = solution if outputs else single_output(solution)
-    return as_fit(solution if isinstance(solution.coef, Array) else on_device(solution), names)
+    return as_fit(solution if isinstance(solution.coef, Array) else as_jax(solution), names)
 
 
 def as_matrix(y: Numbers) -> Numbers:

@@ -27,6 +27,7 @@ from linreg_fn._inputs import (
     warn_if_deficient,
 )
 from linreg_fn._model import Fit
+from linreg_fn._numerics import as_jax, is_numpy
 from linreg_fn._scale import algebra
 from linreg_fn._scale.chunks import check_chunk, column_order, is_finite, tally_padded
 from linreg_fn._scale.exchange import add_across
@@ -223,7 +224,12 @@ def _dtype(summary: Summary) -> np.dtype[Any]:
 
 
 def _on_device(tally: Tally) -> Tally:
-    moved: Tally = tally if is_traced(tally) else jax.device_put(tally)
+    """The native engine's NumPy results as JAX arrays, beside the arrays that are already."""
+    if is_traced(tally):
+        return tally
+    leaves, tree = jax.tree.flatten(tally)
+    fresh = iter(as_jax([leaf for leaf in leaves if is_numpy(leaf)]))
+    moved: Tally = tree.unflatten(next(fresh) if is_numpy(leaf) else leaf for leaf in leaves)
     return moved
 
 

@@ -1,6 +1,5 @@
 """The one least-squares solver: two engines for values, and one rule for their derivatives."""
 
-from linreg_fn._numerics import as_jax as on_device
 from linreg_fn._solver import native
 from linreg_fn._solver.derivative import with_solution_derivatives
 from linreg_fn._solver.dispatch import compiled, on_engine, runs_in_place
@@ -23,7 +22,6 @@ __all__ = [
     "least_squares_in_place",
     "log_missing_engine",
     "native",
-    "on_device",
     "on_engine",
     "runs_in_place",
     "single_output",
