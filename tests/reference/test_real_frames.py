@@ -41,7 +41,8 @@ def test_a_file_fits_as_its_arrays_do_or_names_its_fault(reference, name, reader
             fit(frame[features], frame[target], weights=np.ones(len(frame)))
         features.remove("rownames")
     for column in text:
-        with pytest.raises(TypeError, match=f"column '{column}' of x holds text.*Encode"):
+        fault = r"numbers, but '\?' in row 32" if column == "horsepower" else "text.*Encode"
+        with pytest.raises(TypeError, match=f"column '{column}' of x holds {fault}"):
             fit(frame[[*features, column]], frame[target])
 
     with path.open(newline="", encoding="utf-8") as file:
