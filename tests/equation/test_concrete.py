@@ -1,13 +1,30 @@
 """A concrete call on the host compiles nothing, and has read its arguments when it returns."""
 
+import tracemalloc
+
 import jax
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 
 import linreg_fn as lr
+from linreg_fn.sklearn import LinearRegression
 
 KEY = jax.random.key(0)
+native = pytest.mark.skipif(lr.engine() == "portable", reason="the portable engine compiles")
+
+
+def ramp(x):
+    """Features of full rank, whatever `x` holds."""
+    return np.arange(len(x)) % 7
+
+
+def model_of_two():
+    return lr.fit([[0, 0], [1, 0], [0, 1]], [1, 2, 3])
+
+
 CALLS = {
     "design_matrix": lambda x: lr.design_matrix(x, degree=2),
     "design_matrix as a copy": lambda x: lr.design_matrix(x, intercept=False),
@@ -19,9 +36,20 @@ CALLS = {
     "gradient": lambda x: lr.gradient([1, 2], x, np.zeros(len(x))),
     "hessian": lr.hessian,
     "predict": lambda x: lr.predict([1, 2], x),
+    "predict of a Fit": lambda x: lr.predict(model_of_two(), x),
     "train_test_split": lambda x: lr.train_test_split(KEY, x)[0],
 }
-each_call = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+FITS = {
+    "fit": lambda x: lr.fit(ramp(x), x).intercept,
+    "normal_equation": lambda x: lr.normal_equation(ramp(x)[:, None], x),
+    "simple_regression": lambda x: lr.simple_regression(ramp(x), x)[1],
+    "estimator": lambda x: LinearRegression().fit(ramp(x)[:, None], x).intercept_,
+}
+each_call = pytest.mark.parametrize(
+    "call",
+    [*CALLS.values(), *(pytest.param(call, marks=native) for call in FITS.values())],
+    ids=[*CALLS, *FITS],
+)
 
 
 @each_call
@@ -44,3 +72,19 @@ def test_a_new_shape_compiles_nothing(call, hold, caplog):
     with jax.log_compiles():
         call(hold(np.arange(2 * 37).reshape(-1, 2)))
     assert "Compiling" not in caplog.text
+
+
+@native
+@pytest.mark.parametrize("function", [lr.fit, lr.normal_equation, lr.simple_regression])
+@pytest.mark.parametrize("hold", [np.asarray, pd.DataFrame, pl.DataFrame])
+def test_a_fit_makes_no_copy_of_the_rows_and_no_mask_of_them(function, hold, dtype):
+    n, p = 2**18, 1 if function is lr.simple_regression else 3
+    columns = np.random.default_rng(0).random((p + 1, n), dtype)
+    for x in (columns[1:].T, np.ascontiguousarray(columns[1:].T))[: 2 if hold is np.asarray else 1]:
+        held = hold(x)
+        function(held, columns[0])
+        tracemalloc.start()
+        function(held, columns[0])
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < n / 2

@@ -1,4 +1,4 @@
-"""The order of the solver's cost, counted in the traced program. Nothing is compiled or timed."""
+"""The order of the portable engine's cost, counted in its program. Nothing is compiled or timed."""
 
 from math import prod
 
@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from jax.extend.core import jaxprs_in_params
 
-from linreg_fn import fit, normal_equation
+from linreg_fn._solver import portable
 
 FACTORISATIONS = {"cholesky", "eigh", "geqp3", "geqrf", "householder_product", "lu", "qr", "svd"}
 
@@ -31,6 +31,11 @@ def multiplications(jaxpr):
     return total
 
 
+def solve(x, y, ridge=None):
+    ridges = None if ridge is None else np.full(x.shape[1], ridge)
+    return portable.solve(x, y[:, None], None, ridges, None, intercept=True)
+
+
 def cost(function, n, p):
     x, y = (jax.ShapeDtypeStruct(shape, np.float64) for shape in ((n, p), (n,)))
     return multiplications(jax.make_jaxpr(function)(x, y).jaxpr)
@@ -43,13 +48,13 @@ CONSTANT = 300
 
 def test_a_tall_design_costs_n_p_squared():
     n, p = 1_000_000, 100
-    assert 0 < cost(normal_equation, n, p) <= CONSTANT * (n * p**2 + p**3)
+    assert 0 < cost(solve, n, p) <= CONSTANT * (n * p**2 + p**3)
 
 
-@pytest.mark.parametrize("ridge", [0.0, pytest.param(1.0, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("ridge", [None, pytest.param(1.0, marks=pytest.mark.slow)])
 def test_a_wide_design_costs_n_squared_p(ridge):
     n, p = 100, 1_000_000
-    assert 0 < cost(lambda x, y: fit(x, y, ridge=ridge), n, p) <= CONSTANT * n**2 * p
+    assert 0 < cost(lambda x, y: solve(x, y, ridge), n, p) <= CONSTANT * n**2 * p
 
 
 def test_the_count_sees_products_in_loops_and_factorisations():

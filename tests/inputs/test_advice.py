@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 
+import linreg_fn as lr
 from linreg_fn import RankWarning, Status, design_matrix, fit, mse, predict, squared_error
 
 # mpg = 1 + 2·wt + 3·hp
@@ -43,6 +44,48 @@ def test_a_name_in_place_of_a_column(argument, name):
     assert text.startswith(argument)
     column = follow(text, r"as in (frame\[.*\])", frame=CARS)
     assert_is_the_plane(fit(**{"x": X, "y": Y, argument: column}))
+
+
+@pytest.mark.parametrize(
+    ("function", "names", "error"),
+    [
+        (lr.fit_groups, "kind", TypeError),
+        (lr.fit_groups, ["kind"], ValueError),
+        (lr.fit_effects, ["kind", "same"], ValueError),
+    ],
+)
+def test_names_in_place_of_labels(function, names, error):
+    frame = pd.DataFrame({"kind": list("aaabbbb"), "same": "s"}, index=CARS.index)
+    groups = follow(message(error, function, X, Y, names), r"as in (frame\[.*\])", frame=frame)
+    assert_allclose(np.reshape(function(X, Y, groups).coef, (-1, 2))[-1], [2, 3])
+
+
+def test_a_dictionary_of_columns_and_a_transposed_array():
+    x = X.to_dict("list")
+    frame = follow(message(TypeError, fit, x, Y), r"(pandas.*\))", x=x)
+    assert_is_the_plane(fit(frame, Y.to_numpy()))
+    x = X.to_numpy().T
+    assert_is_the_plane(fit(follow(message(ValueError, fit, x, Y), r"pass (x.T)", x=x), Y))
+
+
+def test_predict_asks_for_a_fit_first():
+    model, summary = fit(X, Y), lr.summarize(X, Y)
+    for other in (lr.infer(model), summary, lr.ridge_path(X, Y, [1]), fit, None, "mpg ~ wt"):
+        text = message(TypeError, predict, other, X)
+        assert text.startswith("predict takes a Fit")
+        assert type(other).__name__ in text
+    text = message(TypeError, predict, summary, X)
+    assert_is_the_plane(follow(text, r"(solve\(.*\))", solve=lr.solve, summary=summary))
+    text = message(TypeError, predict, X, model)
+    assert_allclose(follow(text, r": (predict.*\))", predict=predict, model=model, x=X), Y)
+    assert "column of ones" in message(ValueError, predict, model, design_matrix(X))
+
+
+def test_save_names_the_order_of_its_arguments(tmp_path):
+    model, path = fit(X, Y), tmp_path / "model.npz"
+    text = message(TypeError, lr.save, model, path)
+    follow(text, r": (save.*\))", save=lr.save, path=path, value=model)
+    assert_is_the_plane(lr.load(path))
 
 
 def test_a_name_is_reported_before_the_text_columns_of_its_frame():
@@ -132,6 +175,34 @@ def test_the_mask_is_in_the_names_of_each_function():
     assert "weights" not in text
     mask = follow(text, "mask = (.*)", X=X, y=y)
     assert squared_error([2, 3], X[mask], y[mask]) == 5
+
+
+def test_a_function_without_weights_is_told_to_drop_the_rows():
+    x, y = holed([0, 1, 2, 3], 1), holed([1, 3, 5, 7], 2)
+    text = message(ValueError, lr.simple_regression, x, y)
+    assert "weights" not in text
+    mask = follow(text, "mask = (.*)", x=x, y=y)
+    assert lr.simple_regression(x[mask], y[mask]) == (2, 1)
+
+
+def test_the_mask_also_clears_a_negative_weight():
+    (x, y), weights = HOLED["numpy"], [1, 1, 1, 1, 1, 1, -1]
+    text = message(ValueError, fit, x, y, weights=weights)
+    assert_is_the_plane(fit(x, y, weights=follow(text, "mask = (.*)", x=x, y=y, weights=weights)))
+
+
+def test_a_column_of_zeros():
+    with pytest.warns(RankWarning, match="zero in column 'unused', so leave that out.$"):
+        fit(X.assign(unused=0).astype("float32"), Y.astype("float32"))
+
+
+def test_the_ridge_for_a_deficient_design_adds_no_intercept():
+    design = np.c_[design_matrix(X), X["wt"]]
+    with pytest.warns(RankWarning) as caught:
+        lr.normal_equation(design, Y)
+    advice = str(caught[0].message).replace("...", "1e-9")
+    model = follow(advice, r"with (fit.*\))", fit=fit, X=design, y=Y)
+    assert_allclose(model.coef, [1, 1, 3, 1], rtol=1e-6)
 
 
 def test_a_column_of_ones():

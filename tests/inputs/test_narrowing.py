@@ -78,6 +78,19 @@ def test_units_outside_float32_are_refused(unit):
             read_problem(*arguments)
 
 
+@pytest.mark.parametrize("weighted", [False, True])
+def test_one_row_of_a_long_column_is_enough_to_refuse_it(weighted):
+    n = 10_000
+    rest, weights = np.random.default_rng(0).normal(size=n), np.ones(n) if weighted else None
+    for column, remedy in [
+        (np.where(np.arange(n) == 7, 1e39, rest), "range of float32"),
+        (np.where(np.arange(n) == 7, 1e-50, 0), "range of float32"),
+        (np.where(np.arange(n) == 7, 1 + 1e-9, 1), "does not fit"),
+    ]:
+        with pytest.raises(ValueError, match=f"column 1 of x.*{remedy}"):
+            read_problem(np.c_[rest, column], rest, weights)
+
+
 def test_negligible_entries_may_vanish_but_never_change_sign():
     kernel = np.exp(-4.0 * K**2)
     assert_array_equal(read_problem(kernel, K, kernel).weights, kernel.astype(np.float32))
@@ -85,7 +98,7 @@ def test_negligible_entries_may_vanish_but_never_change_sign():
 
 
 @settings(max_examples=200)
-@given(st.integers(0, 2**32), st.floats(3, 6), st.sampled_from([2, 10, 1000]), st.booleans())
+@given(st.integers(0, 2**32), st.floats(3, 6), st.sampled_from([2, 10, 1000, 5000]), st.booleans())
 def test_the_verdict_is_that_of_the_definition(seed, digits, n, spike):
     rng = np.random.default_rng(seed)
     x = 10**digits + (np.arange(n) == 0 if spike else rng.normal(size=n)) + rng.random()

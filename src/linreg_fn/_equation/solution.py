@@ -3,15 +3,19 @@
 from jax import Array
 
 from linreg_fn._inputs import (
+    DROP_ROWS,
     ArrayLike,
-    Problem,
+    Spelling,
     Status,
     check_status,
     read_problem,
+    warn_if_constant,
     warn_if_deficient,
 )
 from linreg_fn._numerics import at_once
-from linreg_fn._solver import Solution, least_squares
+from linreg_fn._solver import least_squares
+
+_OF_A_DESIGN = Spelling(ridge="fit(X, y, ridge=..., intercept=False)")
 
 
 def normal_equation(X: ArrayLike, y: ArrayLike, *, weights: ArrayLike | None = None) -> Array:
@@ -40,7 +44,11 @@ def normal_equation(X: ArrayLike, y: ArrayLike, *, weights: ArrayLike | None = N
         >>> print(normal_equation(design_matrix([1, 2, 3, 4, 5]), [1, 3, 2, 3, 5]))
         [0.4 0.8]
     """
-    return _solve(read_problem(X, y, weights, design=True), intercept=False).coef
+    problem = read_problem(X, y, weights, design=True, spelling=_OF_A_DESIGN)
+    solution = least_squares(problem.x, problem.y, problem.weights, None, intercept=False)
+    if check_status(problem, solution.status) == Status.RANK_DEFICIENT:
+        warn_if_deficient(solution, problem.feature_names, spelling=problem.spelling)
+    return solution.coef
 
 
 def simple_regression(x: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
@@ -66,17 +74,12 @@ def simple_regression(x: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
         raise ValueError(
             f"x must have shape (n,) or (n, 1), not {problem.x.shape}. `fit` takes more features."
         )
-    line = _solve(problem, intercept=True)
+    line = least_squares(problem.x, problem.y, None, None, intercept=True)
+    if check_status(problem, line.status, DROP_ROWS) == Status.RANK_DEFICIENT:
+        warn_if_constant(line)
     return _first_row(line.coef), line.intercept
 
 
 @at_once
 def _first_row(coef: Array) -> Array:
     return coef[0]
-
-
-def _solve(problem: Problem, *, intercept: bool) -> Solution:
-    solution = least_squares(problem.x, problem.y, problem.weights, None, intercept=intercept)
-    if check_status(problem, solution.status) == Status.RANK_DEFICIENT:
-        warn_if_deficient(solution, problem.feature_names)
-    return solution

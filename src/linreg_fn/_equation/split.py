@@ -21,6 +21,7 @@ from linreg_fn._inputs import (
     default_float,
     is_traced,
     read_table,
+    refuse_names,
     without_compiling,
 )
 from linreg_fn._numerics import on_host, xp
@@ -109,6 +110,8 @@ def _draw(key: Array, rounds: int, size: int) -> Array:
 
 def _as_rows(value: object, argument: str) -> Any:
     """`value` as something with a length, whose rows need not be numbers."""
+    if isinstance(value, str):
+        refuse_names(value, argument)
     if as_frame(value, argument) is not None:
         return value
     rows = value if isinstance(value, np.ndarray) else as_array(value, argument)

@@ -8,7 +8,12 @@ dtype is already right.
 """
 
 from linreg_fn._inputs import lenient
-from linreg_fn._inputs.deficiency import caller_level, warn_if_deficient
+from linreg_fn._inputs.deficiency import (
+    advise_on_rank,
+    caller_level,
+    warn_if_constant,
+    warn_if_deficient,
+)
 from linreg_fn._inputs.faults import DROP_ROWS, MASK_ROWS, check_penalty, check_rows, check_status
 from linreg_fn._inputs.frames import as_frame
 from linreg_fn._inputs.labels import Grouping, Labels, read_codes, read_labels, split_ways
@@ -49,6 +54,7 @@ from linreg_fn._inputs.table import (
     label,
     listing,
 )
+from linreg_fn._inputs.text import refuse_names
 from linreg_fn._inputs.tracing import backend, is_readable, is_traced, without_compiling
 
 __all__ = [
@@ -69,6 +75,7 @@ __all__ = [
     "Status",
     "SupportsArray",
     "Table",
+    "advise_on_rank",
     "as_array",
     "as_float",
     "as_frame",
@@ -95,9 +102,11 @@ __all__ = [
     "read_ridge",
     "read_table",
     "read_weights",
+    "refuse_names",
     "split_ways",
     "static_integer",
     "unsplit",
+    "warn_if_constant",
     "warn_if_deficient",
     "without_compiling",
 ]

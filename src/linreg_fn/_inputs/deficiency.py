@@ -54,13 +54,27 @@ def warn_if_deficient(
     terms = _columns(names, open_terms)
     if not np.asarray(result.intercept_estimable):
         terms += " and the intercept"
-    remedy = _remedy(result.geometry, names, open_terms, spelling)
+    remedy = advise_on_rank(result.geometry, names, open_terms, spelling)
     warnings.warn(
         f"The design is rank deficient: the data do not determine the terms of {terms}. This is "
         f"the solution of minimum norm. {remedy}",
         RankWarning,
         stacklevel=caller_level(),
     )
+
+
+def warn_if_constant(line: Ranked) -> None:
+    """The same for a concrete, deficient fit of one feature and an intercept."""
+    if np.asarray(line.n_obs) > 1:
+        remedy = ""
+        if line.geometry.x_mean.dtype == FLOAT32:
+            remedy = f" If it varies by less than float32 shows, centre it first, or {ENABLE_X64}."
+        warnings.warn(
+            "The design is rank deficient: x is constant, so the data do not determine the slope "
+            f"and the intercept. This is the flat line through the mean of y.{remedy}",
+            RankWarning,
+            stacklevel=caller_level(),
+        )
 
 
 def caller_level() -> int:
@@ -71,23 +85,30 @@ def caller_level() -> int:
     return level
 
 
-def _remedy(spread: _Spread, names: Names, open_terms: list[int], spelling: Spelling) -> str:
+def advise_on_rank(
+    spread: _Spread, names: Names, open_terms: list[int], spelling: Spelling = FUNCTIONS
+) -> str:
+    """What to do about the features in `open_terms`, which the data do not determine."""
     # Without an intercept the means are zero, so no column counts as constant.
     mean = np.asarray(spread.x_mean)
     deviation = np.asarray(spread.x_norm) / np.sqrt(np.asarray(spread.weight_sum))
     constant = [at for at in open_terms if deviation[at] < np.finfo(mean.dtype).eps * abs(mean[at])]
+    zero = [at for at in open_terms if deviation[at] == 0 == mean[at]]
     remedies = []
     if constant:
         remedies.append(
             "fit adds the intercept itself, so x needs no column of ones or other constant: drop "
             f"{_columns(names, constant)}, or keep one constant and pass {spelling.no_intercept}."
         )
-    if len(constant) < len(open_terms):
+    if zero:
+        remedies.append(f"Every live row is zero in {_columns(names, zero)}, so leave that out.")
+    if len(constant) + len(zero) < len(open_terms):
         remedies.append(
             "Drop a dependent column, such as one of each set of dummies, or add a ridge with "
             f"{spelling.ridge}."
         )
-    if mean.dtype == FLOAT32 and any(mean[at] != 1 or at not in constant for at in open_terms):
+    plain = zero + [at for at in constant if mean[at] == 1]
+    if mean.dtype == FLOAT32 and len(plain) < len(open_terms):
         remedies.append(
             "In float32, columns far from zero can look dependent when they are not. Centre them, "
             f"by subtracting their means before taking powers or products. Or {ENABLE_X64}, "

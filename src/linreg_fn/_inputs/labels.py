@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from linreg_fn._inputs.factorise import MISSING, factorise
 from linreg_fn._inputs.frames import Series, as_frame
 from linreg_fn._inputs.table import ArrayLike, Numbers
-from linreg_fn._inputs.text import refuse_names
+from linreg_fn._inputs.text import refuse_names_of_labels
 from linreg_fn._inputs.tracing import is_readable, is_traced
 
 # Every code up to the largest makes a group. This many beyond the number of rows means raw ids.
@@ -98,7 +98,7 @@ def split_ways(value: Any, argument: str, n: int) -> dict[str, object]:
     """The columns of an `(n,)` or `(n, q)` argument, under the names that messages give them."""
     if getattr(value, "nlevels", 1) > 1:  # A pandas MultiIndex, such as (firm, year).
         value = value.to_frame()
-    table = _as_labels(value, argument)
+    table = _as_labels(value, argument, n)
     if len(table.shape) not in (1, 2) or table.shape[0] != n or table.shape[1:] == (0,):
         raise ValueError(
             f"{argument} must have shape ({n},), or ({n}, q) for q ways, not {table.shape}."
@@ -112,11 +112,10 @@ def split_ways(value: Any, argument: str, n: int) -> dict[str, object]:
     return {f"column {at} of {argument}": table[:, at] for at in range(table.shape[1])}
 
 
-def _as_labels(value: Any, argument: str) -> nw.DataFrame[Any] | _Column:
+def _as_labels(value: Any, argument: str, n: int) -> nw.DataFrame[Any] | _Column:
     if isinstance(value, Array | np.ndarray):
         return value
-    if isinstance(value, str):
-        refuse_names(value, argument)
+    refuse_names_of_labels(value, argument, n)
     if (frame := as_frame(value, argument)) is not None:
         return frame
     if not isinstance(value, list | tuple):
@@ -133,7 +132,7 @@ def _as_labels(value: Any, argument: str) -> nw.DataFrame[Any] | _Column:
 
 
 def _read_column(value: object, argument: str, n: int) -> _Column:
-    column = _as_labels(value, argument)
+    column = _as_labels(value, argument, n)
     if isinstance(column, nw.DataFrame) or column.shape != (n,):
         raise ValueError(
             f"{argument} must have shape ({n},), one for each row, not {column.shape}."

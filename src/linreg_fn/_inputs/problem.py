@@ -92,9 +92,11 @@ def read_problem(
     if len(shape) not in (1, 2):
         raise ValueError(f"x must have shape (n,) or (n, p), not {shape}.")
     if target.values.ndim not in (1, 2) or target.values.shape[0] != shape[0]:
+        turned = len(shape) == 2 and target.values.shape[:1] == shape[1:]
+        hint = f" If each column of {name} is an observation, pass {name}.T." if turned else ""
         raise ValueError(
             f"y must have shape ({shape[0]},) or ({shape[0]}, k) to match {name} of shape {shape}, "
-            f"not {target.values.shape}."
+            f"not {target.values.shape}.{hint}"
         )
     if target.values.shape[1:] == (0,):
         raise ValueError(f"y must have at least one column, but has shape {target.values.shape}.")
@@ -190,10 +192,12 @@ def read_features(x: object, coef: Numbers, names: Names, argument: str = "x") -
     if p == 1 and len(shape) < 2:
         return _as_column(values)
     if shape[-1:] != (p,):
-        few = " One column is too few." if p > 1 and shape[1:] in ((), (1,)) else ""
+        hint = " One column is too few." if p > 1 and shape[1:] in ((), (1,)) else ""
+        if shape[1:] == (p + 1,):
+            hint = " A Fit adds its intercept itself, so leave out any column of ones."
         raise ValueError(
             f"{argument} must have shape (n, {p}) or (..., {p}), or ({p},) for one row, to match "
-            f"coefficients of shape {coef.shape}, not {shape}.{few}"
+            f"coefficients of shape {coef.shape}, not {shape}.{hint}"
         )
     return values
 

@@ -35,7 +35,8 @@ def read_tables(*arguments: tuple[object, str, Names]) -> list[Table]:
     """`read_table` of each, with one TypeError for all the columns that are not numbers."""
     for value, argument, _ in arguments:
         if isinstance(value, str | list | tuple):
-            refuse_names(value, argument)
+            first = arguments[0][1]
+            refuse_names(value, argument, first if argument == "y" != first else "")
     try:
         return read_each(_read_table, arguments)
     except NotNumbers as error:
@@ -103,8 +104,9 @@ def as_array(value: Any, argument: str) -> Numbers:
 
 
 def _not_data(value: object, argument: str) -> TypeError:
+    remedy = f" pandas.DataFrame({argument}) makes one." if isinstance(value, dict) else ""
     return TypeError(
-        f"{argument} must be an array, a list or a data frame, not {type(value).__name__}."
+        f"{argument} must be an array, a list or a data frame, not {type(value).__name__}.{remedy}"
     )
 
 

@@ -90,8 +90,11 @@ def diagnose_text(cells: list[Any], place: str, kind: str, index: RowLabels | No
     return NotNumbers((finding, _CONVERT_STRAYS))
 
 
-def refuse_names(value: object, argument: str) -> None:
-    """Refuse what other libraries take in place of data: the names of columns, or a formula."""
+def refuse_names(value: object, argument: str, beside: str = "") -> None:
+    """Refuse what other libraries take in place of data: the names of columns, or a formula.
+
+    `beside` names an argument that must not hold the same column.
+    """
     if isinstance(value, list | tuple) and _are_names(value):
         raise TypeError(
             f"{argument} holds text, not numbers. If that names columns, pass the columns "
@@ -103,8 +106,20 @@ def refuse_names(value: object, argument: str) -> None:
         remedy = f"For a formula, call linreg_fn.formula.lm({value!r}, frame)."
     else:
         remedy = f"If that names a column, pass the column itself, as in frame[{value!r}]"
-        remedy += ", and leave it out of x." if argument == "y" else "."
+        remedy += f", and leave it out of {beside}." if beside else "."
     raise TypeError(f"{argument} must be data, not the name {value!r}. {remedy}")
+
+
+def refuse_names_of_labels(value: object, argument: str, n: int) -> None:
+    """The same for labels, where only a list that is not one for each of `n` rows is names."""
+    if isinstance(value, str):
+        refuse_names(value, argument)
+    if isinstance(value, list | tuple) and len(value) != n and _are_names(value):
+        chosen = repr(value[0]) if len(value) == 1 else list(value)
+        raise ValueError(
+            f"{argument} must have shape ({n},), a label for each row, not ({len(value)},). If it "
+            f"names columns, pass the columns themselves, as in frame[{chosen}]."
+        )
 
 
 def _are_names(items: Sequence[object]) -> bool:

@@ -73,5 +73,5 @@ def fit(
 def checked_fit(problem: Problem, solution: Solution) -> Fit:
     """The `Fit` of one solved problem, after the errors and warnings of a concrete call."""
     if check_status(problem, solution.status) == Status.RANK_DEFICIENT:
-        warn_if_deficient(solution, problem.feature_names, problem.columns)
+        warn_if_deficient(solution, problem.feature_names, problem.columns, problem.spelling)
     return as_fit(solution, problem.feature_names)

@@ -6,7 +6,7 @@ from jaxtyping import Bool, Float
 
 from linreg_fn._equation import product, read_product
 from linreg_fn._inputs import ArrayLike, read_features
-from linreg_fn._model.result import Fit, check_single, geometry
+from linreg_fn._model.result import Fit, check_coefficients, check_single, geometry
 from linreg_fn._numerics import at_once, is_numpy, xp
 
 
@@ -37,6 +37,7 @@ def predict(model: Fit | ArrayLike, x: ArrayLike, /) -> Array:
         [21.0, 41.0]
     """
     if not isinstance(model, Fit):
+        check_coefficients(model, x)
         return _linear(*read_product(model, x))
     check_single(model, "predict")
     rows = read_features(x, model.coef, model.feature_names)

@@ -12,6 +12,15 @@ from linreg_fn._model.members import Index, take_members
 from linreg_fn._model.printing import show_names, show_numbers, show_status
 from linreg_fn._solver import Geometry, Solution
 
+# How to get a Fit from what is easily taken for one. These classes lie higher in the layout.
+_TO_A_FIT = {
+    "Inference": "Pass the model that you gave to infer.",
+    "Summary": "solve(summary) gives one.",
+    "RidgePath": "fit(x, y, ridge=...) gives the one at a penalty.",
+    "LassoPath": "fit_lasso(x, y, lasso) gives the one at a penalty.",
+    "LinearModel": "A formula's model has its Fit in .fit, and its own predict method.",
+}
+
 
 @register_dataclass
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -102,9 +111,29 @@ def geometry(model: Fit) -> Geometry:
 def check_single(model: object, function: str) -> None:
     """Refuse anything but one unbatched `Fit` as the model of the public `function`."""
     if not isinstance(model, Fit):
-        raise TypeError(f"{function} takes a Fit, as `fit` returns, not {type(model).__name__}.")
+        raise _not_a_fit(model, function)
     if batch := np.shape(model.status):
         raise ValueError(
             f"{function} takes one Fit, but the model is a batch of shape {batch}. Take member i "
             f"with model[i], or map over it with jax.vmap(lambda one: {function}(one, ...))(model)."
         )
+
+
+def check_coefficients(model: object, x: object) -> None:
+    """Refuse a first argument of `predict` that is no `Fit`, and cannot be coefficients either."""
+    if isinstance(x, Fit):
+        raise TypeError("predict takes the Fit first, then the rows: predict(model, x).")
+    if not (
+        isinstance(model, list | tuple | range)
+        or hasattr(model, "shape")
+        or hasattr(model, "__array__")
+    ):
+        raise _not_a_fit(model, "predict")
+
+
+def _not_a_fit(model: object, function: str) -> TypeError:
+    kind = type(model).__name__
+    remedy = _TO_A_FIT.get(kind, "")
+    return TypeError(
+        f"{function} takes a Fit first, as `fit` returns, not {kind}. {remedy}".strip()
+    )

@@ -34,7 +34,9 @@ def coefficients(
     """
     _data.check_type(inference, Inference, "inference", "infer(model)")
     if np.ndim(inference.df_residual):
-        raise ValueError("inference is a batch. Take one with jax.tree.map(lambda a: a[i], ...).")
+        raise ValueError(
+            "inference is a batch. Take one with jax.tree.map(lambda a: a[i], inference)."
+        )
     first = int(inference.terms[:1] == ("(Intercept)",) and not intercept)
     names = inference.terms[first:]
     estimate, lower, upper = (

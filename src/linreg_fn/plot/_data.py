@@ -15,6 +15,10 @@ Floats = NDArray[np.float64]
 
 def read_data(model: Fit, x: object, y: object, weights: object, caller: str) -> Problem:
     """Data that go with `model`, with a frame's columns in the model's order."""
+    if isinstance(model, Fit) and np.ndim(model.status):
+        raise ValueError(
+            f"model is a batch. {caller} takes one member, model[i], with its own rows."
+        )
     check_single(model, caller)
     problem = read_rows(model, x, y, weights)
     check_rows(problem.tables, problem.weights)

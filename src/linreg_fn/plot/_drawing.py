@@ -18,6 +18,8 @@ _FEW_POINTS = 200
 # Cells along each axis when thinning. On default axes a cell is then about as wide as a marker,
 # so every point that is left out lies under one that is drawn.
 _CELLS = 160
+# A legend of more entries finds no empty corner among curves.
+_MAX_INSIDE = 5
 
 GUIDE_COLOUR = "0.45"
 NOTE: dict[str, Any] = {"fontsize": "small", "color": "0.3", "verticalalignment": "center"}
@@ -40,9 +42,18 @@ def label(ax: Axes, x: str, y: str, title: str = "") -> None:
 
 
 def legend(ax: Axes, handles: Sequence[Artist]) -> None:
-    """Add a legend of plain text, where it covers least."""
+    """Add a legend of plain text, where it covers least. A long one goes below the axes."""
+    place: dict[str, Any] = {"loc": "best"}
+    # Without a layout engine, the figure would make no room for it there.
+    if len(handles) > _MAX_INSIDE and ax.figure.get_layout_engine() is not None:
+        place = {
+            "loc": "upper center",
+            "bbox_to_anchor": (0.5, -0.16),
+            "ncols": 3,
+            "frameon": False,
+        }
     # The labels go in afterwards, since Matplotlib drops those that start with an underscore.
-    box = ax.legend(handles, ["label"] * len(handles), loc="best", fontsize="small")
+    box = ax.legend(handles, ["label"] * len(handles), fontsize="small", **place)
     for text, handle in zip(box.get_texts(), handles, strict=True):
         text.set(text=handle.get_label(), parse_math=False, usetex=False)
 

@@ -226,12 +226,12 @@ def _points(ax: Axes, x: Floats, y: Floats, rows: _Rows, size: Floats) -> None:
     """Draw the rows, name those of the largest `size`, and count those that have no `y`."""
     drawn = np.flatnonzero(np.isfinite(y))
     _drawing.scatter(ax, x[drawn], y[drawn])
-    ax.margins(0.07)
+    ax.margins(0.07, 0.09)
     extreme = drawn[np.argsort(size[drawn])[-_NAMED:]]
     # The names fan out by height, so that those of close points do not cover each other.
     for at, height in zip(extreme, np.argsort(np.argsort(y[extreme])), strict=True):
         shift, side = (-4, "right") if x[at] > np.mean(ax.get_xlim()) else (4, "left")
-        offset = (shift, 6 * (height - 1))
+        offset = (shift, 8 * (height - 1))
         name = ax.annotate(rows.label(at), (x[at], y[at]), offset, textcoords="offset points")
         name.set(horizontalalignment=side, parse_math=False, usetex=False, **_drawing.NOTE)
     if missing := len(y) - len(drawn):
