@@ -61,7 +61,10 @@ def violation(
 
     missed = np.abs(matrix @ coef - target).sum() / ((np.abs(matrix) @ np.abs(coef)).sum() or 1)
     normals = matrix.T / unit[1:, None]
+    free = (lower < coef) & (coef < upper)
+    guess = np.linalg.lstsq(normals[free].astype(float), up[free].astype(float))[0]
     normals = np.concatenate([normals[coef < upper], -normals[coef > lower]])
+    gains = min(gains, gains - normals @ guess, key=np.max)
     normals /= np.abs(normals).max(axis=0) + 1e-300
     for _ in range(3):  # The multipliers that leave the least gain. Each round adds digits.
         scale = max(gains.max(), eps)

@@ -19,7 +19,7 @@ from linreg_fn._estimators.sparse.arguments import (
 from linreg_fn._estimators.sparse.derivative import centred_table, differentiable
 from linreg_fn._estimators.sparse.minimum import minimise
 from linreg_fn._estimators.sparse.sample import Observations, Sample, sample_of
-from linreg_fn._estimators.sparse.search import Program, search
+from linreg_fn._estimators.sparse.search import descent_at_zero
 from linreg_fn._inputs import (
     ArrayLike,
     Grouping,
@@ -186,10 +186,7 @@ def _default_lassos(rows: Observations, sample: Sample, limits: Limits, intercep
         table, _, weights = centred_table(rows, scale, intercept)
         return matmul(weights * table[:, -1], table[:, :-1])
 
-    zeros = xp.zeros_like(scale[2:])
-    pinned = Program(zeros, zeros[None], zeros, zeros, zeros[None][:0], zeros[:0])
-    point = search(sample.in_units(scale), pinned, zeros, intercept=intercept, ridged=False)
-    descent = point.descent[0]
+    descent = descent_at_zero(sample.in_units(scale), intercept=intercept)
     descent = with_derivatives_of(by_rows, descent, rows, scale) * scale[1:-1] * scale[-1]
     pull = xp.max(xp.where(limits.lower < 0, xp.abs(descent), descent), initial=0)
     end = WIDE_RANGE if len(rows.y) < len(descent) else TALL_RANGE

@@ -1,6 +1,6 @@
 """The search for the free features of a program, on either engine. It computes values only."""
 
-from linreg_fn._estimators.sparse.search.engines import search
+from linreg_fn._estimators.sparse.search.engines import descent_at_zero, search
 from linreg_fn._estimators.sparse.search.factor import RANK_TOLERANCE
 from linreg_fn._estimators.sparse.search.newton import Newton, newton_solver
 from linreg_fn._estimators.sparse.search.program import (
@@ -20,6 +20,7 @@ __all__ = [
     "Program",
     "Tall",
     "Wide",
+    "descent_at_zero",
     "newton_solver",
     "search",
     "step_limit",

@@ -19,8 +19,10 @@ from linreg_fn._estimators.sparse.search.program import (
     room_for,
     step_limit,
 )
+from linreg_fn._estimators.sparse.search.quadratic import centred
 from linreg_fn._inputs import is_traced
 from linreg_fn._numerics.control import when
+from linreg_fn._numerics.double_word import DoubleWord
 from linreg_fn._solver import native, on_engine
 
 T = TypeVar("T")
@@ -35,6 +37,12 @@ def search(
     """
     arguments = data, program, start
     return to_numpy(on_engine(_portable, _native, *arguments, intercept=intercept, ridged=ridged))
+
+
+def descent_at_zero(data: Tall | Wide, *, intercept: bool) -> Float[Array, " p"]:
+    """The inner product of each centred feature with y, correctly rounded."""
+    zeros = np.zeros(data[0].shape[1] - 2, data[0].dtype)
+    return to_numpy(on_engine(_portable_descent, _native_descent, data, zeros, intercept=intercept))
 
 
 def to_numpy(tree: T) -> T:
@@ -63,3 +71,13 @@ def _native(
     words = (data.hi, data.lo, None) if isinstance(data, Tall) else (data.table, None, data.weights)
     options = intercept, room_for(data, ridged), step_limit(len(start))
     return Point(*native.call("sparse_search", *words, *program, start, options=options))
+
+
+def _portable_descent(data: Tall | Wide, zeros: Array, *, intercept: bool) -> Array:
+    return centred(data, zeros, intercept).descent(DoubleWord.of(zeros))[0].hi
+
+
+def _native_descent(data: Tall | Wide, zeros: Array, *, intercept: bool) -> Array:
+    """A search whose bounds hold every feature at zero ends at once."""
+    held = Program(zeros, zeros[None], zeros, zeros, zeros[None][:0], zeros[:0])
+    return _native(data, held, zeros, intercept=intercept, ridged=False).descent[0]
