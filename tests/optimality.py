@@ -125,3 +125,28 @@ def best_of_all_patterns(
             found[tuple(w)] = terms @ gram @ terms + 2 * halves @ np.abs(w)
     least = min(found.values(), default=None)
     return [w for w, objective in found.items() if objective == least]
+
+
+def undetermined(coef, x, y, *, weights=None, intercept=True, ridge=0, lasso=0, **limits):
+    """The features in which the minimisers differ, given one of them, for small integer data.
+
+    They all have its fit, its ridge terms and its lasso term, so they form a polyhedron. Linear
+    programs in the coefficients and their magnitudes find its extent along each axis.
+    """
+    p, coef = len(coef), np.asarray(coef, float)
+    bounds = limits.get("lower", -np.inf), limits.get("upper", np.inf)
+    ridge, lasso, lower, upper = _per_feature(p, ridge, lasso, *bounds)
+    live = np.asarray(x, float)[slice(None) if weights is None else weights > 0]
+    eye, zeros = np.eye(p), np.zeros(p)
+    same = np.vstack(
+        [live - live[0] * intercept, eye[ridge > 0], _equalities(limits.get("equal"), p)[0]]
+    )
+    below = np.block([[eye, -eye], [-eye, -eye], [zeros, lasso]])
+    program = (
+        *(below, np.r_[zeros, zeros, lasso @ np.abs(coef)]),
+        *(np.hstack([same, 0 * same]), same @ coef),
+        [*zip(np.maximum(lower, coef - 1), np.minimum(upper, coef + 1), strict=True)]
+        + [(0, None)] * p,
+    )
+    ends = [[linprog(np.r_[side * axis, zeros], *program).fun for side in (1, -1)] for axis in eye]
+    return -np.sum(ends, axis=1) > 1e-6

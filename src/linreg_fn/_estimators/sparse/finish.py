@@ -10,8 +10,9 @@ from jax import Array
 
 from linreg_fn._estimators.sparse.arguments import Limits, raise_fault
 from linreg_fn._estimators.sparse.derivative import differentiable
-from linreg_fn._estimators.sparse.minimum import is_flat, minimise
+from linreg_fn._estimators.sparse.minimum import error_bound, minimise
 from linreg_fn._estimators.sparse.sample import Observations, last_solve, sample_of
+from linreg_fn._estimators.sparse.uniqueness import is_flat, loose_features
 from linreg_fn._inputs import Problem, RankWarning, Status, caller_level, is_traced, label, listing
 from linreg_fn._model import Fit, as_fit
 from linreg_fn._numerics import at_once, xp
@@ -40,9 +41,10 @@ def _solve(rows: Observations, limits: Limits, *, intercept: bool) -> Solution:
     sample = sample_of(rows)
     found = minimise(sample, program, intercept=intercept, ridged=ridged)
     found = differentiable(found, rows, program, intercept=intercept, ridged=ridged)
-    coef, rise, fall, status = found.coef[0], found.can_rise[0], found.can_fall[0], found.status[0]
+    coef, status = found.coef[0], found.status[0]
 
     # Every minimum has the same fit, so two differ by a dependence among the features in `loose`.
+    rise, fall = loose_features(found, program)
     loose = rise | fall
     last = last_solve(rows, sample, limits.ridge, loose, intercept=intercept)
     parked = found.point.parked[0].any()
@@ -65,7 +67,7 @@ def _solve(rows: Observations, limits: Limits, *, intercept: bool) -> Solution:
         rss=rss,
         estimable=~(flat & suspect),
         intercept_estimable=~flat | last.intercept_estimable,
-        error_bound=xp.where(shortest, last.error_bound, found.error_bound[0]),
+        error_bound=xp.where(shortest, last.error_bound, error_bound(found)[0]),
         status=xp.where(flat, Status.RANK_DEFICIENT.value, xp.zeros_like(last.status)),
         geometry=replace(last.geometry, residual_norm=root(rss), columns=xp.ones_like(loose)),
     )

@@ -1,4 +1,4 @@
-"""The minimum of a program in the caller's units, and whether it is the only one. Values only."""
+"""The minimum of a program in the caller's units. Values only."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from linreg_fn._estimators.sparse.sample import Observations, Sample, wide_sampl
 from linreg_fn._estimators.sparse.scaled import Scaled, balance, scale_problem
 from linreg_fn._estimators.sparse.search import RANK_TOLERANCE, Outcome, Point, Program, search
 from linreg_fn._inputs import Status
-from linreg_fn._numerics import map_over, set_at, stop_gradient, xp
+from linreg_fn._numerics import stop_gradient, xp
 from linreg_fn._numerics.linalg import epsilon, matmul, power_of_two, reciprocal
 
 # An equality holds, and a gradient ties with its slope, to this many eps of the size of its terms.
@@ -24,9 +24,6 @@ class Minimum(NamedTuple):
         coef: Exactly zero or a bound wherever it is held there.
         intercept: As in `Fit`.
         rss: As in `Fit`.
-        error_bound: As in `Fit`.
-        can_rise: The features that can grow at no cost, to first order and to rounding.
-        can_fall: Those that can shrink so. A feature between two kinks is in both.
         status: OK, EMPTY, INVALID_INPUT or NOT_CONVERGED.
         scaled: The units of the search.
         point: Where it ended, in those units.
@@ -35,9 +32,6 @@ class Minimum(NamedTuple):
     coef: Float[Array, "m p"]
     intercept: Float[Array, " m"]
     rss: Float[Array, " m"]
-    error_bound: Float[Array, " m"]
-    can_rise: Bool[Array, "m p"]
-    can_fall: Bool[Array, "m p"]
     status: Int[Array, " m"]
     scaled: Scaled
     point: Point
@@ -66,32 +60,12 @@ def conflicting_equalities(program: Program) -> Bool[Array, " q"]:
     return _unmet(program, _nearest_to_equalities(program, start).coef[0], ROUNDING)
 
 
-def is_flat(
-    sample: Sample, program: Program, rise: Array, fall: Array, *, intercept: bool
-) -> Bool[Array, ""]:
-    """Whether some step v ≠ 0 changes neither the fit nor the equalities.
-
-    It may be positive in `rise` and negative in `fall`. A generic γ is orthogonal to no such v. So
-    one exists if and only if the fit of y = 0 is exact, subject to γ·v = 1 or to γ·v = −1.
-    """
-    p, dtype = len(rise), sample.norm.dtype
-    kept = set_at(xp.ones_like(sample.norm), -1, 0)
-    sample = sample._replace(data=sample.times(kept), norm=sample.norm * kept)
-    generic = np.random.default_rng(0).uniform(1, 2, p).astype(dtype)
-    generic = generic * power_of_two(sample.norm[1:-1])
-    zeros, far = xp.zeros_like(generic), np.full(p, np.inf, dtype)
-    lower, upper = xp.where(fall, -far, zeros), xp.where(rise, far, zeros)
-    matrix = xp.concatenate([stop_gradient(program.matrix), generic[None]])
-
-    def is_exact(target: Array) -> Array:
-        cone = Program(zeros, zeros[None], lower, upper, matrix, target)
-        found = minimise(sample, cone, intercept=intercept, ridged=False)
-        least = RANK_TOLERANCE * epsilon(zeros) * found.scaled.size(found.point.coef[0])
-        exact = (found.status[0] == Status.OK.value) & (xp.sqrt(found.point.rss[0]) <= least)
-        return exact | (found.status[0] == Status.NOT_CONVERGED.value)
-
-    target = set_at(xp.zeros_like(matrix[:, 0]), -1, 1)
-    return map_over(is_exact, xp.stack([target, -target])).any()
+def error_bound(found: Minimum) -> Float[Array, " m"]:
+    """`Fit.error_bound` at each slope."""
+    point, norms = found.point, found.scaled.norm
+    terms = xp.concatenate([point.intercept[:, None], point.coef], axis=1)
+    largest = xp.max(norms[None, :-1] * xp.abs(terms), axis=1)
+    return epsilon(norms) + point.error * reciprocal(xp.maximum(largest, norms[-1]))
 
 
 def _sanitised(program: Program) -> tuple[Program, Bool[Array, " m"]]:
@@ -136,38 +110,20 @@ def _descend(
     sample: Sample, program: Program, start: Float[Array, " p"], intercept: bool, ridged: bool
 ) -> Minimum:
     """Search from a feasible `start`, and return to the caller's units."""
-    scaled, eps = scale_problem(sample, program, start), epsilon(start)
-    posed, unit, y_scale = scaled.program(program), scaled.unit[None], scaled.scale[-1]
+    scaled = scale_problem(sample, program, start)
+    posed, y_scale = scaled.program(program), scaled.scale[-1]
     point = search(scaled.data, posed, start / scaled.unit, intercept=intercept, ridged=ridged)
-    coef, norms = _snapped(point.coef, scaled, posed), scaled.norm[None, 1:-1]
-    lower, upper, size = posed.lower[None], posed.upper[None], scaled.size(coef)
-
-    error = point.error + (norms * xp.abs(coef - point.coef)).sum(1)
-    largest = xp.maximum(xp.max(norms * xp.abs(coef), 1), scaled.norm[0] * xp.abs(point.intercept))
-    error_bound = eps + error * reciprocal(xp.maximum(largest, scaled.norm[-1]))
-
-    # Rounding a column moves its gradient by eps·‖column‖·‖residual‖.
-    terms = norms * (xp.sqrt(point.rss) + eps * size)[:, None]
-    terms = terms + matmul(xp.abs(point.multipliers), xp.abs(posed.matrix))
-    level = (
-        point.free
-        | point.parked
-        | (xp.abs(xp.abs(point.descent) - posed.slope) <= ROUNDING * eps * terms)
-    )
-    off_zero = (coef != 0) | (posed.slope <= ROUNDING * eps * terms)
-
-    unscaled = xp.clip(coef * unit, program.lower[None], program.upper[None])
+    coef = _snapped(point.coef, scaled, posed)
+    moved = matmul(xp.abs(coef - point.coef), scaled.norm[1:-1])
+    unscaled = xp.clip(coef * scaled.unit[None], program.lower[None], program.upper[None])
     solved = point.outcome == Outcome.SOLVED.value
     return Minimum(
         coef=unscaled + 0,  # No zero is negative.
         intercept=point.intercept * (y_scale / scaled.scale[0]),
         rss=point.rss * y_scale * y_scale,
-        error_bound=error_bound,
-        can_rise=level & (coef < upper) & (off_zero | (point.descent > 0)),
-        can_fall=level & (coef > lower) & (off_zero | (point.descent < 0)),
         status=xp.where(solved, Status.OK.value, Status.NOT_CONVERGED.value).astype(np.int32),
         scaled=scaled,
-        point=point._replace(coef=coef),
+        point=point._replace(coef=coef, error=point.error + moved),
     )
 
 

@@ -214,7 +214,7 @@ def _pinned(size: Float[Array, " p"], quadratic: Quadratic, matrix: Array) -> Bo
 
 
 def _point(quadratic: Quadratic, state: _State) -> Point:
-    norms = quadratic.norm[:-1]
+    norms = jnp.maximum(quadratic.norm[:-1], epsilon(state.rss))
     amplification = jnp.sum(matmul(jnp.abs(state.factor.basis), norms) ** 2)
     return Point(
         coef=state.coef.hi,
@@ -222,6 +222,7 @@ def _point(quadratic: Quadratic, state: _State) -> Point:
         rss=state.rss,
         descent=state.descent,
         multipliers=state.multipliers.hi,
+        sensitivity=matmul(norms, jnp.abs(state.factor.right_inverse)),
         free=state.free,
         parked=state.parked,
         error=error_of(quadratic, state.coef.hi, state.change, amplification),

@@ -127,6 +127,7 @@ def _minimise(quadratic: Quadratic, program: Program, start: Array) -> Point:
         rss=last.rss,
         descent=last.descent,
         multipliers=last.multipliers.hi,
+        sensitivity=jnp.zeros_like(program.target),
         free=free,
         parked=jnp.zeros_like(free),
         error=error_of(quadratic, coef, inverse * last.violation, amplification),

@@ -56,6 +56,7 @@ class Point(NamedTuple):
         rss: The residual sum of squares.
         descent: The negative gradient of the smooth terms, less `multipliers @ matrix`.
         multipliers: Those of the equalities.
+        sensitivity: How far they can move if each free feature's gradient moves by its norm.
         free: The features that the last step solved for.
         parked: Those that were left where they stood, as they depend on the free ones.
         error: A bound on the error of any term, times the norm of its column.
@@ -67,6 +68,7 @@ class Point(NamedTuple):
     rss: Float[Array, "*m"]
     descent: Float[Array, "*m p"]
     multipliers: Float[Array, "*m q"]
+    sensitivity: Float[Array, "*m q"]
     free: Bool[Array, "*m p"]
     parked: Bool[Array, "*m p"]
     error: Float[Array, "*m"]

@@ -60,7 +60,11 @@ void ActiveSet::solve(Index step_limit) {
     if (settled && (few.size() == all.size() || step(all))) point_.outcome = Outcome::kSolved;
   }
 
-  const Values norms = gather(quadratic_.norm, factor_.features);
+  Values norms = gather(quadratic_.norm, factor_.features);
+  for (double& norm : norms) norm = std::max(norm, quadratic_.eps);
+  for (std::size_t i = 0; i < point_.sensitivity.size(); ++i) {
+    point_.sensitivity[i] = inner(magnitudes(factor_.right_inverse[i]), norms);
+  }
   point_.amplification = 0;
   for (const Values& row : factor_.basis) {
     point_.amplification += std::pow(inner(magnitudes(row), norms), 2);

@@ -20,12 +20,17 @@ enum class Outcome { kSolved, kUnfinished, kCrowded };
 // Where a search stands.
 struct Point {
   std::vector<DoubleWord> coef, multipliers;
-  Values descent;
+  Values descent, sensitivity;
   std::vector<char> free, parked;
   double rss = 0;
   double change = 0;         // Σ norm·|the last step|.
   double amplification = 0;  // A bound on normᵀ·|H⁻¹|·norm.
   Outcome outcome = Outcome::kUnfinished;
+
+  Point(const Values& start, Index q)
+      : multipliers(q), descent(start.size()), sensitivity(q), free(start.size()), parked(free) {
+    for (double value : start) coef.push_back({value});
+  }
 
   // target − matrix·coef.
   Values shortfall(const Program& program) const {

@@ -30,18 +30,19 @@ void write_point(const Point& point, const Quadratic& quadratic, Index i, const 
   for (Index j = 0; j < quadratic.p; ++j) {
     write(results[0], i, j, point.coef[j].hi);
     write(results[3], i, j, point.descent[j]);
-    results[5].at<bool>(i, j) = point.free[j];
-    results[6].at<bool>(i, j) = point.parked[j];
+    results[6].at<bool>(i, j) = point.free[j];
+    results[7].at<bool>(i, j) = point.parked[j];
   }
   for (std::size_t j = 0; j < point.multipliers.size(); ++j) {
     write(results[4], i, j, point.multipliers[j].hi);
+    write(results[5], i, j, point.sensitivity[j]);
   }
   const double noise =
       std::pow(kDependence * quadratic.eps, 2) * quadratic.size(quadratic.norm, point.coef);
   write(results[1], i, 0, quadratic.intercept(point.coef).hi);
   write(results[2], i, 0, point.rss);
-  write(results[7], i, 0, 2 * point.change + (1 + point.amplification) * noise);
-  results[8].at<std::int32_t>(i) = static_cast<std::int32_t>(point.outcome);
+  write(results[8], i, 0, 2 * point.change + (1 + point.amplification) * noise);
+  results[9].at<std::int32_t>(i) = static_cast<std::int32_t>(point.outcome);
 }
 
 }  // namespace
@@ -57,9 +58,7 @@ void search(const Call& call) {
                             call.options[0]);
   Program program{{}, values_of(given[5]), values_of(given[6]), {}, values_of(given[8])};
   for (Index i = 0; i < q; ++i) program.matrix.push_back(row_of(matrix, i));
-  Point point{
-      {}, std::vector<DoubleWord>(q), Values(p), std::vector<char>(p), std::vector<char>(p)};
-  for (double start : values_of(given[9])) point.coef.push_back({start});
+  Point point(values_of(given[9]), q);
 
   ActiveSet active_set(quadratic, program, point, call.options[1]);
   std::optional<Crowded> crowded;

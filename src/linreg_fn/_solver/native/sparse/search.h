@@ -8,7 +8,7 @@
 // steps.
 #define LINREG_SEARCH                                               \
   "f(n,c) f(n,c)? f(n)? f(p) f(m,p) f(p) f(p) f(q,p) f(q) f(p) -> " \
-  "f(m,p) f(m) f(m) f(m,p) f(m,q) b(m,p) b(m,p) f(m) i(m)"
+  "f(m,p) f(m) f(m) f(m,p) f(m,q) f(m,q) b(m,p) b(m,p) f(m) i(m)"
 
 namespace linreg::sparse {
 
