@@ -140,9 +140,9 @@ def _read_equalities(equal: object, problem: Problem) -> tuple[Numbers, Numbers]
 
 def _check_bounds(lower: Numbers, upper: Numbers, names: Names) -> None:
     lower, upper = np.broadcast_arrays(lower, upper)
-    for at in np.flatnonzero(~((lower <= upper) & (lower < np.inf) & (upper > -np.inf)))[
-        :1
-    ].tolist():
+    valid = (lower <= upper) & (lower < np.inf) & (upper > -np.inf)
+    if not valid.all():
+        at = int(np.argmin(valid))
         feature = f"feature {label(names, at)}" if lower.ndim else "every feature"
         raise ValueError(
             f"No coefficient lies between the bounds of {feature}: lower is {lower.flat[at]}, and "
@@ -163,6 +163,6 @@ def _check_equalities(limits: Limits, names: Names) -> None:
         if len(rows) > 1:
             which = f"constraints {listing(list(map(str, rows)))} of equal together"
         raise ValueError(
-            f"No coefficients{' within the bounds' * bool(bounded)} satisfy {which}: the problem is "
-            "infeasible. Constraints are the rows of C, counted from 0."
+            f"No coefficients{' within the bounds' * bool(bounded)} satisfy {which}: the problem "
+            "is infeasible. Constraints are the rows of C, counted from 0."
         )

@@ -4,7 +4,6 @@ import warnings
 from dataclasses import replace
 from functools import partial
 
-import jax
 import numpy as np
 from jax import Array
 
@@ -71,11 +70,14 @@ def _solve(rows: Observations, limits: Limits, *, intercept: bool) -> Solution:
         status=xp.where(flat, Status.RANK_DEFICIENT.value, xp.zeros_like(last.status)),
         geometry=replace(last.geometry, residual_norm=root(rss), columns=xp.ones_like(loose)),
     )
-    empty = status == Status.EMPTY.value
-    solution = jax.tree.map(lambda none, some: xp.where(empty, none, some), last, solution)
+    return when(status != Status.OK.value, _unsolved, solution, last, status)
+
+
+def _unsolved(_: Solution, last: Solution, status: Array) -> Solution:
+    """The solver has said what an empty problem gives. Any other fault makes that NaN."""
     for fault in (Status.INVALID_INPUT, Status.NOT_CONVERGED):
-        solution = failed(solution, status == fault.value, fault)
-    return solution
+        last = failed(last, status == fault.value, fault)
+    return last
 
 
 def _warn_if_not_unique(solution: Solution, problem: Problem) -> None:

@@ -151,7 +151,7 @@ def _read_folds(folds: object, problem: Problem) -> Grouping:
         live = grouping.codes if weights is None else grouping.codes[np.asarray(weights) != 0]
         if len(live) and (live == live[0]).all():
             raise ValueError(
-                "folds must have at least two folds with live rows: each is predicted from the others."
+                "folds must put live rows in at least two folds: each is predicted from the others."
             )
     return grouping
 
@@ -167,7 +167,7 @@ def _path(
     intercept: bool,
 ) -> tuple[tuple[Array, Array, Array, Array | None], Int[Array, ""]]:
     """The fields of the path, and the worst status of any of its fits."""
-    sample = sample_of(rows)
+    sample = sample_of(stop_gradient(rows))
     if lassos is None:
         lassos = _default_lassos(rows, sample, limits, intercept)
     coef, offset, status = _fits(rows, sample, limits, lassos, intercept)
@@ -225,12 +225,11 @@ def _cross_validate(
     unlabelled = xp.any((codes == count) & (weights != 0))
 
     def predict_fold(_: object, held: Array) -> tuple[Array, Array]:
-        kept, share = (
-            rows._replace(weights=xp.where(held, 0, weights)),
-            xp.where(held, 0, shares).sum(),
-        )
+        kept = rows._replace(weights=xp.where(held, 0, weights))
+        share = xp.where(held, 0, shares).sum()
         smaller = limits._replace(ridge=None if limits.ridge is None else limits.ridge * share)
-        coef, offset, status = _fits(kept, sample_of(kept), smaller, lassos * share, intercept)
+        sample = sample_of(stop_gradient(kept))
+        coef, offset, status = _fits(kept, sample, smaller, lassos * share, intercept)
         # NumPy can pick the fold's rows out. JAX masks the others.
         at = held if is_numpy(held, rows.x) else slice(None)
         x, y = rows.x[at], rows.y[at]

@@ -1,4 +1,4 @@
-"""The rows of a problem in the form that a search reads: their Gram matrix, unless they are wide."""
+"""The rows of a problem as a search reads them: their Gram matrix, unless they are wide."""
 
 from typing import NamedTuple
 
@@ -6,12 +6,12 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
-from linreg_fn._estimators.sparse.search import Tall, Wide
-from linreg_fn._estimators.sparse.search.engines import to_numpy
+from linreg_fn._estimators.sparse.search import Tall, Wide, to_numpy
 from linreg_fn._inputs import Problem, Status, unsplit
 from linreg_fn._numerics import stop_gradient, xp
 from linreg_fn._numerics.linalg import norm
-from linreg_fn._solver import Solution, least_squares, native, on_engine, portable
+from linreg_fn._scale import Tally, solve_tally, tally_rows
+from linreg_fn._solver import Solution, least_squares, single_output
 
 
 class Observations(NamedTuple):
@@ -47,12 +47,14 @@ class Sample(NamedTuple):
         scale: Powers of two.
         norm: The norms of the columns, in the caller's units.
         status: OK, EMPTY or INVALID_INPUT.
+        tally: The sums of a tall problem as the solver takes them. They alone have derivatives.
     """
 
     data: Tall | Wide
     scale: Float[Array, " c"]
     norm: Float[Array, " c"]
     status: Int[Array, ""]
+    tally: Tally | None
 
     def times(self, factor: Float[Array, " c"]) -> Tall | Wide:
         """`data` with each column multiplied by its `factor`."""
@@ -67,14 +69,15 @@ class Sample(NamedTuple):
 
 def sample_of(rows: Observations) -> Sample:
     """Read the rows once."""
-    rows = stop_gradient(rows)
     if len(rows.y) < rows.x.shape[1]:
-        return wide_sample(rows)
-    hi, lo, exponent = to_numpy(on_engine(_portable_gram, _native_gram, rows))
+        return wide_sample(stop_gradient(rows))
+    tally = to_numpy(tally_rows(rows.x, rows.y[:, None], rows.weights))
+    hi, lo, _, exponent = stop_gradient(tally.sums).gram
     valid = xp.isfinite(hi).all()
     data = Tall(xp.where(valid, hi, 0), xp.where(valid, lo, 0))
-    scale = xp.ldexp(xp.ones_like(data.hi[0]), xp.maximum(exponent, -1000))
-    return _sample(data, scale, xp.sqrt(xp.diagonal(data.hi)) * scale, valid)
+    scale = xp.ldexp(xp.ones_like(hi[0]), xp.where(xp.diagonal(data.hi) > 0, exponent, 0))
+    norms = xp.sqrt(xp.diagonal(data.hi)) * scale
+    return Sample(data, scale, norms, _status(norms, valid), tally)
 
 
 def wide_sample(rows: Observations) -> Sample:
@@ -84,26 +87,19 @@ def wide_sample(rows: Observations) -> Sample:
     valid = xp.isfinite(table).all() & xp.all(xp.isfinite(weights) & (weights >= 0))
     data = Wide(xp.where(valid, table, 0), xp.where(valid, weights, 0))
     norms = norm(xp.sqrt(data.weights)[:, None] * data.table)
-    return _sample(data, xp.ones_like(norms), norms, valid)
+    return Sample(data, xp.ones_like(norms), norms, _status(norms, valid), None)
 
 
 def last_solve(
     rows: Observations, sample: Sample, ridge: Array | None, columns: Array, *, intercept: bool
 ) -> Solution:
-    """The solver's fit of `columns`."""
-    return to_numpy(least_squares(*rows, ridge, intercept=intercept, columns=columns))
+    """The solver's fit of `columns`, from the Gram matrix if there is one."""
+    if sample.tally is None:
+        return to_numpy(least_squares(*rows, ridge, intercept=intercept, columns=columns))
+    solution = solve_tally(sample.tally, ridge, columns, p=len(columns), intercept=intercept)
+    return single_output(to_numpy(solution))
 
 
-def _portable_gram(rows: Observations) -> list[Array]:
-    gram = portable.sum_gram(portable.Rows(rows.x, rows.y[:, None], rows.weights))
-    return [gram.hi, gram.lo, gram.exponent]
-
-
-def _native_gram(rows: Observations) -> list[Array]:
-    return native.call("sparse_gram", *rows, lengths={"c": rows.x.shape[1] + 2})
-
-
-def _sample(data: Tall | Wide, scale: Array, norms: Array, valid: Array) -> Sample:
+def _status(norms: Array, valid: Array) -> Int[Array, ""]:
     status = xp.where(norms[0] > 0, Status.OK.value, Status.EMPTY.value)
-    status = xp.where(valid, status, Status.INVALID_INPUT.value)
-    return Sample(data, scale, norms, status.astype(np.int32))
+    return xp.where(valid, status, Status.INVALID_INPUT.value).astype(np.int32)

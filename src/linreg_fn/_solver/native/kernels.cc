@@ -40,7 +40,6 @@ std::vector<Kernel> kernels() {
       {"least_squares", "f(n,p) f(n,k) f(n)? f(p)? b(p)? -> " LINREG_SOLUTION " f(n,p)? f(n,k)?", 1,
        least_squares},
       {"sparse_search", LINREG_SEARCH, 3, sparse::search},
-      {"sparse_gram", "f(n,p) f(n) f(n)? -> f(c,c) f(c,c) i(c)", 0, sparse::gram},
       {"connected_sets", "i(n) i(n) b(n) -> i(a) i(b)", 0, panel::connected_sets},
       {"solve_dummies", "f(n,k) f(n) i(q,n) f(l,k) -> f(k,n) f(l,k) f(k) f(k) f(k)", 1,
        panel::solve_dummies},

@@ -1,6 +1,6 @@
 """The search for the free features of a program, on either engine. It computes values only."""
 
-from linreg_fn._estimators.sparse.search.engines import descent_at_zero, search
+from linreg_fn._estimators.sparse.search.engines import descent_at_zero, search, to_numpy
 from linreg_fn._estimators.sparse.search.factor import RANK_TOLERANCE
 from linreg_fn._estimators.sparse.search.newton import Newton, newton_solver
 from linreg_fn._estimators.sparse.search.program import (
@@ -24,4 +24,5 @@ __all__ = [
     "newton_solver",
     "search",
     "step_limit",
+    "to_numpy",
 ]

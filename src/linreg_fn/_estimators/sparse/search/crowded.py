@@ -61,7 +61,7 @@ def resume(points: Point, data: Wide, program: Program, start: Array, *, interce
 
 
 def dual_of(quadratic: Quadratic, matrix: Float[Array, "q p"], free: Bool[Array, " p"]) -> Dual:
-    """Pose the rounds' problem. Rounding leaves eps/floor of an error, and the floor its own size."""
+    """Pose the rounds. Rounding leaves eps/floor of an error, and the floor its own size."""
     floor = epsilon(matrix) ** (2 / 3)
     ridge = jnp.maximum(quadratic.ridge, floor * quadratic.spread[:-1] ** 2)
     stiffness = reciprocal(norm(matrix * jnp.sqrt(floor / ridge)[None], axis=1))

@@ -2,7 +2,6 @@
 
 #include <optional>
 
-#include "gram.h"
 #include "sparse/active_set.h"
 #include "sparse/crowded.h"
 
@@ -70,33 +69,6 @@ void search(const Call& call) {
     }
     if (crowded) crowded->solve(point);
     write_point(point, quadratic, i, call.results);
-  }
-}
-
-// Stands in for the summaries' kernel.
-void gram(const Call& call) {
-  const Table x(call.arguments[0]);
-  Design design(x, Table(call.arguments[1]), Table(call.arguments[2]));
-  const bool valid = design.summarise_weights().valid;
-  const Gram gram =
-      valid ? sum_gram(design, x.type == Type::kFloat32 ? Precision::kPlain : Precision::kTwice,
-                       call.threads, 32)
-            : Gram{};
-  const Index c = design.width();
-  std::vector<int> shift(c);
-  for (Index i = 0; i < c; ++i) {
-    if (valid && gram.finite && gram.sums(i, i) > 0) shift[i] = std::ilogb(gram.sums(i, i)) / 2;
-    call.results[2].at<std::int32_t>(i) = shift[i] + design.exponents[i];
-  }
-  for (Index i = 0; i < c; ++i) {
-    for (Index j = 0; j < c; ++j) {
-      const DoubleWord sum = valid && gram.finite
-                                 ? scaled(gram.sums.get(i, j), -shift[i] - shift[j])
-                                 : DoubleWord{NAN};
-      const double hi = x.type == Type::kFloat32 ? float(sum.hi) : sum.hi;
-      write(call.results[0], i, j, hi);
-      write(call.results[1], i, j, (sum.hi - hi) + sum.lo);
-    }
   }
 }
 

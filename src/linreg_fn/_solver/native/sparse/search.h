@@ -13,6 +13,5 @@
 namespace linreg::sparse {
 
 void search(const Call& call);
-void gram(const Call& call);
 
 }  // namespace linreg::sparse
