@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from linreg_fn import fit_bounded, fit_lasso
+
 KINDS = ["plain", "correlated", "units", "offset", "integers", "copies", "dummies", "exact"]
 LIMITS = ["lasso", "net", "positive", "bounds", "simplex", "equalities"]
 
@@ -60,3 +62,10 @@ def problem(seed, kind, limit, n, p, dtype):
         return tuple(map(cast, value)) if isinstance(value, tuple) else value.astype(dtype)
 
     return x, y, {name: cast(value) for name, value in options.items()}
+
+
+def solve(x, y, **options):
+    """The fit of a `problem`, by whichever function takes its options."""
+    if "lasso" in options:
+        return fit_lasso(x, y, positive=options.pop("lower", None) is not None, **options)
+    return fit_bounded(x, y, **options)

@@ -35,8 +35,8 @@ def search(
 
     `ridged` is false if the ridge is known to be zero. Concrete results are NumPy arrays.
     """
-    arguments = data, program, start
-    return to_numpy(on_engine(_portable, _native, *arguments, intercept=intercept, ridged=ridged))
+    options = {"intercept": intercept, "ridged": ridged and isinstance(data, Wide)}
+    return to_numpy(on_engine(_portable, _native, data, program, start, **options))
 
 
 def descent_at_zero(data: Tall | Wide, *, intercept: bool) -> Float[Array, " p"]:
