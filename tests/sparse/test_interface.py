@@ -32,7 +32,7 @@ def test_clipping_is_not_solving():
 
 def test_a_copied_feature_is_undetermined_only_while_it_is_in_the_model():
     x = np.c_[X[:, :5], X[:, 0]]
-    with pytest.warns(RankWarning, match="columns 0 and 5"):
+    with pytest.warns(RankWarning, match="columns 0, 5"):
         model = fit_lasso(x, Y + 9 * x[:, 0], 1.0)
     assert model.status == Status.RANK_DEFICIENT
     assert model.estimable.tolist() == [False, True, True, True, True, False]
@@ -71,7 +71,7 @@ FAULTS = [
     (fit_bounded, {"lower": [0, 0, 0, 2, 0, 0], "upper": 1.0}, "bounds of feature 'd'"),
     (fit_bounded, {"lower": np.nan}, "bounds of every feature"),
     (fit_bounded, {"upper": 1.0, "equal": (ONES, 7.0)}, "within the bounds satisfy constraint 0"),
-    (fit_bounded, {"equal": ([np.eye(6)[0], ONES, 2 * ONES], [0, 1, 1])}, "constraints 1 and 2"),
+    (fit_bounded, {"equal": ([np.eye(6)[0], ONES, 2 * ONES], [0, 1, 1])}, "constraints 1, 2"),
     (fit_bounded, {"equal": (ONES, np.inf)}, "Constraint 0 of equal is not finite in d"),
 ]
 
@@ -129,5 +129,5 @@ def test_a_fit_is_saved_like_any_other_and_inference_refuses_it(function, tmp_pa
     lr.save(tmp_path / "fit.npz", model)
     for copy in (lr.load(tmp_path / "fit.npz"), pickle.loads(pickle.dumps(model))):
         assert jax.tree.all(jax.tree.map(np.array_equal, copy, model))
-        with pytest.raises(ValueError, match=function.__name__):
-            lr.inference(copy)
+        with pytest.raises(ValueError, match="not defined for a (lasso|bounded) fit"):
+            lr.infer(copy)

@@ -45,7 +45,7 @@ def test_they_hold_with_many_features_and_no_intercept(shape, limit):
 def test_they_hold_when_a_ridge_frees_far_more_features_than_rows(limit, dtype):
     for seed, ridge in enumerate([1e-3, 1.0, 100.0]):
         x, y, options = problem(seed, "plain", limit, 8, 800, dtype)
-        options["ridge"] = np.full(800, ridge * (1e5 if limit == "simplex" else 1), dtype)
+        options["ridge"] = np.full(800, ridge + 1e4 * (limit == "simplex"), dtype)
         if limit == "net":
             options["lasso"] = np.full(800, ridge / 1e4, dtype)
         coef = np.asarray(assert_optimal(x, y, **options).coef)

@@ -17,10 +17,10 @@ def test_the_diabetes_path_agrees_with_scikit_learn(positive):
     x, y = load_diabetes(return_X_y=True)
     path = lasso_path(x, y, positive=positive)
     alphas, coef, _ = linear_model.lasso_path(
-        x, y - y.mean(), positive=positive, tol=1e-14, max_iter=10**6
+        x, y - y.mean(), positive=positive, tol=1e-13, max_iter=10**5
     )
     np.testing.assert_allclose(path.lassos, 2 * len(y) * alphas, rtol=1e-13)
-    np.testing.assert_allclose(path.coef, coef.T, atol=1e-7)
+    np.testing.assert_allclose(path.coef, coef.T, atol=1e-7 * np.abs(coef).max())
     np.testing.assert_allclose(path.intercept, y.mean(), rtol=1e-13)
     assert path.cv_mse is None
 

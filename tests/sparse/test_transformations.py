@@ -168,5 +168,7 @@ def test_a_traced_path_is_nan_at_a_bad_penalty_alone():
 def test_an_exported_program_runs_the_portable_search():
     x, y, _ = design(np.random.default_rng(0), "plain", 24, 6, np.float64)
     exported = jax.export.export(jax.jit(lambda x, y: fit_lasso(x, y, 2.0).coef))(x, y)
-    assert "linreg_fn" not in "".join(line for line in exported.mlir_module().splitlines() if "custom_call" in line)
+    assert "linreg_fn" not in "".join(
+        line for line in exported.mlir_module().splitlines() if "custom_call" in line
+    )
     np.testing.assert_allclose(exported.call(x, y), fit_lasso(x, y, 2.0).coef, rtol=1e-15)
