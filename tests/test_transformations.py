@@ -92,7 +92,7 @@ def inference(x, y, weights, ridge):
         ),
         "hac_covariance": lr.hac_covariance(result, x, y, lags=1, weights=weights),
         "wald_test": lr.wald_test(result, np.eye(P + 1, dtype=x.dtype)[1:]).f,
-        "predict_interval": lr.predict_interval(result, new),
+        "predict_interval": lr.predict_interval(result, new, weights=1 + weights),
         "influence": [live[1:] for live in vars(rows).values()],
         "vif": lr.vif(result),
     }
