@@ -211,6 +211,8 @@ TRANSFORMATIONS = {
 }
 COMPOSED = [("vmap_of_grad", "float32"), ("reverse_twice_through_scan", "float64")]
 SINGLE = [(name, "float64") for name in TRANSFORMATIONS if name not in dict(COMPOSED)]
+# Effects compile slowly, and tests/panel has their second derivatives.
+CELLS = dict.fromkeys([formulas, model], COMPOSED + SINGLE) | {panel: COMPOSED[:1]}
 LAPACK = {"cholesky", "eigh", "geqrf", "householder_product", "lu", "qr", "svd", "triangular_solve"}
 
 
@@ -278,7 +280,7 @@ def cell(program, name, dtype):
     [
         cell(program, name, dtype)
         for program in PROGRAMS
-        for name, dtype in COMPOSED + SINGLE * (program in (formulas, model))
+        for name, dtype in CELLS.get(program, COMPOSED)
     ],
 )
 def test_matrix(program, transformation, dtype_name):

@@ -19,7 +19,7 @@ TIME_LIMIT = 600
 
 
 def run_python(*arguments, **variables):
-    """Run Python with JAX's default settings and these environment variables, and check its exit."""
+    """Run Python with JAX's defaults and these environment variables, and check its exit."""
     run = subprocess.run(
         [sys.executable, *map(str, arguments)],
         cwd=Path(__file__).parents[1],

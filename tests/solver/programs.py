@@ -85,6 +85,14 @@ def sharded_batch():
                 assert_allclose(a, b, rtol=1e-4, atol=1e-6)
                 assert kind == AxisType.Auto or a.sharding.spec[0] == "members"
 
+    # Inside `shard_map`, x varies from one device to the next and y does not.
+    members = PartitionSpec("members")
+    found = jax.jit(jax.shard_map(function, mesh=mesh, in_specs=members, out_specs=members))(split)
+    assert_allclose(found, expected, rtol=1e-4, atol=1e-6)
+
+    with jax.default_device(jax.devices()[1]):
+        assert fit(x[0], y).coef.devices() == {jax.devices()[1]}
+
 
 def many_shapes():
     """Once the cache of programs is full, more shapes take no more mappings."""

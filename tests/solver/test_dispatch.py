@@ -1,14 +1,18 @@
 """Which engine runs, and what a concrete call costs beside the fit."""
 
 import sys
+import tracemalloc
+from importlib import import_module
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from linreg_fn import engine, fit, normal_equation, predict, simple_regression
+from linreg_fn import RankWarning, Status, engine, fit, normal_equation, predict, simple_regression
 from linreg_fn._solver import dispatch, on_engine
+from linreg_fn._solver.native.library import Library
 from solver.isolated import ENGINES, run_program
 
 
@@ -58,6 +62,17 @@ def test_an_exported_program_is_portable(two_engines):
     assert_array_equal(jax.export.export(jax.jit(jax.vmap(function)))(a, a).call(a, a), 1)
 
 
+def test_a_missing_engine_is_logged_once(monkeypatch, caplog):
+    module = import_module("linreg_fn._solver.engine")
+    monkeypatch.setattr(module, "LIBRARY", Library("portable", obstacle="it was not built"))
+    module.log_missing_engine.cache_clear()
+    for n in 1, 2:
+        on_engine(jax.numpy.negative, np.negative, np.ones(n))
+    (line,) = caplog.messages
+    assert "portable engine" in line
+    assert "it was not built" in line
+
+
 def test_only_recent_shapes_keep_their_programs():
     def double(a):
         return 2 * a
@@ -76,6 +91,11 @@ def test_a_new_shape_compiles_nothing(compilations):
     def calls(n, p):
         x, y = rng.normal(size=(n, p)), rng.normal(size=n)
         predict(fit(x, y), x), predict(normal_equation(x, y), x), simple_regression(x[:, 0], y)
+        fit(*jax.device_put((x, y)), weights=y > 0, ridge=1, columns=np.arange(p) > 0)
+        with pytest.warns(RankWarning):
+            fit(0 * x, y)
+        with pytest.raises(ValueError, match="NaN"):
+            fit(np.nan * x, y)
 
     calls(30, 2)
     compilations.clear()
@@ -83,6 +103,30 @@ def test_a_new_shape_compiles_nothing(compilations):
     assert compilations == []
     jax.jit(lambda a: a + 1)(1.0)
     assert compilations, "JAX no longer reports its compilations"
+
+
+@pytest.mark.skipif(engine() == "portable", reason="JAX copies what it compiles for")
+@pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray, pd.DataFrame])
+def test_the_native_engine_copies_no_data(layout):
+    values = np.random.default_rng(0).normal(size=(100_000, 8))
+    x, y = layout(values), values @ np.arange(8.0)
+    fit(x[:20], y[:20])  # The first frame imports modules.
+    tracemalloc.start()
+    try:
+        model, (_, peak) = fit(x, y), tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < y.nbytes / 2
+    assert_allclose(model.coef, np.arange(8), atol=1e-12)
+
+
+def test_a_plain_fit_holds_only_jax_arrays_that_are_free_to_move():
+    leaves = jax.tree.leaves(fit([0, 1, 2], [1, 3, 5]))
+    assert all(isinstance(a, jax.Array) and not a.committed and not a.weak_type for a in leaves)
+
+
+def test_constant_data_inside_jit_report_their_fault_as_traced_data_do():
+    assert jax.jit(lambda: fit([0, 1, np.nan], [1, 3, 5]))().status == Status.INVALID_INPUT
 
 
 def test_a_call_has_finished_reading_its_buffer_when_it_returns():

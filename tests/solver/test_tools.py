@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from linreg_fn import Status, fit
+from linreg_fn import Status, engine, fit
 from solver.isolated import ENGINES, run_program, run_python
 
 RUN_EXPORTED = """
@@ -60,6 +60,15 @@ def test_debug_nans_finds_none_in_a_fit_or_its_gradient(shape, case):
     with jax.debug_nans():
         assert fit(x, y, weights=weights).status <= Status.RANK_DEFICIENT
         assert np.isfinite(loss_and_gradient(x, y, weights=weights)[1]).all()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(engine() == "portable", reason="its loops would run one operation at a time")
+def test_debug_nans_finds_none_in_any_step_of_a_gradient():
+    x, y = data(12, 3)
+    x[:, 2] = x[:, 1]
+    with jax.debug_nans(), jax.disable_jit():
+        assert np.isfinite(loss_and_gradient(x, y)[1]).all()
 
 
 @pytest.mark.parametrize("committed", [False, True])

@@ -94,6 +94,3 @@ _variation_p.def_abstract_eval(lambda value: value)
 mlir.register_lowering(_variation_p, mlir.lower_fun(jnp.zeros_like, multiple_results=False))
 ad.primitive_jvps[_variation_p] = lambda values, tangents: (variation(*values), *tangents)
 batching.primitive_batchers[_variation_p] = lambda values, axes: (variation(*values), *axes)
-
-# Earlier names, until their last users have gone.
-twofold, change = differentiated_as, variation

@@ -21,16 +21,6 @@ def opaque(tree: T) -> T:
     return barrier(tree)
 
 
-def stored(tree: T) -> T:
-    """`tree`, computed once. A CPU would redo a long chain of cheap steps in each of its readers.
-
-    Nothing is fused across a branch, and the compiler cannot tell which one this takes.
-    """
-    blank = partial(jax.tree.map, jnp.zeros_like)
-    result: T = lax.cond(opaque(jnp.array(True)), lambda same: same, blank, tree)
-    return result
-
-
 def when(needed: Array, step: Callable[..., T], state: T, *operands: object) -> T:
     """`step(state, *operands)` if `needed`, else `state`.
 
@@ -45,14 +35,10 @@ def when(needed: Array, step: Callable[..., T], state: T, *operands: object) -> 
         return varying_with(stepped, state)
 
     state = varying_with(state, (needed, operands))
-    result: T = lax.cond(count_in_batch(needed) > 0, run, lambda state: state, state)
+    result: T = lax.cond(
+        _batch_total(needed.astype(np.float32)) > 0, run, lambda state: state, state
+    )
     return result
-
-
-def count_in_batch(flag: Array) -> Array:
-    """How many members have `flag`, among those of all the `vmap`s that it varies with."""
-    count: Array = _batch_total(flag.astype(np.float32))
-    return count
 
 
 def iterate(
@@ -92,6 +78,7 @@ def varying_with(state: T, reads: object) -> T:
 
 @custom_vmap
 def _batch_total(count: Array) -> Array:
+    """The sum over the members of all the `vmap`s that `count` varies with."""
     return count
 
 

@@ -3,7 +3,7 @@
 from linreg_fn._solver import native
 from linreg_fn._solver.derivative import with_solution_derivatives
 from linreg_fn._solver.dispatch import compiled, on_engine, runs_in_place
-from linreg_fn._solver.engine import engine, log_missing_engine
+from linreg_fn._solver.engine import engine
 from linreg_fn._solver.least_squares import least_squares, least_squares_in_place
 from linreg_fn._solver.results import Geometry, Method, Solution, Solved
 from linreg_fn._solver.scaled_problem import Design
@@ -20,7 +20,6 @@ __all__ = [
     "failed",
     "least_squares",
     "least_squares_in_place",
-    "log_missing_engine",
     "native",
     "on_engine",
     "runs_in_place",

@@ -105,8 +105,9 @@ def _solution_tangent(solution: Solution, at: ScaledProblem, d: Change) -> Solut
     def norm(a: Array, da: Array, value: Array, unit: Array) -> Array:
         return (a * _half(at, d, a, da)).sum(0) * reciprocal(value / unit) * unit
 
-    # The sums of weights have no unit through which an invalid fit would make them NaN.
-    valid = jnp.where(solution.status < Status.INVALID_INPUT.value, 1, jnp.nan).astype(X.dtype)
+    # The sums of weights have no unit through which an invalid fit would make them NaN. They take
+    # that of its error bound, since `debug_nans` objects to a literal one.
+    valid = jnp.where(solution.status < Status.INVALID_INPUT.value, 1, solution.error_bound)
     logs = (d.weights * reciprocal(W)).sum() if W.ndim == 1 else ZERO
     fixed = jax.tree.map(lambda _: ZERO, solution)
     return replace(

@@ -19,7 +19,7 @@ from jax.sharding import PartitionSpec
 from linreg_fn._inputs import is_traced
 from linreg_fn._numerics import on_host
 from linreg_fn._numerics.control import opaque, varying_with
-from linreg_fn._solver.engine import engine
+from linreg_fn._solver.engine import engine, log_missing_engine
 
 T = TypeVar("T")
 _Flat = Callable[..., Sequence[Array]]
@@ -96,6 +96,7 @@ def staged_on_engine(
     *arguments: Any, portable: Callable[..., T], native: Callable[..., T], **options: Hashable
 ) -> T:
     """`on_engine`, for a function that is being `compiled` already."""
+    log_missing_engine()
     fallback = partial(portable, **options)
     chosen = fallback if engine() == "portable" else partial(native, **options)
     return varying_with(_bind(chosen, fallback, *arguments), arguments)
@@ -124,8 +125,9 @@ def _lower(
     exported = context.module_context.lowering_parameters.for_export
     as_traced = engine() == "portable" or (cpu and not exported)
     function = jaxpr_as_fun(program) if as_traced else portable
-    # Given constant data, the compiler would run the function itself, far more slowly.
-    return mlir.lower_fun(lambda *a: function(*opaque(a)))(context, *leaves)
+    # Given constant data, the compiler would run the function itself, far more slowly. One
+    # barrier for all would make an array that shards share vary as the others do.
+    return mlir.lower_fun(lambda *a: function(*map(opaque, a)))(context, *leaves)
 
 
 def _no_derivative(leaves: Any, _: Any, **parameters: Any) -> Any:

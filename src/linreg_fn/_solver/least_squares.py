@@ -9,7 +9,6 @@ from linreg_fn._numerics import as_jax
 from linreg_fn._solver import native, portable
 from linreg_fn._solver.derivative import with_solution_derivatives
 from linreg_fn._solver.dispatch import compiled, is_unplaced, runs_in_place, staged_on_engine
-from linreg_fn._solver.engine import log_missing_engine
 from linreg_fn._solver.results import Solution
 from linreg_fn._solver.scaled_problem import Design
 from linreg_fn._solver.solutions import single_output
@@ -34,7 +33,6 @@ def least_squares(
     `x` is (n, p), `y` is (n,) or (n, k), `ridge` is () or (p,), and `columns` is a (p,) mask of the
     features that exist. Faults in the data are reported in the status, never raised.
     """
-    log_missing_engine()
     if len(x) == 0:  # One dead row poses the same problem, and has a first row to read.
         x, y, weights = (np.zeros((1, *s), x.dtype) for s in (x.shape[1:], y.shape[1:], ()))
     arrays = x, y, weights, ridge, columns
