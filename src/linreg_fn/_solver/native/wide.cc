@@ -165,14 +165,23 @@ void bound_augmented(const Problem& problem, const std::vector<double>& inflatio
 
 // A ridge that is below the rounding of its column does not make that column independent. If such
 // columns depend on each other, the solution becomes the deficient one that leaves their ridge out.
-void drop_lost_ridges(const Problem& problem, const RowProducts& products,
-                      const std::vector<int>& exponents, std::vector<double> ridge,
-                      Solution& solution, const Threads& threads) {
+// If they also need a small share of the others, it stays, and only the verdict changes.
+void judge_rank(const Problem& problem, const RowProducts& products,
+                const std::vector<int>& exponents, std::vector<double> ridge,
+                const std::vector<double>& inflation, Solution& solution, const Threads& threads) {
+  const auto dependent = [&](double entry) { return std::sqrt(entry) * problem.tolerance > 1; };
+  if (std::none_of(inflation.begin(), inflation.end(), dependent)) return;
   for (Index j = 1; j <= problem.p; ++j) {
     if (std::sqrt(problem.ridge[j]) <= problem.tolerance * solution.columns[j].norm) ridge[j] = 0;
   }
   Solution deficient = solve_augmented(problem, products, exponents, ridge, threads);
-  if (deficient.status != Status::kRankDeficient) return;
+  if (deficient.status != Status::kRankDeficient) {
+    for (Index j = 0; j <= problem.p; ++j) solution.columns[j].estimable = !dependent(inflation[j]);
+    solution.status = Status::kRankDeficient;
+    solution.rank -= 1;
+    solution.condition = INFINITY;
+    return;
+  }
   for (Index o = 0; o < problem.k; ++o) {  // Its error is at most that of the other, plus the gap.
     double gap = 0;
     for (Index j = 0; j <= problem.p; ++j) {
@@ -213,10 +222,7 @@ Solution solve_wide(Problem& problem, Design& design, bool pseudoinverse, const 
     if (augmented) bound_augmented(problem, inflation, *solution);
     if (solution->status == Status::kOk) {
       solution->condition = ridge_condition(problem, *solution, inflation);
-      if (*std::max_element(inflation.begin(), inflation.end()) * std::pow(problem.tolerance, 2) >
-          1) {
-        drop_lost_ridges(problem, products, design.exponents, ridge, *solution, threads);
-      }
+      judge_rank(problem, products, design.exponents, ridge, inflation, *solution, threads);
     }
   }
   explain(problem, products, *solution, threads);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <map>
 #include <optional>
 #include <string>
 
@@ -41,14 +42,14 @@ class Checker {
  public:
   Array check(const Parameter& parameter, const Buffer& buffer, const std::vector<Index>& batch) {
     require(buffer.type == expected(parameter.type, buffer.type), "an array has the wrong dtype");
-    require(buffer.shape.size() == batch.size() + parameter.axes.size(),
+    require(buffer.rank == batch.size() + parameter.axes.size(),
             "an array has the wrong number of axes");
     const Index size = size_of(buffer.type);
     require(reinterpret_cast<std::uintptr_t>(buffer.data) % size == 0, "an array is misaligned");
     Array array{true, buffer.type, buffer.data};
     Index contiguous = size;
-    for (std::size_t axis = buffer.shape.size(); axis-- > 0;) {
-      const Index length = buffer.shape[axis], stride = length > 1 ? buffer.strides[axis] : 0;
+    for (std::size_t axis = buffer.rank; axis-- > 0;) {
+      const Index length = buffer.shape[axis], stride = length > 1 ? buffer.stride(axis) : 0;
       require(stride % size == 0, "an array has a misaligned stride");
       require(!parameter.result || length <= 1 || contiguous == 0 || stride == contiguous,
               "a result is not contiguous");
@@ -86,58 +87,74 @@ class Checker {
 
 // Where a member of the batch starts, in bytes.
 Index offset(const Buffer& buffer, const std::vector<Index>& batch, Index member) {
-  if (batch.size() == 1) return buffer.shape[0] > 1 ? member * buffer.strides[0] : 0;
   Index bytes = 0;
-  for (std::size_t axis = batch.size(); axis-- > 0; member /= batch[axis]) {
-    if (buffer.shape[axis] > 1) bytes += member % batch[axis] * buffer.strides[axis];
+  for (std::size_t axis = batch.size(); axis-- > 0;) {
+    if (buffer.shape[axis] > 1)
+      bytes += (axis ? member % batch[axis] : member) * buffer.stride(axis);
+    if (axis) member /= batch[axis];
   }
   return bytes;
+}
+
+struct ParsedKernel : Kernel {
+  std::vector<Parameter> parameters;
+};
+
+const ParsedKernel& find_kernel(std::string_view name) {
+  static const auto table = [] {
+    std::map<std::string_view, ParsedKernel> all;
+    for (const Kernel& kernel : kernels()) all[kernel.name] = {kernel, parse(kernel.signature)};
+    return all;
+  }();
+  const auto found = table.find(name);
+  require(found != table.end(), "there is no such kernel");
+  return found->second;
 }
 
 }  // namespace
 
 void run_kernel(std::string_view name, const std::vector<Buffer>& buffers, std::size_t arguments,
                 std::uint64_t absent, const std::vector<Index>& options, const Threads& threads) {
-  const std::vector<Kernel> all = kernels();
-  const auto kernel = std::find_if(all.begin(), all.end(), [&](auto k) { return k.name == name; });
-  require(kernel != all.end(), "there is no such kernel");
-  require(options.size() == kernel->options, "the number of options is wrong");
+  const ParsedKernel& kernel = find_kernel(name);
+  const std::vector<Parameter>& parameters = kernel.parameters;
+  require(options.size() == kernel.options, "the number of options is wrong");
 
-  const std::vector<Parameter> parameters = parse(kernel->signature);
-  std::vector<std::size_t> given;  // The parameter of each buffer.
-  std::size_t first_result = 0;
+  std::array<std::uint8_t, 64> given;  // The parameter of each buffer. `absent` has as many bits.
+  std::size_t count = 0, first_result = 0;
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     const bool missing = absent >> i & 1;
     require(!missing || parameters[i].optional, "a required array is absent");
-    require(missing || parameters[i].result == (given.size() >= arguments),
+    require(missing || parameters[i].result == (count >= arguments),
             "the number of arguments is wrong");
-    if (!missing) given.push_back(i);
+    if (!missing) given.at(count++) = i;
     first_result += !parameters[i].result;
   }
-  require(given.size() == buffers.size(), "the number of results is wrong");
+  require(count == buffers.size(), "the number of results is wrong");
 
-  std::vector<Index> batch = buffers.back().shape;
-  batch.resize(batch.size() - std::min(batch.size(), parameters[given.back()].axes.size()));
+  const Buffer& last = buffers.back();
+  const std::size_t own_axes = std::min(last.rank, parameters[given[count - 1]].axes.size());
+  const std::vector<Index> batch(last.shape, last.shape + (last.rank - own_axes));
   Index members = 1;
   for (Index length : batch) members *= length;
   Checker checker;
   std::vector<Array> arrays(parameters.size());
-  for (std::size_t b = 0; b < buffers.size(); ++b) {
+  for (std::size_t b = 0; b < count; ++b) {
     arrays[given[b]] = checker.check(parameters[given[b]], buffers[b], batch);
   }
 
+  IeeeArithmetic ieee;
+  if (members == 1) return kernel.run({&arrays[0], &arrays[first_result], options, threads});
   // Many members share the threads out among them. Few take turns, each with all the threads.
   const Threads one;
   const bool many = members >= 2 * threads.count;
   const Index tasks = std::min(members, 16 * threads.count);
-  IeeeArithmetic ieee;
   parallel_for(many ? threads : one, tasks, [&](Index task) {
     std::vector<Array> own = arrays;
     for (Index member = members * task / tasks; member < members * (task + 1) / tasks; ++member) {
-      for (std::size_t b = 0; b < buffers.size(); ++b) {
+      for (std::size_t b = 0; b < count; ++b) {
         own[given[b]].data = buffers[b].data + offset(buffers[b], batch, member);
       }
-      kernel->run({own.data(), own.data() + first_result, options, many ? one : threads});
+      kernel.run({&own[0], &own[first_result], options, many ? one : threads});
     }
   });
 }

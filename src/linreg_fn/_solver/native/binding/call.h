@@ -7,13 +7,26 @@
 
 #include "kernel.h"
 
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
 namespace linreg {
 
-// An array as Python or XLA hands it over, batch axes first. Strides are in bytes.
+// An array as Python or XLA hands it over, batch axes first.
 struct Buffer {
   Type type;
   char* data;
-  std::vector<Index> shape, strides;
+  std::size_t rank;
+  const Index* shape;
+  const Index* strides;  // In bytes, or null in row order.
+
+  Index stride(std::size_t axis) const {
+    if (strides) return strides[axis];
+    Index bytes = size_of(type);
+    while (++axis < rank) bytes *= shape[axis];
+    return bytes;
+  }
 };
 
 // `buffers` are the arguments and then the results, less those whose bit is set in `absent`. Each
@@ -23,6 +36,14 @@ void run_kernel(std::string_view name, const std::vector<Buffer>& buffers, std::
 
 // XLA's threads flush subnormal numbers to zero, and Python's do not. Both must give the same bits.
 class IeeeArithmetic {
+#if defined(__x86_64__)  // The standard calls take as long as a small fit there.
+ public:
+  IeeeArithmetic() { _mm_setcsr(_MM_MASK_MASK); }
+  ~IeeeArithmetic() { _mm_setcsr(saved_); }
+
+ private:
+  unsigned saved_ = _mm_getcsr();
+#else
  public:
   IeeeArithmetic() {
     std::fegetenv(&saved_);
@@ -32,6 +53,7 @@ class IeeeArithmetic {
 
  private:
   std::fenv_t saved_;
+#endif
 };
 
 // The handler that XLA calls.

@@ -24,10 +24,10 @@ class View {
   ~View() { PyBuffer_Release(&view_); }
 
   Buffer buffer() const {
-    return {type(),
-            static_cast<char*>(view_.buf),
-            {view_.shape, view_.shape + view_.ndim},
-            {view_.strides, view_.strides + view_.ndim}};
+    static_assert(sizeof(Py_ssize_t) == sizeof(Index));
+    return {type(), static_cast<char*>(view_.buf), std::size_t(view_.ndim),
+            reinterpret_cast<const Index*>(view_.shape),
+            reinterpret_cast<const Index*>(view_.strides)};
   }
 
  private:

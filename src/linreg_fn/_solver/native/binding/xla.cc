@@ -30,21 +30,15 @@ Type type_of(ffi::DataType type) {
 
 Buffer buffer_of(const ffi::AnyBuffer& array) {
   const auto shape = array.dimensions();
-  Buffer buffer{type_of(array.element_type()),
-                static_cast<char*>(array.untyped_data()),
-                {shape.begin(), shape.end()},
-                std::vector<Index>(shape.size())};
-  Index stride = size_of(buffer.type);
-  for (std::size_t axis = shape.size(); axis-- > 0; stride *= shape[axis]) {
-    buffer.strides[axis] = stride;
-  }
-  return buffer;
+  return {type_of(array.element_type()), static_cast<char*>(array.untyped_data()), shape.size(),
+          shape.begin(), nullptr};
 }
 
 ffi::Error run(ffi::ThreadPool pool, std::string_view kernel, std::int64_t absent,
                ffi::Span<const std::int64_t> options, ffi::RemainingArgs arguments,
                ffi::RemainingRets results) try {
   std::vector<Buffer> buffers;
+  buffers.reserve(arguments.size() + results.size());
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     buffers.push_back(buffer_of(arguments.get<ffi::AnyBuffer>(i).value()));
   }
