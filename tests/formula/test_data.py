@@ -66,8 +66,15 @@ def test_a_value_that_a_transform_leaves_undefined_is_missing(panel):
     count = (panel.x < 0).sum()
     with pytest.raises(ValueError, match=rf"'log\(x\)' has {count} missing or undefined.*drop"):
         lm("y ~ log(x) + center(z)", panel)
-    model = lm("y ~ log(x) + center(z)", panel, missing="drop")
-    same(model, lm("y ~ log(x) + center(z)", panel[panel.x > 0]))
+    for term in (
+        "log(x)",
+        "center(log(x))",
+        "scale(log(x))",
+        "poly(log(x), 2)",
+        "bs(log(x), df=4)",
+    ):
+        formula = f"y ~ {term} + center(z)"
+        same(lm(formula, panel, missing="drop"), lm(formula, panel[panel.x > 0]))
 
 
 def test_a_lag_reaches_into_dropped_rows_and_never_over_them(panel):
@@ -160,6 +167,11 @@ def test_any_column_name_will_do(panel):
     assert_array_equal(lm(formula, panel.rename(columns=names)).fitted, expected.fitted)
 
 
+def test_the_functions_that_a_formula_adds_to_formulaic(panel):
+    same_fit = lm("y ~ np.power(10, x) + np.sqrt(size)", panel)
+    assert_allclose(lm("y ~ exp10(x) + sqrt(size)", panel).fitted, same_fit.fitted)
+
+
 def test_a_dot_is_every_column_that_the_formula_does_not_name(panel):
     data = panel[["y", "x", "u", "firm", "w", "z"]]
     assert lm("y ~ . | firm | w ~ z", data).inference.terms == ("w", "x", "u")
@@ -200,7 +212,9 @@ def test_a_term_that_is_not_estimable_is_never_a_number(panel):
         ("y ~ I(3)", {}, "a value for each of 60 rows"),
         ("y ~ I(x + 1j)", {}, "not real numbers"),
         ("y ~ log(state)", {"missing": "drop"}, r"'log\(state\)' has 15 infinite values"),
-        ("y ~ center(log(x))", {"missing": "drop"}, "No rows are left"),
+        ("y ~ center(log(state))", {}, "has 15 infinite values"),
+        ("y ~ log(-size)", {"missing": "drop"}, "No rows are left"),
+        ("y ~ x | .", {}, "a dot may stand only"),
         ("y ~ C(g, levels=['a', 'b'])", {}, "levels lacks 'c'"),
         ("y ~ C(g, contr.treatment('q'))", {}, "cannot be encoded"),
         ("y ~ C(year > 0)", {}, "only the level True"),
@@ -249,7 +263,7 @@ def test_bad_input_is_a_value_error_of_our_own(panel, formula, options, message)
         (pd.DataFrame({"y": [], "x": []}), "No rows"),
         (pl.DataFrame({"y": Y, "x": [None] * 6}), "'x' has 6 missing"),
         (pd.DataFrame({"y": Y, "x": [[1]] * 6}), "'x' holds neither"),
-        (pl.DataFrame({"y": Y, "x": [[1]] * 6}), "'x' holds List"),
+        (pl.DataFrame({"y": Y, "x": [[1]] * 6}), "'x' holds neither.*List"),
         (pd.DataFrame({"y": Y, "x": [np.inf, *Y[1:]]}), "'x' has 1 infinite value, in row 0"),
     ],
 )

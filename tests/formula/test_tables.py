@@ -75,7 +75,9 @@ def test_compare_keeps_three_digits_and_the_stars_in_any_units(panel, unit):
 
 def test_a_label_stays_text(panel):
     names = {name: f"{name}{LABEL}." for name in ("y", "w", "z", "firm", "size")}
-    data = panel.assign(g=panel.g.replace({"b": f"b{LABEL}", "c": "two\nlines"})).rename(columns=names)
+    data = panel.assign(g=panel.g.replace({"b": f"b{LABEL}", "c": "two\nlines"})).rename(
+        columns=names
+    )
     formula = "`{y}` ~ g | `{firm}` | `{w}` ~ `{z}`".format(**names)
     model = lm(formula, data, weights=names["size"], cluster=names["firm"])
 

@@ -2,7 +2,7 @@
 
 import ast
 import builtins
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +10,9 @@ import pandas as pd
 from formulaic.transforms import TRANSFORMS, C
 from formulaic.utils.code import sanitize_variable_names
 from formulaic.utils.layered_mapping import LayeredMapping
-from formulaic.utils.stateful_transforms import stateful_eval
+from formulaic.utils.stateful_transforms import stateful_eval, stateful_transform
 
-from linreg_fn._inputs import listing
-from linreg_fn.formula._frames import Column, Columns, quoted
+from linreg_fn.formula._frames import Column, Columns, listed
 
 SCOPE_ADVICE = (
     "A formula sees the columns of data, and none of your variables. Put a name with spaces or "
@@ -143,8 +142,21 @@ def _categorical(data: Any, *options: Any, levels: Iterable[Any] | None = None, 
         levels = list(levels)
         found = pd.Series(data).dropna().drop_duplicates().tolist()
         if omitted := [label for label in found if label not in levels]:
-            raise ValueError(f"levels lacks {listing(quoted(omitted))}")
+            raise ValueError(f"levels lacks {listed(omitted)}")
     return C(data, *options, levels=levels, **more)
+
+
+def _learning_from_finite(transform: Callable[..., Any]) -> Callable[..., Any]:
+    """A transform of formulaic's, which would spread the NaN of one `log(x)` over every row."""
+
+    def apply(data: Any, *options: Any, _state: State, **more: Any) -> Any:
+        if not _state:
+            values = np.asarray(data, np.float64)
+            finite = np.isfinite(values).reshape(len(values), -1).all(axis=1)
+            transform(values[finite] if finite.any() else values, *options, _state=_state, **more)
+        return transform(data, *options, _state=_state, **more)
+
+    return stateful_transform(apply)
 
 
 def _exp10(x: Any) -> Any:
@@ -152,5 +164,6 @@ def _exp10(x: Any) -> Any:
 
 
 # formulaic's own exp10 is x¹⁰, and it lacks these functions of R's.
-_SCOPE = TRANSFORMS | {"C": _categorical, "exp10": _exp10}
+_SCOPE: dict[str, Any] = TRANSFORMS | {"C": _categorical, "exp10": _exp10}
 _SCOPE |= {name: getattr(np, name) for name in ("sqrt", "log1p", "sin", "cos")}
+_SCOPE |= {name: _learning_from_finite(_SCOPE[name]) for name in ("center", "scale", "standardize")}

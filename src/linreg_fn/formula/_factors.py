@@ -11,9 +11,9 @@ from formulaic.materializers.types.factor_values import FactorValuesMetadata
 from formulaic.parser.types import Factor
 from formulaic.utils.cast import as_columns
 
-from linreg_fn._inputs import caller_level, listing
+from linreg_fn._inputs import caller_level
 from linreg_fn.formula._expressions import Expression, State, evaluate
-from linreg_fn.formula._frames import Columns, Floats, Mask, as_categories, quoted
+from linreg_fn.formula._frames import Columns, Floats, Mask, listed, unreadable
 
 # Fewer levels than this may well be grades, such as 1, 2 and "3+". A file has few marks of a gap.
 _MANY_LEVELS = 12
@@ -113,15 +113,15 @@ def recompute(factor: Learnt, columns: Columns, rows: Mask, *, as_labels: bool =
 def unseen_levels(name: str, unseen: Iterable[object], known: Iterable[object]) -> ValueError:
     """The error for new rows of which the model knows nothing."""
     return ValueError(
-        f"{name!r} has the level {listing(quoted(unseen))}, which no row of the fit had. The model "
-        f"knows {listing(quoted(known))}."
+        f"{name!r} has the level {listed(unseen)}, which no row of the fit had. The model "
+        f"knows {listed(known)}."
     )
 
 
 def as_numbers(values: Values, role: str) -> Floats:
     """The one column of numbers that a response or a weight must be."""
     if values.levels is not None:
-        shown = listing(quoted(values.levels.tolist()[-3:]))
+        shown = listed(values.levels.tolist()[-3:])
         raise ValueError(f"{role} must be numbers, but holds text or categories, such as {shown}.")
     if values.fields is not None:
         raise ValueError(f"{role} must be one column, not {len(values.fields)}.")
@@ -135,7 +135,7 @@ def warn_if_numbers(name: str, values: Values) -> None:
     marks = values.levels[pd.isna(pd.to_numeric(values.levels.astype(str), errors="coerce"))]
     if 0 < len(marks) <= _FEW_MARKS:
         warnings.warn(
-            f"{name!r} holds numbers, but also {listing(quoted(marks))}, so it is taken as "
+            f"{name!r} holds numbers, but also {listed(marks)}, so it is taken as "
             f"{len(values.levels)} categories. Read such marks as missing values, or write "
             f"C({name}) if they are categories.",
             stacklevel=caller_level(),
@@ -156,7 +156,10 @@ def _normalise(value: Any, name: str, n: int, state: State, as_labels: bool) -> 
         raise ValueError(f"{name!r} must be one column of labels, not {len(fields)}.")
     if metadata.kind is not Factor.Kind.CATEGORICAL:
         metadata = metadata.replace(kind=Factor.Kind.CATEGORICAL, spans_intercept=True)
-    return Values(as_categories(columns[0]), None, metadata, state)
+    try:  # Categories keep their order, and other labels are sorted.
+        return Values(pd.Categorical(columns[0]), None, metadata, state)
+    except TypeError as error:
+        raise unreadable(name, error) from None
 
 
 def _unwrap(value: Any) -> Any:

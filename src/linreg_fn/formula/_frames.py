@@ -1,6 +1,11 @@
-"""The caller's frame as pandas columns, which formulaic's transforms take, and the way back."""
+"""The caller's frame as pandas columns, which formulaic's transforms take, and the way back.
 
+Other libraries go through Narwhals. pandas does not, which spares a first call its imports.
+"""
+
+from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any, TypeAlias
 
@@ -23,22 +28,66 @@ Mask: TypeAlias = NDArray[np.bool_]
 _REAL = ("floating", "mixed-integer-float", "decimal", "empty")
 
 
-def read_frame(data: object) -> nw.DataFrame[Any]:
+@dataclass(frozen=True)
+class Data:
+    """The argument `data`.
+
+    Attributes:
+        frame: A frame of pandas, or of Narwhals around one of another library.
+        names: The names by which a formula knows the columns.
+        library: The library of the caller's frame.
+    """
+
+    frame: Any
+    names: list[str]
+    library: nw.Implementation
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def columns(self, wanted: Iterable[str]) -> Columns:
+        """The `wanted` columns. Text becomes categories, and integers keep all their digits."""
+        wanted, counts = list(dict.fromkeys(wanted)), Counter(self.names)
+        check_present(wanted, self.names)
+        if repeated := [name for name in wanted if counts[name] > 1]:
+            raise ValueError(f"data has repeated column names: {listed(repeated)}.")
+        return {name: pd.Series(self._read(name)) for name in wanted}
+
+    def alongside(self, columns: Mapping[str, NDArray[Any]]) -> Frame:
+        """A frame of the same library and the same rows, with their index if they have one."""
+        table = write_frame(columns, self.library)
+        return table.set_axis(self.frame.index) if self.library.is_pandas() else table
+
+    def _read(self, name: str) -> Any:
+        try:
+            if self.library.is_pandas():
+                return _read_pandas(self.frame.iloc[:, self.names.index(name)])
+            return _read_narwhals(self.frame.get_column(name))
+        except (TypeError, ValueError) as error:
+            raise unreadable(name, error) from None
+
+
+def read_data(data: object) -> Data:
     """An eager frame of any library. A dictionary of columns becomes one of pandas."""
     try:
-        frame = as_frame(pd.DataFrame(data) if isinstance(data, dict) else data, "data")
+        if isinstance(data, dict | pd.DataFrame):
+            native = pd.DataFrame(data)
+            return Data(native, list(map(str, native.columns)), nw.Implementation.PANDAS)
+        frame = as_frame(data, "data")
     except (TypeError, ValueError) as error:
         raise ValueError(f"data cannot be read as a data frame: {error}") from None
     if not isinstance(frame, nw.DataFrame):
         raise ValueError(
             f"data must be a data frame of pandas, Polars or Arrow, not {type(data).__name__}."
         )
-    return frame
+    return Data(frame, frame.columns, frame.implementation)
 
 
-def column_names(frame: nw.DataFrame[Any]) -> list[str]:
-    """The names by which a formula knows the columns."""
-    return [str(name) for name in frame.columns]
+def write_frame(columns: Mapping[str, NDArray[Any]], library: nw.Implementation) -> Frame:
+    """A frame of `library`."""
+    if library.is_pandas():
+        return pd.DataFrame(columns)
+    return nw.from_dict(dict(columns), backend=library.to_native_namespace()).to_native()
 
 
 def check_present(wanted: Iterable[str], present: list[str], advice: str = "") -> None:
@@ -47,90 +96,67 @@ def check_present(wanted: Iterable[str], present: list[str], advice: str = "") -
         close = get_close_matches(unknown[0], present, n=1)
         guess = f" Did you mean {close[0]!r}?" if close else ""
         raise ValueError(
-            f"data has no column {listing(quoted(unknown))}.{guess} "
-            f"It has {listing(quoted(present)) or 'none'}. {advice}".strip()
+            f"data has no column {listed(unknown)}.{guess} "
+            f"It has {listed(present) or 'none'}. {advice}".strip()
         )
 
 
-def quoted(labels: Iterable[object]) -> list[str]:
+def listed(labels: Iterable[object]) -> str:
     """Labels as a message shows them."""
-    return [repr(label) for label in labels]
+    return listing([repr(label) for label in labels])
 
 
-def read_columns(frame: nw.DataFrame[Any], wanted: Iterable[str]) -> Columns:
-    """The `wanted` columns. Text becomes categories, and integers keep all their digits."""
-    wanted, present = list(dict.fromkeys(wanted)), column_names(frame)
-    check_present(wanted, present)
-    return {
-        name: pd.Series(_read(frame.get_column(frame.columns[present.index(name)]), name))
-        for name in wanted
-    }
+def unreadable(name: str, error: Exception) -> ValueError:
+    """The error for values that can be no factor."""
+    return ValueError(f"{name!r} holds neither numbers nor labels of one kind: {error}.")
 
 
-def as_categories(values: Any) -> Any:
-    """Any labels as a pandas categorical: in its own order if it is one, and otherwise sorted."""
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        return pd.Categorical(values)
-    # Rows of weight zero may lack a label, and get the code `count`.
-    codes, count, levels = read_labels(values, "data", len(values), np.zeros(len(values)))
-    assert levels is not None
-    return pd.Categorical.from_codes(np.where(codes == count, -1, codes), pd.Index(list(levels)))
+def _read_pandas(series: Any) -> Any:
+    if isinstance(series.dtype, pd.ArrowDtype):
+        return _read_narwhals(nw.from_native(series, series_only=True))
+    if isinstance(series.dtype, pd.SparseDtype):
+        series = series.sparse.to_dense()
+    kind = pd.api.types.infer_dtype(series) if series.dtype == object else None
+    if series.dtype.kind == "f" or kind in _REAL:
+        return series.to_numpy(np.float64, na_value=np.nan)
+    if kind in ("integer", "integer-na", "boolean"):
+        whole = pd.array(series.to_numpy())  # Past 64 bits they stay objects.
+        return whole if whole.dtype.kind != "O" else series.to_numpy(np.float64, na_value=np.nan)
+    if kind in ("date", "datetime"):
+        return pd.to_datetime(series).array
+    return pd.Categorical(series) if series.dtype.kind == "O" else series.array
 
 
-def write_frame(columns: Mapping[str, NDArray[Any]], library: nw.Implementation) -> Frame:
-    """A frame of `library`."""
-    return nw.from_dict(dict(columns), backend=library.to_native_namespace()).to_native()
-
-
-def _read(series: nw.Series[Any], name: str) -> Any:
-    dtype, native = series.dtype, series.to_native()
+def _read_narwhals(series: nw.Series[Any]) -> Any:
+    dtype = series.dtype
     if dtype in (nw.List, nw.Array, nw.Struct):
-        raise ValueError(f"Column {name!r} holds {dtype} values, not numbers or labels.")
-    if series.implementation.is_pandas():
-        if dtype == nw.Object:
-            return _read_objects(native.to_numpy(), name)
-        if isinstance(native.dtype, pd.CategoricalDtype) or native.dtype.kind in "mMc":
-            return native.array
-    if dtype.is_integer() or dtype == nw.Boolean:
+        raise TypeError(f"its type is {dtype}")
+    if dtype == nw.Object:
+        return _read_pandas(pd.Series(series.to_list(), dtype=object))
+    if (dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)) or dtype == nw.Boolean:
         return _read_whole_numbers(series)
     if dtype.is_numeric():
         return series.cast(nw.Float64).to_numpy()
     if dtype in (nw.Date, nw.Datetime, nw.Duration):
         times, zone = pd.array(series.to_numpy()), getattr(dtype, "time_zone", None)
         return times.tz_localize("UTC").tz_convert(zone) if zone else times
-    categories = as_categories(series)
-    if (order := _declared_order(series)) is None:
-        return categories
-    return categories.set_categories(order, ordered=True)
+    # Rows of weight zero may lack a label, and get the code `count`.
+    codes, count, levels = read_labels(series, "data", len(series), np.zeros(len(series)))
+    assert levels is not None
+    labels = pd.Categorical.from_codes(np.where(codes == count, -1, codes), list(levels))
+    order = _declared_order(series)
+    return labels if order is None else labels.set_categories(order, ordered=True)
 
 
 def _read_whole_numbers(series: nw.Series[Any]) -> Any:
-    boolean = series.dtype == nw.Boolean
-    if series.dtype in (nw.Int128, nw.UInt128):
-        series = series.cast(nw.Float64)
-        return series.to_numpy()
+    """Beside a missing one NumPy would make them floats, in which long ids merge."""
     if not series.null_count():
         return series.to_numpy()
-    values, missing = np.zeros(len(series), bool if boolean else np.int64), series.is_null()
-    values[~missing.to_numpy()] = series.drop_nulls().to_numpy()
-    return (pd.arrays.BooleanArray if boolean else pd.arrays.IntegerArray)(
-        values, missing.to_numpy()
-    )
-
-
-def _read_objects(values: NDArray[Any], name: str) -> Any:
-    """Python objects. Text is never taken for a number."""
-    kind = pd.api.types.infer_dtype(values)
-    if kind in _REAL:
-        return np.where(pd.isna(values), np.nan, values).astype(np.float64)
-    if kind in ("integer", "integer-na", "boolean"):
-        return pd.array(values)
-    if kind in ("date", "datetime"):
-        return pd.to_datetime(values).array
-    try:
-        return as_categories(values)
-    except TypeError as error:
-        raise ValueError(f"Column {name!r} holds neither numbers nor labels: {error}.") from None
+    present, missing = series.drop_nulls().to_numpy(), series.is_null().to_numpy()
+    values = np.zeros(len(series), present.dtype)
+    values[~missing] = present
+    masked = pd.arrays.BooleanArray if series.dtype == nw.Boolean else pd.arrays.IntegerArray
+    return masked(values, missing)
 
 
 def _declared_order(series: nw.Series[Any]) -> list[object] | None:

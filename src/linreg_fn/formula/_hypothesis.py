@@ -7,8 +7,7 @@ import numpy as np
 from formulaic.errors import FormulaicError
 from formulaic.utils.constraints import LinearConstraints
 
-from linreg_fn._inputs import listing
-from linreg_fn.formula._frames import Floats, quoted
+from linreg_fn.formula._frames import Floats, listed
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _PARSING_ERRORS = (FormulaicError, ArithmeticError, RuntimeError, SyntaxError, ValueError)
@@ -58,7 +57,7 @@ def _with_symbols(text: str, terms: tuple[str, ...], symbols: list[str]) -> str:
             return np.format_float_positional(float(match["number"]), trim="0")
         if name := match["term"]:
             return f" {symbol_of.get(name) or symbol_of[_squeeze(name)]} "
-        raise ValueError(f"The model has no term {match[0]!r}. It has {listing(quoted(terms))}.")
+        raise ValueError(f"The model has no term {match[0]!r}. It has {listed(terms) or 'none'}.")
 
     plain = re.sub(pattern, substitute, text).replace("==", "=")
     # formulaic would take the two signs of 2*-a for one operator.

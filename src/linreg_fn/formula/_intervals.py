@@ -3,14 +3,13 @@
 from numbers import Real
 from typing import Any, Literal
 
-import narwhals.stable.v1 as nw
 import numpy as np
 from scipy import special
 
 from linreg_fn._inference import predict_interval
 from linreg_fn._model import Fit, geometry
 from linreg_fn.formula._covariance import Covariance
-from linreg_fn.formula._frames import Floats, Mask, read_columns
+from linreg_fn.formula._frames import Data, Floats, Mask
 from linreg_fn.formula._sample import Sample, residual_df
 
 
@@ -34,11 +33,11 @@ def check_kind(interval: object, sample: Sample) -> None:
         )
 
 
-def read_precision(weights: Any, frame: nw.DataFrame[Any], rows: Mask) -> Floats | None:
+def read_precision(weights: Any, frame: Data, rows: Mask) -> Floats | None:
     """The weights of the chosen new `rows`. A missing one is 0, which gives no interval."""
     if weights is None:
         return None
-    given = read_columns(frame, [weights])[weights] if isinstance(weights, str) else weights
+    given = frame.columns([weights])[weights] if isinstance(weights, str) else weights
     try:
         values = np.broadcast_to(np.asarray(given, np.float64), rows.shape)
     except (TypeError, ValueError):

@@ -9,20 +9,13 @@ import jax
 import numpy as np
 
 from linreg_fn._inference import Inference, infer
-from linreg_fn._inputs import RankWarning, caller_level, listing
+from linreg_fn._inputs import RankWarning, caller_level
 from linreg_fn._model import Fit
 from linreg_fn.formula import _covariance, _design, _rows
 from linreg_fn.formula._design import Design
 from linreg_fn.formula._expressions import SCOPE_ADVICE, Expression
 from linreg_fn.formula._factors import Learnt, Values, as_numbers, warn_if_numbers
-from linreg_fn.formula._frames import (
-    Frame,
-    check_present,
-    column_names,
-    quoted,
-    read_columns,
-    read_frame,
-)
+from linreg_fn.formula._frames import Frame, check_present, listed, read_data
 from linreg_fn.formula._groups import Way
 from linreg_fn.formula._model import LinearModel
 from linreg_fn.formula._prediction import Effect, Encoding, solutions
@@ -83,16 +76,14 @@ def lm(
         raise ValueError(
             f'formula must be text, as in lm("y ~ x", data), not {type(formula).__name__}.'
         )
-    frame = read_frame(data)
-    present = column_names(frame)
+    frame = read_data(data)
+    present = frame.names
     parsed = parse(formula, present)
     plain = not (parsed.effects or parsed.endogenous)
     choice = _covariance.read_choice(covariance, cluster, lags, plain=plain)
     named = _columns_of([parsed.response, *parsed.factors(), *parsed.labels()], present)
     check_present(named, present, SCOPE_ADVICE)
-    columns = read_columns(
-        frame, [*named, *choice.cluster, *([] if weights is None else [weights])]
-    )
+    columns = frame.columns([*named, *choice.cluster, *([] if weights is None else [weights])])
 
     rows = _rows.select(parsed, columns, len(frame), weights, choice.cluster, missing == "drop")
     ways = {name: rows.way([f.text for f in way]) for name, way in parsed.effects.items()}
@@ -133,7 +124,7 @@ def lm(
         _encoding=_remember(parsed, rows, design, ways, present),
         _function=function,
         _null=null,
-        _library=frame.implementation,
+        _library=frame.library,
     )
 
 
@@ -154,7 +145,7 @@ def _build_sample(formula: Formula, rows: _rows.Rows, ways: list[Way]) -> tuple[
         if first_stage.further < design.further:
             raise ValueError(
                 f"The endogenous terms make {design.further} columns, "
-                f"{listing(quoted(design.names[: design.further]))}, and need as many instruments "
+                f"{listed(design.names[: design.further])}, and need as many instruments "
                 f"that are not among the other terms. There are {first_stage.further}."
             )
     groups = np.column_stack([way.codes for way in ways]) if ways else None
@@ -192,7 +183,7 @@ def _warn_if_not_estimable(inference: Inference, formula: Formula) -> None:
         others = "the other terms or the fixed effects" if formula.effects else "the other terms"
         cause = ", or the instruments do not move it" if formula.endogenous else ""
         warnings.warn(
-            f"Not estimable from these data: {listing(quoted(terms))}. Each is a combination of "
+            f"Not estimable from these data: {listed(terms)}. Each is a combination of "
             f"{others}{cause}. The other estimates hold.",
             RankWarning,
             stacklevel=caller_level(),

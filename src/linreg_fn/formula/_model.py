@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Literal, overload
 
@@ -14,7 +15,7 @@ from linreg_fn._inputs import ArrayLike
 from linreg_fn._model import Fit
 from linreg_fn.formula import _intervals, _report
 from linreg_fn.formula._covariance import Covariance
-from linreg_fn.formula._frames import Floats, Frame, Mask, read_frame, write_frame
+from linreg_fn.formula._frames import Floats, Frame, Mask, read_data, write_frame
 from linreg_fn.formula._hypothesis import read_hypothesis
 from linreg_fn.formula._prediction import Encoding, Linear, is_determined
 from linreg_fn.formula._sample import Sample, as_numpy, read_only
@@ -75,6 +76,10 @@ class LinearModel:
     @property
     def effects(self) -> Mapping[str, Mapping[Hashable, float]]:
         """For each way of fixed effects, the effect of each label, as from `group_effects`."""
+        return {name: MappingProxyType(by_label) for name, by_label in self._effects.items()}
+
+    @cached_property
+    def _effects(self) -> dict[str, dict[Hashable, float]]:
         ways = zip(self._encoding.effects.items(), self._function.effects, strict=True)
         return {
             name: dict(zip(effect.levels.tolist(), values.tolist(), strict=True))
@@ -136,7 +141,7 @@ class LinearModel:
         """
         level = _intervals.read_level(level)
         _intervals.check_kind(interval, self._sample)
-        frame = read_frame(data)
+        frame = read_data(data)
         rows = self._encoding.read(frame)
         known = is_determined(self._null, rows)
         values = rows.spread(np.where(known, self._function(rows.x, rows.groups), np.nan))
@@ -148,10 +153,7 @@ class LinearModel:
                 self.fit, self._covariance, rows.x, precision, level, interval
             )
         half = rows.spread(half)
-        limits = {"fit": values, "lower": values - half, "upper": values + half}
-        table = write_frame(limits, frame.implementation)
-        index = nw.maybe_get_index(frame)
-        return table if index is None else table.set_axis(index)
+        return frame.alongside({"fit": values, "lower": values - half, "upper": values + half})
 
     def test(self, hypothesis: str) -> WaldTest:
         """The F test of linear restrictions, such as "a = b, c = 0", under the model's covariance.

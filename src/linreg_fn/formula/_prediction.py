@@ -3,14 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import narwhals.stable.v1 as nw
 import numpy as np
 
 from linreg_fn._estimators.panel import group_effects
 from linreg_fn._model import Fit, geometry
 from linreg_fn.formula._design import Design
 from linreg_fn.formula._factors import Learnt, recompute, unseen_levels
-from linreg_fn.formula._frames import Floats, Mask, read_columns
+from linreg_fn.formula._frames import Data, Floats, Mask
 from linreg_fn.formula._groups import Codes, combine
 from linreg_fn.formula._rows import direct_columns, union
 from linreg_fn.formula._sample import Sample
@@ -71,9 +70,9 @@ class Encoding(NamedTuple):
     design: Design
     effects: Mapping[str, Effect]
 
-    def read(self, frame: nw.DataFrame[Any]) -> NewRows:
+    def read(self, frame: Data) -> NewRows:
         """Encode the rows that have all their values."""
-        columns = read_columns(frame, self.columns)
+        columns = frame.columns(self.columns)
         labels = [factor for effect in self.effects.values() for factor in effect.factors]
         needed = direct_columns([factor.expression for factor in self.factors + labels], columns)
         complete = ~union({name: columns[name].isna().to_numpy() for name in needed}, len(frame))

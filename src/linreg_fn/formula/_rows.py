@@ -70,7 +70,10 @@ def select(
             {f.text: compute(f, columns, used, {}, as_labels=True) for f in labels},
         )
 
-    needed = [*direct_columns([*factors, *labels], columns), *filter(None, [weights])]
+    needed = [
+        *direct_columns([*factors, *labels], columns),
+        *([] if weights is None else [weights]),
+    ]
     gaps = {name: columns[name].isna().to_numpy() & live for name in needed}
     if not drop:
         _refuse(gaps, np.arange(n), "Column {!r} has {} missing value{}")

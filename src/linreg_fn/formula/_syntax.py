@@ -60,10 +60,14 @@ class Formula(NamedTuple):
 def parse(text: str, columns: list[str]) -> Formula:
     """Read a formula on data that has these `columns`."""
     parts = _split(text, columns)
+    if any(
+        token.token == "." for name in parts.keys() - {"terms"} for token in tokenize(parts[name])
+    ):
+        raise ValueError(f"In {text!r}, a dot may stand only among the terms before the first bar.")
     if "effects" in parts:  # fixest writes the levels of a:b as a^b.
         parts["effects"] = _replace_operator(parts["effects"], "^", ":")
     response, effects, endogenous, instruments = (
-        _terms(parts.get(name, "0"), text, [])[1]
+        _terms(parts[name], text, [])[1] if name in parts else []
         for name in ("response", "effects", "endogenous", "instruments")
     )
     others = expressions([*response, *effects, *endogenous, *instruments])
