@@ -5,6 +5,7 @@ import pytest
 SLOW_DOCTESTS = (
     "docs/ecosystem.md",
     "docs/jax.md",
+    "docs/sparse.md",
     "src/linreg_fn/_estimators/ridge/path.py",
     "src/linreg_fn/plot/_coefficients.py",
     "src/linreg_fn/plot/_residuals.py",

@@ -129,5 +129,5 @@ def test_a_fit_is_saved_like_any_other_and_inference_refuses_it(function, tmp_pa
     lr.save(tmp_path / "fit.npz", model)
     for copy in (lr.load(tmp_path / "fit.npz"), pickle.loads(pickle.dumps(model))):
         assert jax.tree.all(jax.tree.map(np.array_equal, copy, model))
-        with pytest.raises(ValueError, match="not defined for a (lasso|bounded) fit"):
+        with pytest.raises(ValueError, match=r"not defined for a (lasso|bounded) fit"):
             lr.infer(copy)

@@ -12,7 +12,16 @@ from linreg_fn._estimators.sparse.derivative import differentiable
 from linreg_fn._estimators.sparse.minimum import error_bound, minimise
 from linreg_fn._estimators.sparse.sample import Observations, last_solve, sample_of
 from linreg_fn._estimators.sparse.uniqueness import is_flat, loose_features
-from linreg_fn._inputs import Problem, RankWarning, Status, caller_level, is_traced, label, listing
+from linreg_fn._inputs import (
+    Problem,
+    RankWarning,
+    Status,
+    advise_on_rank,
+    caller_level,
+    is_traced,
+    label,
+    listing,
+)
 from linreg_fn._model import Fit, as_fit
 from linreg_fn._numerics import at_once, xp
 from linreg_fn._numerics.control import when
@@ -84,11 +93,13 @@ def _warn_if_not_unique(solution: Solution, problem: Problem) -> None:
     """As `fit` does, say nothing of a problem that has no more rows than columns."""
     undetermined = np.flatnonzero(~np.asarray(solution.estimable)).tolist()
     if undetermined and np.asarray(solution.n_obs) > problem.x.shape[1]:
-        columns = listing([label(problem.feature_names, at) for at in undetermined])
+        names = problem.feature_names
+        columns = listing([label(names, at) for at in undetermined])
+        advice = advise_on_rank(solution.geometry, names, undetermined, problem.spelling)
         warnings.warn(
             f"The solution is not unique: the data do not determine the terms of "
             f"column{'s' * (len(undetermined) > 1)} {columns}. This is one of the solutions, which "
-            "all give the same fitted values. Drop a dependent column, or add a ridge.",
+            f"all give the same fitted values. {advice}",
             RankWarning,
             stacklevel=caller_level(),
         )
