@@ -108,11 +108,12 @@ def guarded_add(a: Guarded, b: Guarded) -> Guarded:
     return hi, *two_sum(lo, (a[2] + b[2]) + (error + dropped))
 
 
-def square_root(a: Array) -> DoubleWord:
+def square_root(a: Array | DoubleWord) -> DoubleWord:
     """√a in double words, by a Newton step."""
-    root = jnp.sqrt(a)
+    a = DoubleWord.of(a)
+    root = jnp.sqrt(a.hi)
     square, error = two_product(root, root)
-    return DoubleWord(root, ((a - square) - error) / jnp.where(root == 0, 1, 2 * root))
+    return DoubleWord(root, ((a.hi - square) - error + a.lo) / jnp.where(root == 0, 1, 2 * root))
 
 
 def _split(a: Array) -> tuple[Array, Array]:

@@ -1,13 +1,14 @@
 """Cholesky's elimination with pivoting, in double words, and the rank that it reveals.
 
-A step takes the term that the earlier pivots leave most of, and subtracts its part from every
-column that is left. The same row operations, applied to the identity, invert the factor. They are
-recorded in the entries that the elimination zeroes, so that row i of the tableau holds
+A step takes the term that the earlier pivots leave most of, and subtracts its part from every other
+column. Doing so for the earlier pivots too inverts the factor on the way. This is the statistician's
+sweep: with B the pivots and N the rest, the tableau is always
 
-    in the columns of pivots:   minus the coefficients of column i's regression on them,
-    in the other columns:       the Schur complement: the products of what that leaves.
+    ⎡ −G_BB⁻¹           K          ⎤      where K = G_BB⁻¹·G_BN regresses N on B,
+    ⎣    Kᵀ      G_NN − G_NB·K     ⎦      and the corner has the products of what that leaves.
 
-The rows of y thus end as the solution, and need no back substitution.
+To sweep on j, take v, its row with −1 in place of the pivot d. Clear row and column j, and subtract
+vvᵀ/d. The columns of y end as the solution, and need no back substitution.
 """
 
 from collections.abc import Callable
@@ -18,9 +19,10 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from linreg_fn._numerics.control import iterate
-from linreg_fn._numerics.double_word import DoubleWord
+from linreg_fn._numerics.control import iterate, opaque
+from linreg_fn._numerics.double_word import DoubleWord, square_root
 from linreg_fn._numerics.linalg import diagonal_of, epsilon, reciprocal
+from linreg_fn._solver.portable.gram import column_products
 
 T = TypeVar("T")
 
@@ -30,6 +32,8 @@ PIVOT_TOLERANCE = 100.0
 # All the others together may leave far less of a pivot than those before it did, as in Kahan's
 # matrix. Below this many eps it is barred. The gap to 100 makes that rare.
 RANK_TOLERANCE = 25.0
+# A tableau of over two panels' columns is updated once for this many pivots, by matrix products.
+PANEL = 64
 
 
 class Factor(NamedTuple):
@@ -46,12 +50,38 @@ class Factor(NamedTuple):
     coefficients: DoubleWord
 
 
-class _Elimination(NamedTuple):
-    tableau: DoubleWord
+class _Pivots(NamedTuple):
+    """The pivots so far, and `left`, the squared norm of what they leave of each other column."""
+
     basic: Bool[Array, " c"]
     whitener: Float[Array, "q q"]
     inflation: Float[Array, " q"]
+    left: DoubleWord
     steps: Int[Array, ""]
+
+
+class _Rule(NamedTuple):
+    """How to choose the next pivot among the terms that are not `barred`, and when to stop."""
+
+    norm: Float[Array, " q"]
+    barred: Bool[Array, " q"]
+    tolerance: Float[Array, ""]
+
+    def shares(self, pivots: _Pivots) -> Float[Array, " q"]:
+        q = len(self.norm)
+        shares = pivots.left.hi[:q] * reciprocal(self.norm) ** 2
+        return jnp.where(pivots.basic[:q] | self.barred, 0, shares)
+
+    def continues(self, pivots: _Pivots) -> Bool[Array, ""]:
+        independent = jnp.any(self.shares(pivots) > self.tolerance**2)
+        return independent & ~jnp.any(is_hidden(pivots.inflation))
+
+    def choose(self, pivots: _Pivots) -> Int[Array, ""]:
+        return jnp.where(pivots.steps == 0, 0, jnp.argmax(self.shares(pivots)))
+
+
+_State = tuple[DoubleWord, _Pivots]
+_Panel = tuple[DoubleWord, _Pivots, Int[Array, ""]]
 
 
 def pivoted_cholesky(matrix: DoubleWord, norm: Float[Array, " q"], perturbation: Array) -> Factor:
@@ -59,45 +89,64 @@ def pivoted_cholesky(matrix: DoubleWord, norm: Float[Array, " q"], perturbation:
 
     Columns that are known only to within `perturbation` of their norms are dependent below that.
     """
-    q, c, eps = len(norm), len(matrix.hi), epsilon(norm)
-    tolerance = jnp.maximum(PIVOT_TOLERANCE * eps, perturbation)
-    has_ones = norm[0] > 0
+    q, c = len(norm), len(matrix.hi)
+    tolerance = jnp.maximum(PIVOT_TOLERANCE * epsilon(norm), perturbation)
+    sweep = _sweep_panel if q > 2 * PANEL else _sweep_one
+    zeros, first = jnp.zeros((q, q), norm.dtype), jnp.int32(~(norm[0] > 0))
+    start = matrix, _Pivots(jnp.zeros(c, bool), zeros, zeros[0], matrix.map(diagonal_of), first)
 
-    def eliminate(barred: Bool[Array, " q"]) -> tuple[_Elimination, Array]:
-        def leftover(state: _Elimination) -> Array:
-            """The squared share that the pivots leave of each candidate."""
-            shares = diagonal_of(state.tableau.hi)[:q] * reciprocal(norm) ** 2
-            return jnp.where(state.basic[:q] | barred, 0, shares)
+    def eliminate(barred: Bool[Array, " q"]) -> tuple[_State, Array]:
+        rule = _Rule(norm, barred, tolerance)
+        end = iterate(lambda s: rule.continues(s[1]), lambda s: sweep(*s, rule), start, reads=rule)
+        return end, end[1].inflation
 
-        def unfinished(state: _Elimination) -> Array:
-            return jnp.any(leftover(state) > tolerance**2) & ~jnp.any(is_hidden(state.inflation))
-
-        def step(state: _Elimination) -> _Elimination:
-            return _pivot(state, jnp.where(state.steps == 0, 0, jnp.argmax(leftover(state))), norm)
-
-        zeros = jnp.zeros((q, q), norm.dtype)
-        start = _Elimination(matrix, jnp.zeros(c, bool), zeros, zeros[0], jnp.int32(~has_ones))
-        end = iterate(unfinished, step, start, reads=(norm, barred, tolerance))
-        return end, end.inflation
-
-    end = barring_hidden(eliminate, matrix.hi[0, :q])
-    coefficients = -end.tableau.map(jnp.transpose)[:q]
-    basic = end.basic[:q]
-    return Factor(basic, end.whitener, coefficients.where(basic[:, None] & ~end.basic[None]))
+    tableau, (basic, whitener, *_) = barring_hidden(eliminate, matrix.hi[0, :q])
+    return Factor(basic[:q], whitener, tableau[:q].where(basic[:q, None] & ~basic[None]))
 
 
-def _pivot(state: _Elimination, j: Array, norm: Float[Array, " q"]) -> _Elimination:
-    """Make term j basic."""
-    row = state.tableau[j]
-    is_pivot = jnp.arange(len(state.basic)) == j
-    basic = state.basic | is_pivot
-    multipliers = (row * row[j].reciprocal()).where(~basic)
-    row_with_one = row.where(~is_pivot, jnp.ones_like(row.hi))
-    tableau = state.tableau.where(~is_pivot[None]) - multipliers[:, None] * row_with_one[None]
-    direction = jnp.where(basic, row_with_one.hi, 0)[: len(norm)] / jnp.sqrt(row.hi[j])
-    whitener = state.whitener.at[state.steps].set(direction)
-    inflation = state.inflation + (direction * norm) ** 2
-    return _Elimination(tableau, basic, whitener, inflation, state.steps + 1)
+def _sweep_one(tableau: DoubleWord, pivots: _Pivots, rule: _Rule) -> _State:
+    j = rule.choose(pivots)
+    after, v, d = _take(pivots, j, tableau[j], rule.norm)
+    tableau = _cleared(tableau, pivots, after) - (v * d.reciprocal())[:, None] * v[None]
+    return tableau, after._replace(left=tableau.map(diagonal_of))
+
+
+def _sweep_panel(tableau: DoubleWord, before: _Pivots, rule: _Rule) -> _State:
+    """Up to `PANEL` sweeps. Their rows v/√d are kept, and update only the next pivot's row."""
+
+    def step(state: _Panel) -> _Panel:
+        panel, pivots, i = state
+        j = rule.choose(pivots)
+        row = tableau[j].where(pivots.basic == before.basic) - (panel[:, j, None] * panel).sum()
+        after, v, d = _take(pivots, j, row, rule.norm)
+        v *= opaque(square_root(d)).reciprocal()
+        panel = jax.tree.map(lambda rows, new: rows.at[:, j].set(0).at[i].set(new), panel, v)
+        return panel, after._replace(left=pivots.left - v * v), i + 1
+
+    def continues(state: _Panel) -> Array:
+        return rule.continues(state[1]) & (state[2] < PANEL)
+
+    empty = DoubleWord.of(jnp.zeros((PANEL, len(before.basic)), rule.norm.dtype))
+    panel, after, _ = iterate(continues, step, (empty, before, jnp.int32(0)), reads=(tableau, rule))
+    return _cleared(tableau, before, after) - column_products(panel), after
+
+
+def _take(
+    pivots: _Pivots, j: Array, row: DoubleWord, norm: Float[Array, " q"]
+) -> tuple[_Pivots, DoubleWord, DoubleWord]:
+    """Make term j basic, given its row of the tableau. Returns v and d as well."""
+    is_pivot = jnp.arange(len(pivots.basic)) == j
+    basic, v, d = pivots.basic | is_pivot, row.where(~is_pivot, -jnp.ones_like(row.hi)), row[j]
+    direction = jnp.where(basic, -v.hi, 0)[: len(norm)] / jnp.sqrt(d.hi)
+    whitener = pivots.whitener.at[pivots.steps].set(direction)
+    inflation = pivots.inflation + (direction * norm) ** 2
+    return _Pivots(basic, whitener, inflation, pivots.left, pivots.steps + 1), v, d
+
+
+def _cleared(tableau: DoubleWord, before: _Pivots, after: _Pivots) -> DoubleWord:
+    """The tableau without the rows and columns of the new pivots."""
+    kept = before.basic == after.basic
+    return tableau.where(kept[:, None] & kept[None])
 
 
 def is_hidden(inflation: Float[Array, " q"]) -> Bool[Array, " q"]:

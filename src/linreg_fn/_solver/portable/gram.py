@@ -18,7 +18,7 @@ from jaxtyping import Float, Int
 
 from linreg_fn._numerics.double_word import DoubleWord, Guarded, guarded_add, two_sum
 from linreg_fn._numerics.linalg import matmul
-from linreg_fn._numerics.scaling import ZERO_EXPONENT, ldexp
+from linreg_fn._numerics.scaling import ZERO_EXPONENT, exponent_of, ldexp
 from linreg_fn._solver.portable.rows import Block, Rows, fold_blocks
 
 # The bits of a slice, by the bits of a float. A block of 2^(precision − 2·bits) rows sums exactly:
@@ -57,13 +57,25 @@ def sum_gram(rows: Rows) -> Gram:
     zero = jnp.zeros((c, c), info.dtype)
     empty = Gram(zero, zero, zero, jnp.full(c, ZERO_EXPONENT, np.int32))
     half = fold_blocks(rows, 2 ** (info.nmant + 1 - 2 * bits), add_block, empty)
-    return Gram(*guarded_add(half[:3], (half.hi.T, half.lo.T, half.guard.T)), half.exponent)
+    return _with_transpose(half)
+
+
+def column_products(a: DoubleWord) -> DoubleWord:
+    """AᵀA, for no more rows than a block has, and products that are in range."""
+    exponent = jnp.max(exponent_of(a.hi), axis=0)
+    scaled = a.map(lambda word: ldexp(word, -exponent[None]))
+    half = Gram(*_half_gram(scaled, SLICE_BITS[np.finfo(a.hi.dtype).bits]), exponent)
+    return DoubleWord(*_with_transpose(half).words(jnp.zeros_like(exponent))[:2])
 
 
 def merge_grams(a: Gram, b: Gram) -> Gram:
     """The Gram matrix of the rows of both: rescale, then add."""
     exponent = jnp.maximum(a.exponent, b.exponent)
     return Gram(*guarded_add(a.words(exponent), b.words(exponent)), exponent)
+
+
+def _with_transpose(half: Gram) -> Gram:
+    return Gram(*guarded_add(half[:3], (half.hi.T, half.lo.T, half.guard.T)), half.exponent)
 
 
 def _half_gram(a: DoubleWord, bits: int) -> Guarded:
