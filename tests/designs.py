@@ -42,6 +42,11 @@ recipes = st.builds(
     ridge=st.sampled_from(RIDGES),
     relation=st.just("none"),
 )
+related_recipes = st.builds(
+    lambda recipe, relation: recipe._replace(relation=relation, ridge="none"),
+    recipes,
+    st.sampled_from(RELATIONS),
+)
 
 
 def random_recipe(seed):
@@ -57,7 +62,7 @@ def random_recipe(seed):
 
 
 def relate(x, relation, rng):
-    """Make the last columns of `x` depend exactly on others, in any units that are powers of two."""
+    """Make the last columns of `x` depend exactly on others, in any power-of-two units."""
     if relation == "copy":
         x[:, -1] = x[:, 0]
     elif relation == "sum":  # On a grid of 20 bits, float32 holds the sum too.

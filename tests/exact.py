@@ -21,7 +21,7 @@ class Truth(NamedTuple):
 
 
 class Measured(NamedTuple):
-    """Each term's error as the contract measures it, the design's scaled singular values, ‖r‖/‖y‖."""
+    """Each term's error by the contract, the design's scaled singular values, and ‖r‖/‖y‖."""
 
     truth: Truth
     errors: np.ndarray

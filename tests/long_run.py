@@ -46,7 +46,6 @@ FORMS = [
     Form(3, 30_011, 4),
     Form(1, 4_000, 33, optional=False),
 ]
-FIELDS = "coef intercept rss rank estimable intercept_estimable error_bound status".split()
 
 
 def batches():
@@ -68,13 +67,14 @@ def fit_many(intercept):
 
 
 def outcomes(form, dtype, numbers):
-    """For each problem of a batch: its number, its status, and the first contract that it breaks."""
+    """For each problem: its number, its status, and the first contract that it breaks."""
     problems = [build(recipe_of(number, form), form.n, form.p, dtype) for number in numbers]
     x, y, *optional = map(np.stack, zip(*problems, strict=True))
     models = fit_many(form.intercept)(x, y, *(optional if form.optional else []))
-    fields = {name: np.asarray(getattr(models, name)) for name in FIELDS}
+    arrays = {name: a for name, a in vars(models).items() if isinstance(a, jax.Array)}
+    fields = jax.device_get(arrays)
     for i, (number, problem) in enumerate(zip(numbers, problems, strict=True)):
-        model, fault = SimpleNamespace(**{name: fields[name][i] for name in FIELDS}), None
+        model, fault = SimpleNamespace(**{name: a[i] for name, a in fields.items()}), None
         try:
             check(model, *problem, form.intercept)
         except AssertionError as error:

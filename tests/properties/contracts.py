@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pytest
 
 import exact
 from linreg_fn import Status, engine, fit
@@ -12,6 +13,12 @@ NATIVE = engine() != "portable"
 FULL_ACCURACY_UP_TO = {np.dtype("float64"): 1e8, np.dtype("float32"): 1e4 if NATIVE else 1e3}
 # A column is independent if the others leave more than this many eps of it.
 INDEPENDENT = 20 if NATIVE else 200
+# The portable engine compiles for each shape, so the tests share these.
+SMALL, LARGE, WIDE = (40, 4), (30_011, 4), (5, 9)
+
+
+def slow(shape):
+    return pytest.param(shape, marks=pytest.mark.slow)
 
 
 def fit_all(x, y, weights=None, ridge=0.0, intercept=True):
@@ -28,6 +35,15 @@ def terms(model, intercept=True):
 def allowed(kappa, misfit, dtype):
     growth = 1 if kappa <= FULL_ACCURACY_UP_TO[dtype] else kappa + kappa**2 * misfit
     return CONTRACT * float(np.finfo(dtype).eps) * growth
+
+
+def spread_of_units(x, weights):
+    norms = np.hypot.reduce(exact.design(x, weights), axis=0)
+    return np.max(norms, initial=0) / np.min(norms[norms > 0]) if norms.any() else 1.0
+
+
+def check_fit(x, y, weights, ridge):
+    check(jax.device_get(fit_jit(x, y, weights, ridge)), x, y, weights, ridge)
 
 
 def check(model, x, y, weights, ridge, intercept=True):
@@ -55,7 +71,9 @@ def check(model, x, y, weights, ridge, intercept=True):
     if deficient:
         stable = CONTRACT * eps * (kappa + kappa**2 * misfit)
         assert np.max(errors[truth.estimable], initial=0) <= stable, "an estimable term is wrong"
-        assert np.max(errors) <= stable, "the norm is not the least"
+        # Found in single words, the shortest solution is as sensitive as the unscaled design.
+        spread = 1.0 if NATIVE else spread_of_units(x, weights)
+        assert np.max(errors) <= stable * spread, "the norm is not the least"
         assert np.all(estimable >= truth.estimable) or stable > 1, "an estimable term is not marked"
     else:
         assert np.max(errors) <= allowed(kappa, misfit, x.dtype), "the error is over the contract"

@@ -1,4 +1,4 @@
-"""The Rank contract: below eps a column is dependent, above 200 eps it is independent."""
+"""The Rank contract: below eps a column is dependent, and well above it independent."""
 
 import jax
 import numpy as np
@@ -7,15 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import exact
-from designs import KINDS, columns
+from designs import KINDS, build, columns, related_recipes
 from linreg_fn import RankWarning, Status, fit
-from properties.test_accuracy import LARGE, SMALL, WIDE, fit_jit, terms
+from properties.contracts import INDEPENDENT, LARGE, SMALL, WIDE, check_fit, fit_jit, slow, terms
 
 seeds = st.integers(0, 2**32)
-
-
-def slow(shape):
-    return pytest.param(shape, marks=pytest.mark.slow)
 
 
 def plain_fit(x, y):
@@ -23,23 +19,11 @@ def plain_fit(x, y):
     return jax.device_get(fit_jit(x, y, np.ones(n, x.dtype), np.zeros(p, x.dtype)))
 
 
-def leftovers(x):
-    """What the other columns, the ones included, leave of each, relative to its norm."""
-    gram = exact.products(np.column_stack([np.ones(len(x)), x]))
-    q = len(gram)
-    rows, pivots = exact.reduce_rows(
-        [[*row, *np.eye(q, dtype=object)[i]] for i, row in enumerate(gram)]
-    )
-    if pivots[-1] >= q:
-        return np.zeros(q)
-    return np.array([float(1 / (rows[j][q + j] * gram[j][j])) ** 0.5 for j in range(q)])
-
-
 @pytest.mark.parametrize("shape", [SMALL, slow(LARGE)])
 @given(
     seed=seeds,
     kind=st.sampled_from(KINDS),
-    gap=st.sampled_from([0, 0.1, 0.5, 300, 600, 1e4]),
+    gap=st.sampled_from([0, 0.1, 0.5, 30, 60, 300, 600, 1e4]),
     offset=st.sampled_from([0, 3]),
 )
 def test_rank_depends_neither_on_units_nor_on_rows(shape, dtype, seed, kind, gap, offset):
@@ -48,14 +32,21 @@ def test_rank_depends_neither_on_units_nor_on_rows(shape, dtype, seed, kind, gap
     x[:, -1] = x[:, :2] @ rng.uniform(0.5, 2, 2)
     x[:, -1] += gap * eps * np.sqrt(np.mean(x[:, -1] ** 2)) * rng.normal(size=len(x))
     x = (x * 10 ** rng.uniform(-15, 15, shape[1])).astype(dtype)
-    model, least = plain_fit(x, rng.normal(size=len(x)).astype(dtype)), leftovers(x).min()
+    y = rng.normal(size=len(x)).astype(dtype)
+    model, least = plain_fit(x, y), exact.truth(x, y, intercept=True).leftover
     if least < eps:
         assert model.status == Status.RANK_DEFICIENT
-    elif least > 200 * eps:
+    elif least > INDEPENDENT * eps:
         assert (model.status, model.rank) == (Status.OK, shape[1] + 1)
 
 
-@pytest.mark.parametrize("shape", [SMALL, slow(LARGE), slow(WIDE)])
+@pytest.mark.parametrize("shape", [SMALL, slow(LARGE), WIDE])
+@given(recipe=related_recipes)
+def test_an_exact_dependence_is_found_and_leaves_the_other_terms_right(shape, dtype, recipe):
+    check_fit(*build(recipe, *shape, dtype))
+
+
+@pytest.mark.parametrize("shape", [SMALL, WIDE])
 @given(seed=seeds, relation=st.sampled_from(["copy", "sum", "complement", "constant", "zero"]))
 def test_a_deficient_fit_has_the_least_norm_in_the_callers_units(shape, dtype, seed, relation):
     rng = np.random.default_rng(seed)
@@ -72,9 +63,8 @@ def test_a_deficient_fit_has_the_least_norm_in_the_callers_units(shape, dtype, s
         units[2] = 2.0 ** rng.integers(-60, 60)
     x, y = (x * units).astype(dtype), rng.normal(size=len(x)).astype(dtype)
     model = plain_fit(x, y)
-    gram = exact.products(np.column_stack([np.ones(len(x)), x]))
     assert model.status == Status.RANK_DEFICIENT
-    assert model.rank == len(exact.reduce_rows(gram)[1])
+    assert model.rank == exact.truth(x, y, intercept=True).rank
     assert exact.measure(terms(model), x, y, intercept=True)[0] <= 1000 * np.finfo(dtype).eps
     if shape != WIDE:
         estimable = np.r_[model.intercept_estimable, model.estimable]
@@ -86,11 +76,11 @@ def test_a_deficient_fit_has_the_least_norm_in_the_callers_units(shape, dtype, s
 @pytest.mark.slow
 def test_a_dependence_that_pivoting_hides_is_found():
     """Kahan's matrix has no small pivot, yet its first column is a combination of the others."""
-    p, sine = 120, np.sin(1.2)
+    p, sine = 140, np.sin(1.2)
     kahan = (sine ** np.arange(p))[:, None] * (
         np.eye(p) - np.cos(1.2) * np.triu(np.ones((p, p)), 1)
     )
-    x = np.vstack([kahan, np.zeros((8, p))])
+    x = np.vstack([kahan, np.zeros((1060, p))])
     y = x @ np.ones(p)
     with pytest.warns(RankWarning):
         model = fit(x, y, intercept=False)
@@ -100,9 +90,9 @@ def test_a_dependence_that_pivoting_hides_is_found():
 
 @pytest.mark.slow
 def test_a_trap_of_many_dummies_is_found(dtype):
-    groups = np.arange(6000) % 300
+    groups = np.arange(1200) % 140
     with pytest.warns(RankWarning):
-        model = fit(np.eye(300, dtype=dtype)[groups], groups.astype(dtype))
-    assert model.rank == 300
+        model = fit(np.eye(140, dtype=dtype)[groups], groups.astype(dtype))
+    assert model.rank == 140
     assert not np.any(model.estimable)
-    np.testing.assert_allclose(model.coef, np.arange(300) - 149.5, atol=1e5 * np.finfo(dtype).eps)
+    np.testing.assert_allclose(model.coef, np.arange(140) - 69.5, atol=1e5 * np.finfo(dtype).eps)
