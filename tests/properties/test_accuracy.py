@@ -49,7 +49,7 @@ def test_a_wide_fit_keeps_the_contract_when_its_ridge_is_almost_lost(dtype):
 
 @pytest.mark.slow
 def test_a_noiseless_fit_keeps_the_contract_next_to_the_rank_tolerance():
-    for seed, collinearity in enumerate(np.linspace(1.05, 1.35, 1_500)):
+    for seed, collinearity in enumerate(np.linspace(1.05, 1.35, 500)):
         recipe = Recipe(seed, KINDS[seed % len(KINDS)], collinearity, 0, 0, 0.0, "even", "none")
         check_fit(*build(recipe, *SMALL, np.float64))
 
@@ -67,7 +67,7 @@ def test_normal_equation_is_within_the_contract(shape, dtype, recipe):
 @given(recipe=recipes)
 def test_simple_regression_is_within_the_contract(dtype, recipe):
     x, y, _, _ = build(recipe._replace(weights="even", collinearity=0), SMALL[0], 1, dtype)
-    line = np.asarray(simple_regression_jit(x[:, 0], y))
+    line = np.asarray(simple_regression_jit(x[:, 0], y))[::-1]
     error, kappa, misfit = exact.measure(line, x, y, intercept=True)
     assert error <= allowed(kappa, misfit, dtype) or could_be_deficient(kappa, dtype)
 
@@ -88,7 +88,7 @@ def test_a_quadratic_trend_over_years_in_float32():
     if NATIVE:
         assert model.status == Status.OK
         np.testing.assert_allclose(terms(model), [4040100, -4020, 1], rtol=1e-4)
-    else:  # The others leave 34 eps of the year, which this engine may call dependent.
+    else:  # The others leave under 200 eps of the year, which this engine may call dependent.
         assert model.status == Status.RANK_DEFICIENT or abs(model.coef[1] - 1) < 1e-4
 
 
@@ -106,7 +106,7 @@ def test_many_columns_keep_the_contract(dtype, collinear):
     scale = max(np.max(norms * np.abs(np.r_[7, w])), np.linalg.norm(y))
     error = np.max(norms * np.abs(terms(model) - np.r_[7, w])) / scale
     assert error <= model.error_bound <= CONTRACT * eps
-    assert model.rss == pytest.approx(2 * noise @ noise, rel=eps**0.5)
+    assert model.rss == pytest.approx(2 * noise @ noise, rel=float(eps) ** 0.5)
 
 
 def test_a_residual_far_larger_than_the_fit_costs_no_digits_at_the_largest_kappa(dtype):

@@ -1,7 +1,6 @@
 """Small dense pieces of linear algebra that the steps of the solver share."""
 
 from collections.abc import Callable
-from functools import reduce
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,18 +8,12 @@ from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Float
 
-from linreg_fn._numerics.control import opaque, repeat
+from linreg_fn._numerics.control import repeat
 from linreg_fn._numerics.namespace import is_numpy, stop_gradient, xp
 
 # After k steps from a vector with a component c along the top eigenvector, the estimate is within
 # c^(1/k) of the eigenvalue: with four steps and c = 1e-3, within 2.4 of the singular value.
 POWER_STEPS = 4
-# Up to this many terms, a product that is written out fuses with its neighbours. In a batch of
-# small problems that is several times quicker.
-SHORT_PRODUCT = 6
-# A CPU hands every plain sum or maximum to a library, whose call outlasts a reduction of up to this
-# many terms. The same operation in other words stays in the compiled loop.
-SHORT_REDUCTION = 16
 
 
 def epsilon(like: Array) -> float:
@@ -33,28 +26,6 @@ def matmul(a: ArrayLike, b: ArrayLike) -> Array:
     if is_numpy(a, b):
         return xp.matmul(a, b)
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
-
-
-def short_matmul(a: Array, b: Float[Array, "m k"]) -> Array:
-    """`matmul`, written out if m is short."""
-    if not 0 < len(b) <= SHORT_PRODUCT:
-        return matmul(a, b)
-    terms = a[..., None] * b.reshape((1,) * (a.ndim - 1) + b.shape)
-    return reduce(jnp.add, jnp.unstack(terms, axis=-2))
-
-
-def total_of(a: Array, axis: int = 0) -> Array:
-    """The sum along `axis`."""
-    if a.shape[axis] > SHORT_REDUCTION:
-        return jnp.sum(a, axis)
-    return _reduced(a, 0.0, lambda u, v: u - (-v), axis)
-
-
-def largest_of(a: Array, axis: int = 0) -> Array:
-    """The maximum along `axis`, and 0 if that is empty."""
-    if a.shape[axis] == 0:
-        return jnp.sum(a, axis)
-    return _reduced(a, -np.inf, lambda u, v: -jnp.minimum(-u, -v), axis)
 
 
 def diagonal_of(a: Float[Array, "*batch p p"]) -> Float[Array, "*batch p"]:
@@ -90,33 +61,6 @@ def norm(a: Array, axis: int = 0) -> Array:
     return xp.squeeze(unit, axis) * root(xp.sum(xp.square(a * (1 / unit)), axis))
 
 
-def cholesky(gram: Float[Array, "p p"]) -> Float[Array, "p p"]:
-    """Upper triangular R with RᵀR = gram, or NaN when that is not positive definite."""
-    return lax.linalg.cholesky(gram.T, symmetrize_input=False).T
-
-
-def solve_transposed(upper: Float[Array, "p p"], b: Float[Array, "p k"]) -> Float[Array, "p k"]:
-    """R⁻ᵀb, by substitution."""
-    return lax.linalg.triangular_solve(upper.T, b, left_side=True, lower=True)
-
-
-def back_substitute(upper: Float[Array, "p p"], b: Float[Array, "p k"]) -> Float[Array, "p k"]:
-    """R⁻¹b, written out if p is short: in a batch, LAPACK is called once for each member."""
-    if not 0 < len(b) <= SHORT_PRODUCT:
-        # LAPACK takes Rᵀ in the order in which R is stored, so nothing is moved.
-        return lax.linalg.triangular_solve(upper.T, b, left_side=True, lower=True, transpose_a=True)
-    rows = list(b)
-    for i in reversed(range(len(b))):
-        known = (upper[i, j] * rows[j] for j in range(i + 1, len(b)))
-        rows[i] = reduce(jnp.subtract, known, rows[i]) / upper[i, i]
-    return jnp.stack(rows)
-
-
-def inverse_transposed(upper: Float[Array, "p p"]) -> Float[Array, "p p"]:
-    """F = R⁻ᵀ, computed so that RFᵀ, and with it XFᵀ, is orthonormal to within κ·eps."""
-    return opaque(back_substitute(upper, jnp.eye(len(upper), dtype=upper.dtype)).T)
-
-
 def generic(size: int, dtype: DTypeLike) -> Float[Array, " size"]:
     """A fixed vector with no structure that data could share, and no small entry."""
     draws = np.random.default_rng(0).uniform(-1, 1, size)
@@ -131,8 +75,3 @@ def largest_eigenvalues(apply: Callable[[Array], Array], like: Float[Array, "p m
 
     start = jnp.broadcast_to(generic(len(like), like.dtype)[:, None], like.shape)
     return jnp.sqrt(jnp.sum(jnp.square(repeat(POWER_STEPS, step, start, reads=like)), 0))
-
-
-def _reduced(a: Array, start: float, join: Callable[[Array, Array], Array], axis: int) -> Array:
-    result: Array = lax.reduce(a, np.array(start, a.dtype), join, (axis,))
-    return result

@@ -61,7 +61,7 @@ def from_gram(
     rss: Float[Array, " k"],
     f: Float[Array, " q"],
     columns: Columns,
-    perturbation: Array,
+    perturbation: Array | float,
     deficient: Array,
 ) -> Estimate:
     """The estimate for a solution from G alone. An rss below the rounding of the sums is zero."""

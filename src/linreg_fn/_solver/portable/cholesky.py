@@ -1,8 +1,8 @@
 """Cholesky's elimination with pivoting, in double words, and the rank that it reveals.
 
 A step takes the term that the earlier pivots leave most of, and subtracts its part from every other
-column. Doing so for the earlier pivots too inverts the factor on the way. This is the statistician's
-sweep: with B the pivots and N the rest, the tableau is always
+column. Doing so for the earlier pivots too inverts the factor on the way. This is the sweep
+operator of statistics: with B the pivots and N the rest, the tableau is always
 
     ⎡ −G_BB⁻¹           K          ⎤      where K = G_BB⁻¹·G_BN regresses N on B,
     ⎣    Kᵀ      G_NN − G_NB·K     ⎦      and the corner has the products of what that leaves.
@@ -42,7 +42,7 @@ class Factor(NamedTuple):
     Attributes:
         whitener: F = R⁻ᵀ, so that FᵀF = G_BB⁻¹. Row 0 is the intercept's, and the features' follow
             in the order of their pivots. The rest of F is zero.
-        coefficients: (q, c). Column j regresses column j on B, unless it is itself basic.
+        coefficients: (q, c). K, with zeros in the rows of N and the columns of B.
     """
 
     basic: Bool[Array, " q"]
@@ -84,7 +84,9 @@ _State = tuple[DoubleWord, _Pivots]
 _Panel = tuple[DoubleWord, _Pivots, Int[Array, ""]]
 
 
-def pivoted_cholesky(matrix: DoubleWord, norm: Float[Array, " q"], perturbation: Array) -> Factor:
+def pivoted_cholesky(
+    matrix: DoubleWord, norm: Float[Array, " q"], perturbation: Array | float
+) -> Factor:
     """Eliminate the first q columns of a Gram matrix, whose norms are `norm`, the ones first.
 
     Columns that are known only to within `perturbation` of their norms are dependent below that.

@@ -79,7 +79,7 @@ def _with_transpose(half: Gram) -> Gram:
 
 
 def _half_gram(a: DoubleWord, bits: int) -> Guarded:
-    """H, for entries of at most 1. A remainder is at most half a step, so each slice gains a bit."""
+    """H, for entries up to 1. A remainder is at most half a step, so each slice gains a bit."""
     a1, r1 = _slice(a, 2.0**bits)
     a2, r2 = _slice(r1, 2.0 ** (2 * bits + 1))
     a3, r3 = _slice(r2, 2.0 ** (3 * bits + 2))

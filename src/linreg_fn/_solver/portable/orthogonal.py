@@ -15,7 +15,7 @@ from linreg_fn._numerics.linalg import epsilon, matmul
 
 
 class Basis(NamedTuple):
-    """Orthonormal rows, of which the first i span the first i pivots. Past the rank they are zero."""
+    """Orthonormal rows, zero past the rank, of which the first i span the first i pivots."""
 
     vectors: Float[Array, "m m"]
     pivots: Int[Array, " m"]

@@ -27,7 +27,7 @@ BLOCK_PRODUCTS = 2**16
 
 
 class Correction(NamedTuple):
-    """A step towards the solution, its norm ‖A·step‖ with the ridge's rows, and the rss before it."""
+    """A step towards the solution, ‖A·step‖ with the ridge's rows, and the rss before the step."""
 
     step: Float[Array, "q k"]
     norm: Float[Array, " k"]
@@ -87,7 +87,7 @@ def refine(
         w += jnp.where((norm < state.last_norm)[None], step, 0)
         misfit = jnp.sqrt(rss + jnp.sum(columns.ridge[:, None] * w.hi**2, axis=0))
         floor, left = rounding_error(w.hi, misfit, f, columns), f[:, None] * norm[None]
-        # A residual no larger than the error of w, or than its own rounding, is that of an exact fit.
+        # A residual within the error of w, or within its own rounding, is that of an exact fit.
         exact = jnp.sqrt(rss) <= 2 * norm + ROUNDING * eps**2 * size_of(w.hi, columns)
         estimate = Estimate(w, floor + 2 * left, jnp.where(exact, 0, rss))
 

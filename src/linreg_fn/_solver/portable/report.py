@@ -36,7 +36,7 @@ def report(
     intercept: bool,
     perturbation: Array | float = 0.0,
 ) -> Solution:
-    """The solution in the caller's units, for columns known to within `perturbation` of their norms."""
+    """The solution in the caller's units. Columns are known to `perturbation` of their norms."""
     (_, error, rss), inverse, eps = found.estimate, found.inverse, epsilon(n_obs)
     q, exponent = len(error), columns.exponent
     x_exponent, y_exponent = exponent[1:q], exponent[q:]

@@ -8,8 +8,14 @@ Forming AᵀA squares the condition number κ of A, and so loses twice the digit
 itself does. Double words, which are pairs of floats, have twice the digits to lose. What is left of
 the error, about κ²·eps², is below one eps up to κ = 10⁸ in float64.
 
-Every column is scaled by a power of two, which is exact and keeps its square in range. There are
-q = 1 + p terms and k outputs, and all that follows is in those scaled units until `report`.
+Every column, y's included, is multiplied by √weight and scaled by a power of two, which is exact
+and keeps its square in range. All that follows is in those units until `report`.
+
+    q, k        the numbers of terms, 1 + p, and of outputs. An absent term is a column of zeros
+    G, G⁺       AᵀA + ridge, and its inverse; or if it has none, the one that gives the least norm
+    whitener    a matrix F with FᵀF = G⁺, the inverse of the transposed Cholesky factor
+    rss         the residual sum of squares, ‖y − Aw‖²
+    a.hi        the double word `a`, rounded to one float
 """
 
 from functools import partial
@@ -60,13 +66,14 @@ def solve(
 def _solve_tall(rows: Rows, ridge: Array | None, *, intercept: bool) -> Solution:
     # 1. Sum the Gram matrix [A, y]ᵀ[A, y] in one pass. It has the columns' norms and means too.
     gram = sum_gram(rows)
-    columns = describe_gram(gram, ridge, present_terms(rows.x.shape[1], rows.columns, intercept))
+    present = present_terms(rows.x.shape[1], rows.columns, intercept)
+    columns = describe_gram(gram, ridge, present)
 
-    # 2. Solve the normal equation. That gives w, and G⁺ = (AᵀA + ridge)⁺ as a product of factors.
-    found, factor = _solve_normal_equation(gram, columns, jnp.zeros((), gram.hi.dtype))
+    # 2. Solve the normal equation. That gives w with a bound on its error, and the whitener.
+    found, factor = _solve_normal_equation(gram, columns)
 
     # 3. If the problem is small or its bound asks for it, go back to the rows and refine:
-    #    w += G⁺·(Aᵀ(y − Aw) − ridge·w), with the bracket in double words, until w has every digit.
+    #    w += G⁺·(Aᵀ(y − Aw) − ridge·w), with the gradient in double words, until w has every digit.
     def correction(w: DoubleWord) -> Correction:
         gradient, rss = gradient_and_rss(rows, columns, w)
         whitened = matmul(factor.whitener, gradient)
@@ -82,28 +89,31 @@ def _solve_tall(rows: Rows, ridge: Array | None, *, intercept: bool) -> Solution
 
 
 def _solve_normal_equation(
-    gram: Gram, columns: Columns, perturbation: Array
+    gram: Gram, columns: Columns, perturbation: Array | float = 0.0
 ) -> tuple[Findings, Factor]:
+    """Step 2, for columns that are known to within `perturbation` of their norms."""
     q = len(columns.ridge)
     matrix = normal_matrix(gram, columns)  # [A, y]ᵀ[A, y], with the ridge on its diagonal.
 
     # Cholesky's elimination takes the ones column, then always the term with most left of it, until
-    # the rest are rounding. It regresses every other column on those basic terms, and so y as well.
+    # the rest are rounding. It regresses every other column on those basic terms B, y's giving z.
     factor = pivoted_cholesky(matrix, columns.norm, perturbation)
     z = factor.coefficients[:, q:]
 
     # At full rank w = z. If not, the dependent columns are A_N = A_B·K, every w with
     # w_B + K·w_N = z fits as well, and we take the one of least norm in the caller's units.
     deficient = jnp.any(columns.present & ~factor.basic) & columns.valid
-    inverse, w = when(deficient, minimum_norm, (plain_inverse(factor), z), factor, columns)
+    at_full_rank = plain_inverse(factor), z
+    inverse, w = when(deficient, minimum_norm, at_full_rank, factor, columns)  # Runs only if so.
 
-    # Take the means out. With c = Aᵀy, the normal equation says that wᵀAᵀAw = wᵀ(c − ridge·w).
+    # Sums of squares about the means. With c = Aᵀy, the normal equation says that the explained
+    # one is wᵀAᵀAw = wᵀ(c − ridge·w), and so rss = yᵀy − wᵀ(c + ridge·w).
     centred = matrix - (matrix[0] * matrix[0, 0].reciprocal())[:, None] * matrix[0][None]
     cross, penalty = centred[:q, q:], z * columns.ridge[:, None]
     explained = (z * (cross - penalty)).sum().hi
     rss = (centred[q:, q:].map(diagonal_of) - (z * (cross + penalty)).sum()).hi
 
-    # Bound the error of each term from the diagonal of G⁺. An rss below its rounding is zero.
+    # G errs by about eps², and f = √diag(G⁺) says how far that can move each term.
     f = bounds.sensitivity_of(inverse.whitener)
     estimate = bounds.from_gram(w, rss, f, columns, perturbation, deficient)
     condition = bounds.condition_number(centred.hi[1:q, 1:q], factor.whitener[1:, 1:], columns)

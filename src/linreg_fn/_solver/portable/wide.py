@@ -117,7 +117,7 @@ def solve_wide(rows: Rows, ridge: Float[Array, " p"] | None, *, intercept: bool)
 
 
 def _rotate(rows: DoubleWord, columns: Columns, free: Bool[Array, " q"]) -> _Rotated:
-    """Step 1, for the scaled rows [A, y]. The means come out first, to keep the digits beside them."""
+    """Step 1, for the scaled rows [A, y]. The means come out first, or they would cost digits."""
     (n, c), q, dtype = rows.hi.shape, len(free), rows.hi.dtype
     ones, is_ones = rows[:, :1], jnp.arange(c) == 0
     mean = jnp.where(is_ones, 0, columns.mean)
