@@ -110,7 +110,7 @@ FRAME = pd.DataFrame(X, columns=["a", "b"])
 @pytest.mark.parametrize(
     ("chunk", "error", "message"),
     [
-        ((X, [1, 2, np.nan, 4]), ValueError, "row 2 of y"),
+        ((X, [1, 2, np.nan, 4]), ValueError, r"row 2 of y.* make the chunk \(x, y, mask\)"),
         ((X, Y, [0, -1, 0, 0]), ValueError, "row 1 has -1"),
         ((X, Y[:3]), ValueError, "y must have shape"),
         ((X[:, :1], Y), ValueError, r"x has shape \(4, 1\)"),

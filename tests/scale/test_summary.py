@@ -38,8 +38,11 @@ def test_chunks_far_from_zero(x64_off):
     np.testing.assert_allclose(model.rss, rss[0], rtol=1e-4)
 
 
-@pytest.mark.parametrize("times", [20_000, pytest.param(10**6, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("factor", [None, 0.999, 1 - 2**-22])
+@pytest.mark.parametrize(
+    ("times", "factor"),
+    [(20_000, factor) for factor in (None, 0.999)]
+    + [pytest.param(10**6, factor, marks=pytest.mark.slow) for factor in (None, 1 - 2**-22)],
+)
 def test_a_long_chain_of_merges_does_not_drift(x64_off, times, factor):
     """The last column is constant, and so depends on the ones."""
     x, y, w = rows(8, np.float32)

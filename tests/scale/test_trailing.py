@@ -129,6 +129,7 @@ def test_no_rows_give_no_fits():
         ({"times": [*DAYS.tolist()[:5], None]}, ValueError, "times is missing .* row 5"),
         ({"times": pd.Series(DAYS).shift()}, ValueError, "times is missing .* row 0"),
         ({"times": [1, 2, 3]}, ValueError, r"times must have shape \(6,\)"),
+        ({"times": "day"}, TypeError, "pass the column itself"),
         ({"times": [*"abcdef"]}, TypeError, "times must be"),
         ({"times": [date(2024, 1, 1), 2, 3, 4, 5, 6]}, TypeError, "times must be"),
         ({"times": DAYS, "window": 2}, TypeError, "window must be a timedelta"),

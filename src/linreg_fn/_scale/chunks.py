@@ -2,7 +2,16 @@
 
 import numpy as np
 
-from linreg_fn._inputs import Names, Numbers, Table, check_rows, is_readable, listing, unsplit
+from linreg_fn._inputs import (
+    MASK_ROWS,
+    Names,
+    Numbers,
+    Table,
+    check_rows,
+    is_readable,
+    listing,
+    unsplit,
+)
 from linreg_fn._scale.algebra import tally_rows
 from linreg_fn._scale.tally import Tally
 from linreg_fn._solver import runs_in_place
@@ -37,11 +46,11 @@ def is_finite(tally: Tally) -> bool:
     return bool(np.isfinite(np.asarray(tally.sums.words)[0]).all())
 
 
-def check_chunk(tables: list[Table], weights: Numbers | None) -> None:
+def check_chunk(tables: list[Table], weights: Numbers | None, advice: str = MASK_ROWS) -> None:
     """Raise on a bad weight, or on NaN or inf in a live row. A chunk need have no live row."""
     if weights is not None and not (is_readable(weights) and np.asarray(weights).any()):
         return
-    check_rows(tables, weights)
+    check_rows(tables, weights, advice)
 
 
 def column_order(names: Names, wanted: Names, argument: str) -> list[int] | None:

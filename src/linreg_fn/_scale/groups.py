@@ -11,6 +11,7 @@ from jaxtyping import Float, Int32
 from linreg_fn._inputs import (
     ArrayLike,
     Grouping,
+    Numbers,
     Problem,
     caller_level,
     check_flag,
@@ -102,15 +103,21 @@ def _read_groups(groups: object, num_groups: object, problem: Problem) -> Groupi
     codes, count, levels = read_codes(groups, "groups", len(problem.x), problem.weights, given)
     if given is None and levels is None and count > _MANY_UNUSED:
         _check_size(count, problem)
-        used = np.count_nonzero(np.bincount(codes, minlength=count)[:count])
-        if count - used > max(_MANY_UNUSED, 4 * used):
-            warnings.warn(
-                f"groups has {used} distinct numbers up to {count - 1}, so {count - used:,} of the "
-                f"{count:,} fits are empty. {_AS_LABELS} If they are codes, give num_groups.",
-                UserWarning,
-                stacklevel=caller_level(),
-            )
+        _warn_if_mostly_empty(codes, count)
     return Grouping(codes, max(count, 1), levels)
+
+
+def _warn_if_mostly_empty(codes: Numbers, count: int) -> None:
+    for some in (codes[:count], codes):  # The first rows of shuffled data settle it.
+        used = np.count_nonzero(np.bincount(some, minlength=count)[:count])
+        if count - used <= max(_MANY_UNUSED, 4 * used):
+            return
+    warnings.warn(
+        f"groups has {used} distinct numbers up to {count - 1}, so {count - used:,} of the "
+        f"{count:,} fits are empty. {_AS_LABELS} If they are codes, give num_groups.",
+        UserWarning,
+        stacklevel=caller_level(),
+    )
 
 
 def _check_size(count: int, problem: Problem) -> None:

@@ -17,7 +17,13 @@ from linreg_fn._numerics.autodiff import differentiated_as
 from linreg_fn._scale.algebra import per_feature, solve_tally
 from linreg_fn._scale.ranges import map_slabs, slab_size, slabs, take
 from linreg_fn._scale.tally import Tally
-from linreg_fn._solver import Solution, failed, on_engine, runs_in_place, single_output
+from linreg_fn._solver import (
+    Solution,
+    failed,
+    on_engine,
+    runs_in_place,
+    single_output,
+)
 
 Column: TypeAlias = SupportsArray | Sequence[Any]
 """One value of any kind for each row."""

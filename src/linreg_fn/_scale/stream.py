@@ -34,6 +34,8 @@ from linreg_fn._scale.rounding import Rounding
 from linreg_fn._scale.summary import Summary, solve
 from linreg_fn._scale.tally import Tally
 
+_MASK_CHUNK = "To leave such rows out, make the chunk (x, y, mask), where mask = MASK"
+
 
 def fit_stream(
     chunks: Iterable[Sequence[ArrayLike | None]],
@@ -118,7 +120,7 @@ class _Stream:
             *rows, None if weights is None else weights.astype(wide, copy=False)
         )
         if not is_finite(part):
-            check_chunk([x, y], weights)
+            check_chunk([x, y], weights, _MASK_CHUNK)
             for table in (x, y):
                 as_float(table, wide, keep="range", weights=weights)
         if wide == FLOAT32:

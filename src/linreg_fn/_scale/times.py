@@ -12,7 +12,14 @@ from jax import Array
 from narwhals.stable.v1.dependencies import get_pandas
 from numpy.typing import NDArray
 
-from linreg_fn._inputs import Numbers, as_frame, is_readable, read_table, static_integer
+from linreg_fn._inputs import (
+    Numbers,
+    as_frame,
+    is_readable,
+    read_table,
+    refuse_names,
+    static_integer,
+)
 
 # A length of time: exact, or else infinite or traced.
 Span = Fraction | float | Array
@@ -47,6 +54,8 @@ def read_clock(times: object, window: object, halflife: object, n: int) -> Clock
 
 
 def _read_times(value: object, n: int) -> Numbers:
+    if isinstance(value, str):
+        refuse_names(value, "times")
     column = _read_dates(value)
     if column is None:
         try:

@@ -30,7 +30,7 @@ struct Grouping {
   }
 };
 
-void prefetch_row(const Table& table, Index i) {
+LINREG_INLINE void prefetch_row(const Table& table, Index i) {
   if (!table.data || table.columns == 0) return;
   const Index size = size_of(table.type), step = table.column_step == 1 ? 64 / size : 1;
   const char* row = table.data + i * table.row_step * size;

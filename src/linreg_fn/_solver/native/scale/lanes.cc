@@ -23,8 +23,13 @@ LINREG_INLINE Vector larger(Vector a, Vector b) { return select(a > b, a, b); }
 
 bool Lanes::suits(const Request& request) {
   const Problem& problem = request.problem;
-  return problem.p <= kMostFeatures && valid_ridge(problem) &&
+  return problem.p == request.p && problem.p <= kMostFeatures && valid_ridge(problem) &&
          *std::max_element(problem.ridge.begin(), problem.ridge.end()) < kSafeRange;
+}
+
+bool Lanes::suits(const Request& request, const Sums& sums) {
+  return sums.valid && sums.unscaled && sums.full_rows == 1 + request.p &&
+         sums.count >= request.min_rows && sums.diagonal(0) > 0;
 }
 
 Lanes::Lanes(const Request& request)
@@ -49,22 +54,48 @@ Lanes::Lanes(const Request& request)
   fields_[kWhitener].resize(p * p);
 }
 
-void Lanes::solve(const Sums* sums) {
-  read(sums);
+template <class T>
+void Lanes::write(Index count, const Index* members, const Array* results) const {
+  const Index p = problem_.p;
+  const bool penalised = problem_.penalised();
+  for (Index field = 0; field < kFields; ++field) {
+    const Aligned<Vector>& values = fields_[field];
+    const Index size = values.size();
+    T* const out = reinterpret_cast<T*>(results[field].data);
+    for (Index e = 0; e < size; ++e) {
+      for (Index l = 0; l < count; ++l) out[members[l] * size + e] = values[e][l];
+    }
+  }
+  for (Index l = 0; l < count; ++l) {
+    const Index i = members[l];
+    results[kRank].at<std::int32_t>(i) = problem_.terms();
+    results[kStatus].at<std::int32_t>(i) = static_cast<std::int32_t>(Status::kOk);
+    results[kAbsorbed].at<std::int32_t>(i) = 0;
+    results[kInterceptEstimable].at<bool>(i) = true;
+    results[kPenalised].at<bool>(i) = penalised;
+    for (Field field : {kEstimable, kColumns}) std::fill_n(results[field].data + i * p, p, true);
+  }
+}
+
+void Lanes::solve(const Sums* sums, Index count, const Index* members, const Array* results) {
+  read(sums, count);
   eliminate();
   substitute();
   describe_terms();
   fields_[kErrorBound][0] = Vector{};
   for (Index o = 0; o < problem_.k; ++o) describe_output(o);
   estimate_condition();
+  const bool single = results[kCoef].type == Type::kFloat32;
+  single ? write<float>(count, members, results) : write<double>(count, members, results);
 }
 
-void Lanes::read(const Sums* sums) {
+void Lanes::read(const Sums* sums, Index count) {
+  const auto lane = [&](Index l) -> const Sums& { return sums[std::min(l, count - 1)]; };
   for (Index i = 0, slot = 0; i <= q_; ++i) {
     for (Index j = i & -kLanes; j < width_; j += kLanes, ++slot) {
       Vector hi[kLanes], lo[kLanes];
       for (int l = 0; l < kLanes; ++l)
-        hi[l] = sums[l].words[slot].hi, lo[l] = sums[l].words[slot].lo;
+        hi[l] = lane(l).words[slot].hi, lo[l] = lane(l).words[slot].lo;
       transpose(hi);
       transpose(lo);
       for (int l = 0; l < kLanes; ++l) entry(i, j + l) = {hi[l], lo[l]};
@@ -73,9 +104,9 @@ void Lanes::read(const Sums* sums) {
   for (Index j = 0; j < width_; ++j) squares_[j] = entry(std::min(j, q_), j).hi;
   fields_[kWeightSum][0] = squares_[0];
   for (int l = 0; l < kLanes; ++l) {
-    fields_[kNObs][0][l] = sums[l].count;
-    fields_[kLogWeightSum][0][l] = sums[l].log_weight_sum.hi;
-    noise_[l] = sums[l].noise + (q_ + 2) * 8 * kRoundoff * kRoundoff;
+    fields_[kNObs][0][l] = lane(l).count;
+    fields_[kLogWeightSum][0][l] = lane(l).log_weight_sum.hi;
+    noise_[l] = lane(l).noise + (q_ + 2) * 8 * kRoundoff * kRoundoff;
   }
 }
 
@@ -193,7 +224,7 @@ void Lanes::describe_output(Index o) {
 // The steps of the power method that the function of this name in statistics.cc explains.
 void Lanes::estimate_condition() {
   const auto squares = [&](Index j) { return centred(j, j) + problem_.ridge[j]; };
-  std::vector<Vector>&inverse_squares = inverse_root_, &worst_column = norm_;
+  Aligned<Vector>&inverse_squares = inverse_root_, &worst_column = norm_;
   Vector worst{}, worst_inverse = broadcast(1), largest = broadcast(1), inverse_least{};
   for (Index j = 1; j < q_; ++j) {
     inverse_squares[j] = 1 / squares(j);

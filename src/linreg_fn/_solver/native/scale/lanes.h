@@ -12,27 +12,27 @@ class Lanes {
  public:
   explicit Lanes(const Request& request);
 
-  // Whether problems of this kind can be solved here, and sooner than one at a time.
+  // Whether problems of this kind can be solved here, and sooner than by `solve_one`.
   static bool suits(const Request& request);
+  static bool suits(const Request& request, const Sums& sums);
 
-  // Solves kLanes sums, which are valid, unscaled and normalised, and have a full row for each
-  // term.
-  void solve(const Sums* sums);
+  // Solves from 1 to kLanes normalised sums that suit, and writes each as a fit of full rank. Sums
+  // number l are member `members[l]` of the kFields `results`, which need no axis for member 0.
+  void solve(const Sums* sums, Index count, const Index* members, const Array* results);
 
   bool is_sure(Index lane) const { return sure_[lane]; }
-
-  // The entries of a float field of the solutions. It is empty for any other.
-  const std::vector<Vector>& field(Index field) const { return fields_[field]; }
 
  private:
   using Pair = Words<Vector>;
 
-  void read(const Sums* sums);
+  void read(const Sums* sums, Index count);
   void eliminate();
   void substitute();
   void describe_terms();
   void describe_output(Index o);
   void estimate_condition();
+  template <class T>
+  void write(Index count, const Index* members, const Array* results) const;
 
   // The upper triangle, with the outputs' diagonal in row `q_`, as in `Sums`.
   Pair& entry(Index i, Index j) { return matrix_[i * row_step_ + j]; }
@@ -42,15 +42,15 @@ class Lanes {
   const Request& request_;
   const Problem& problem_;
   const Index first_, q_, width_, row_step_;  // The terms are the columns from first_ to q_.
-  std::vector<Pair> matrix_, pivot_row_;
-  std::vector<Pair> fitted_;          // For each output, ‖X̃·coef‖² with the penalty.
-  std::vector<Vector> squares_;       // The diagonal of G, without the ridge.
-  std::vector<Vector> centred_;       // The features' products, after the ones are eliminated.
-  std::vector<Vector> inverse_root_;  // Of each pivot.
-  std::vector<Vector> norm_, work_;
+  Aligned<Pair> matrix_, pivot_row_;
+  Aligned<Pair> fitted_;          // For each output, ‖X̃·coef‖² with the penalty.
+  Aligned<Vector> squares_;       // The diagonal of G, without the ridge.
+  Aligned<Vector> centred_;       // The features' products, after the ones are eliminated.
+  Aligned<Vector> inverse_root_;  // Of each pivot.
+  Aligned<Vector> norm_, work_;
   Vector noise_, error_per_sum_;  // The second is `Sensitivity::solve_error(1)`.
   Integers sure_;
-  std::vector<Vector> fields_[kFields];
+  Aligned<Vector> fields_[kFields];  // The entries of each float field. Any other is empty.
 };
 
 }  // namespace linreg::scale

@@ -24,8 +24,7 @@ Members::Members(const Request& request, const Array* results)
 
 void Members::submit(Index member) {
   const Sums& sums = next();
-  if (!(in_lanes_ && sums.valid && sums.unscaled && sums.count >= request_.min_rows &&
-        sums.diagonal(0) > 0)) {
+  if (!(in_lanes_ && Lanes::suits(request_, sums))) {
     return solve_one(request_, sums, 0, member_results(results_, member).data());
   }
   members_[waiting_++] = member;
@@ -34,38 +33,12 @@ void Members::submit(Index member) {
 
 void Members::finish() {
   if (waiting_ == 0) return;
-  lanes_.solve(sums_.data());
-  results_[kCoef].type == Type::kFloat32 ? write<float>() : write<double>();
+  lanes_.solve(sums_.data(), waiting_, members_, results_);
   for (Index l = 0; l < waiting_; ++l) {
     if (lanes_.is_sure(l)) continue;
     solve_one(request_, sums_[l], 0, member_results(results_, members_[l]).data());
   }
   waiting_ = 0;
-}
-
-// Every lane, as a fit of full rank.
-template <class T>
-void Members::write() {
-  const Problem& problem = request_.problem;
-  const Index count = waiting_, p = problem.p;
-  const bool penalised = problem.penalised();
-  for (Index field = 0; field < kFields; ++field) {
-    const std::vector<Vector>& values = lanes_.field(field);
-    const Index size = values.size();
-    T* const out = reinterpret_cast<T*>(results_[field].data);
-    for (Index e = 0; e < size; ++e) {
-      for (Index l = 0; l < count; ++l) out[members_[l] * size + e] = values[e][l];
-    }
-  }
-  for (Index l = 0; l < count; ++l) {
-    const Index i = members_[l];
-    results_[kRank].at<std::int32_t>(i) = problem.terms();
-    results_[kStatus].at<std::int32_t>(i) = static_cast<std::int32_t>(Status::kOk);
-    results_[kAbsorbed].at<std::int32_t>(i) = 0;
-    results_[kInterceptEstimable].at<bool>(i) = true;
-    results_[kPenalised].at<bool>(i) = penalised;
-    for (Field field : {kEstimable, kColumns}) std::fill_n(results_[field].data + i * p, p, true);
-  }
 }
 
 }  // namespace linreg::scale

@@ -23,9 +23,6 @@ class Members {
   void finish();
 
  private:
-  template <class T>
-  void write();
-
   const Request& request_;
   const Array* results_;
   const bool in_lanes_;

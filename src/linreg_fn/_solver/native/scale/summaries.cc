@@ -2,13 +2,16 @@
 #include <limits>
 
 #include "scale/kernels.h"
-#include "scale/one_pass.h"
+#include "scale/lanes.h"
 
 namespace linreg::scale {
 namespace {
 
 // The arrays of LINREG_SUMS.
 enum SumsField { kWords, kExponents, kCount, kLogs, kCutoff, kSumsFields };
+
+// Up to this many columns, one lane is quicker than a solver that pivots.
+constexpr Index kNarrow = 16;
 
 // A summary does not say which engine summed it, so its noise is that of the worse: short blocks
 // here, or in float32 the portable engine's double words.
@@ -142,9 +145,18 @@ void discount_sums(const Call& call) {
 void solve_sums(const Call& call) {
   const Array &ridge = call.arguments[kSumsFields], &mask = call.arguments[kSumsFields + 1];
   const Request request(ridge, mask, call.options[0], 0, call.results);
-  const Sums sums = read_sums(call.arguments);
+  Sums sums = read_sums(call.arguments);
   require(sums.width == 1 + request.p + request.problem.k, "sums have the columns [1, x, y]");
-  solve_one(request, sums, read_cutoff(call.arguments), call.results, call.threads);
+  sums.keep_in_range();
+  const double cutoff = read_cutoff(call.arguments);
+  if (cutoff == 0 && sums.width <= kNarrow && Lanes::suits(request) &&
+      Lanes::suits(request, sums)) {
+    Lanes lanes(request);
+    const Index member = 0;
+    lanes.solve(&sums, 1, &member, call.results);
+    if (lanes.is_sure(0)) return;
+  }
+  solve_one(request, sums, cutoff, call.results, call.threads);
 }
 
 }  // namespace linreg::scale

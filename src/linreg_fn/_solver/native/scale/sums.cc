@@ -30,6 +30,20 @@ LINREG_INLINE Guarded tidied(Guarded a) {
   return {high.hi, low.hi, low.lo};
 }
 
+// `ilogb` and `ldexp(1, ·)` without the call, for normal numbers. Below those the power is 0.
+int exponent_of(double a) {
+  std::int64_t bits;
+  std::memcpy(&bits, &a, sizeof bits);
+  return (bits >> 52) - 1023;
+}
+
+double power_of_two(int exponent) {
+  const std::int64_t bits = std::int64_t{std::clamp(exponent + 1023, 0, 2046)} << 52;
+  double power;
+  std::memcpy(&power, &bits, sizeof power);
+  return power;
+}
+
 int exponent_in_use(int natural) {
   return std::abs(natural) <= kSafeExponent || natural <= kZeroExponent ? 0 : natural;
 }
@@ -101,7 +115,7 @@ LINREG_INLINE void Sums::for_each_pair(const double* values, Visit visit) {
 
 int Sums::natural_exponent(Index j) const {
   if (!(diagonal(j) > 0)) return kZeroExponent;
-  return std::max(exponents[j] + ((std::ilogb(diagonal(j)) + 1) >> 1), kZeroExponent);
+  return std::max(exponents[j] + ((exponent_of(diagonal(j)) + 1) >> 1), kZeroExponent);
 }
 
 void Sums::clear() {
@@ -121,7 +135,7 @@ void Sums::rescale(const std::vector<int>& wanted) {
   std::vector<double> factors(vectors() * kLanes);
   unscaled = true;
   for (Index j = 0; j < width; ++j) {
-    if (natural_exponent(j) > kZeroExponent) factors[j] = scaled(1.0, exponents[j] - wanted[j]);
+    if (natural_exponent(j) > kZeroExponent) factors[j] = power_of_two(exponents[j] - wanted[j]);
     exponents[j] = wanted[j];
     unscaled &= wanted[j] == 0;
   }
@@ -141,7 +155,7 @@ void Sums::keep_in_range() {
 
 void Sums::set_to_sum(const Sums& a, const Sums& b) {
   const Guarded *first = a.words.data(), *second = b.words.data();
-  std::vector<Guarded> rescaled;
+  Aligned<Guarded> rescaled;
   if (a.unscaled && b.unscaled) {
     if (!unscaled) std::fill(exponents.begin(), exponents.end(), 0);
     unscaled = true;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "gram.h"
+#include "scale/aligned.h"
 
 namespace linreg::scale {
 
@@ -53,7 +54,7 @@ class Sums {
   Sums(Index width, Index full_rows);
 
   Index width, full_rows;
-  std::vector<Guarded> words;  // Row by row, from the vector that holds the diagonal.
+  Aligned<Guarded> words;  // Row by row, from the vector that holds the diagonal.
   std::vector<int> exponents;
   bool unscaled = true;  // Whether every exponent is 0.
   bool valid = true;     // Whether every weight was at least 0, and every live row finite.
@@ -91,6 +92,9 @@ class Sums {
   // The same matrix with other exponents.
   void rescale(const std::vector<int>& wanted);
 
+  // Gives an exponent to each column that needs one, and to no other.
+  void keep_in_range();
+
   // The columns that are listed, of which the first `terms` get all their products.
   Gram gram(const std::vector<Index>& columns, Index terms) const;
 
@@ -99,7 +103,6 @@ class Sums {
   void for_each_pair(const double* values, Visit visit);
   void add_products(const double* row, double weight);
   void add_extreme_row(const double* row, double weight, const Decay& decay);
-  void keep_in_range();
 };
 
 }  // namespace linreg::scale
