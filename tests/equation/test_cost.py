@@ -9,6 +9,8 @@ from jax.extend.core import jaxprs_in_params
 
 from linreg_fn._solver import portable
 
+pytestmark = pytest.mark.slow
+
 FACTORISATIONS = {"cholesky", "eigh", "geqp3", "geqrf", "householder_product", "lu", "qr", "svd"}
 
 
@@ -51,7 +53,7 @@ def test_a_tall_design_costs_n_p_squared():
     assert 0 < cost(solve, n, p) <= CONSTANT * (n * p**2 + p**3)
 
 
-@pytest.mark.parametrize("ridge", [None, pytest.param(1.0, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("ridge", [None, 1.0])
 def test_a_wide_design_costs_n_squared_p(ridge):
     n, p = 100, 1_000_000
     assert 0 < cost(lambda x, y: solve(x, y, ridge), n, p) <= CONSTANT * n**2 * p

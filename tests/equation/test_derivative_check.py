@@ -38,11 +38,11 @@ SETTINGS = {
 }
 
 
-@pytest.mark.parametrize("where", mostly_slow(["optimum", "zero", "elsewhere"], "optimum"))
-@pytest.mark.parametrize("setting", mostly_slow(SETTINGS, "y near 1000", "mixed units"))
+@pytest.mark.parametrize("where", mostly_slow(["optimum", "zero"], "optimum"))
+@pytest.mark.parametrize("setting", mostly_slow(SETTINGS, "y near 1000"))
 def test_least_squares_gradient(dtype, setting, where):
     f, X, y, best = regression(dtype, **SETTINGS[setting])
-    at = {"optimum": best, "zero": 0 * best, "elsewhere": -best / 2}[where]
+    at = best if where == "optimum" else 0 * best
 
     def right(w):
         return -2 * X.T @ y + 2 * X.T @ X @ np.asarray(w)

@@ -27,7 +27,6 @@ def test_mixed_units():
     assert_allclose(w, [5, 1e-7, 20], rtol=1e-15)
 
 
-@pytest.mark.slow
 def test_the_rank_cut_off_does_not_grow_with_the_rows(x64_off):
     i = np.arange(20_000)
     x = np.column_stack([i % 1000, i % 2])
@@ -57,7 +56,6 @@ def test_the_line_keeps_its_digits_far_from_zero(dtype):
     assert_allclose(simple_regression(x, y)[::-1], expected, rtol=100 * eps)
 
 
-@pytest.mark.slow
 def test_a_cubic():
     x = np.arange(0, 1001, 100)
     w = normal_equation(design(x, degree=3), 7 + 2 * x - x**2 / 200 + x**3 / 250_000)
@@ -86,13 +84,11 @@ ROW = np.arange(750)
 TRAP, TRAP_Y = np.column_stack([np.ones(750), np.eye(3)[ROW % 3]]), 2 * (ROW % 3) + ROW % 5
 
 
-@pytest.mark.slow
 def test_the_dummy_trap_gets_the_minimum_norm():
     with pytest.warns(RankWarning, match="columns 0, 1, 2, 3"):
         assert_allclose(normal_equation(TRAP, TRAP_Y), [3, -1, 1, 3], rtol=1e-14)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("unit", [1, 1e-12])
 def test_the_dummy_trap_beside_tiny_units(unit):
     expected = np.array(exact.solve(np.column_stack([TRAP, ROW % 7]), TRAP_Y), float)
@@ -119,7 +115,6 @@ def test_a_constant_feature_gives_a_flat_line():
         assert_array_equal(simple_regression([0.1] * 3, [1, 2, 6]), (0, 3))
 
 
-@pytest.mark.slow
 def test_results_gain_the_trailing_axis_of_y():
     X, y = np.ones((5, 3)), np.ones((5, 2))
     assert jax.eval_shape(normal_equation, X, y).shape == (3, 2)

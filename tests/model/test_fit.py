@@ -18,10 +18,6 @@ X, Y, WEIGHTS = RNG.normal(size=(N, 2)), RNG.normal(size=N), RNG.uniform(0.5, 2,
 ONES = np.ones(N)
 
 
-def slow(*case):
-    return pytest.param(*case, marks=pytest.mark.slow)
-
-
 def terms(model):
     return np.append(model.intercept, model.coef)
 
@@ -38,7 +34,7 @@ def with_entry(values, at, value):
     return values
 
 
-@pytest.mark.parametrize("ridge", [0.0, 0.75, slow([0.0, 3.0])])
+@pytest.mark.parametrize("ridge", [0.0, 0.75, [0.0, 3.0]])
 def test_the_fields_are_those_of_the_exact_solution(dtype, ridge):
     x, y, weights = (part.astype(dtype) for part in (X, Y, with_entry(WEIGHTS, 4, 0)))
     model = fit(x, y, weights=weights, ridge=ridge)
@@ -66,7 +62,6 @@ def test_without_an_intercept_it_is_zero():
     assert (model.intercept, model.rank) == (0, 2)
 
 
-@pytest.mark.slow
 def test_several_outputs_are_separate_fits():
     y = np.column_stack([Y, 1e6 * WEIGHTS, ONES])
     model = fit(X, y, weights=ONES)
@@ -128,15 +123,15 @@ def test_ridge_never_touches_the_intercept(dtype, exponent, shift):
         ({"x": with_entry(X, [2, 5], np.nan), "weights": np.arange(N) != 2}, "row 5 of column 0"),
         ({"x": pd.DataFrame(with_entry(X, (4, 1), np.nan), columns=["a", "b"])}, "column 'b'"),
         ({"y": pd.Series(with_entry(Y, 2, np.nan), range(N, 0, -1))}, r"row 2 .*label 8\)"),
-        slow({"x": pd.DataFrame(columns=["a", "b"]), "y": [], "weights": []}, "x is empty"),
+        ({"x": pd.DataFrame(columns=["a", "b"]), "y": [], "weights": []}, "x is empty"),
         ({"x": np.ma.masked_equal(X, X[3, 0])}, "row 3 of column 0"),
         ({"weights": with_entry(ONES, 6, -1)}, "weights .* row 6 has -1"),
         ({"weights": with_entry(ONES, 6, np.nan)}, "weights .* row 6 has nan"),
         ({"weights": with_entry(ONES, 6, np.inf)}, "weights .* row 6 has inf"),
         ({"ridge": -1}, "ridge .* is -1"),
-        slow({"ridge": [0, np.nan]}, "ridge .* is nan at entry 1"),
+        ({"ridge": [0, np.nan]}, "ridge .* is nan at entry 1"),
         ({"weights": 0 * ONES}, "no live row: every weight is zero"),
-        slow({"x": X[:0], "y": Y[:0], "weights": None}, "no live row: x is empty"),
+        ({"x": X[:0], "y": Y[:0], "weights": None}, "no live row: x is empty"),
     ],
 )
 def test_a_concrete_fault_says_where_it_is(changes, message):

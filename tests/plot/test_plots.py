@@ -119,7 +119,6 @@ def test_output_picks_a_column_and_frames_are_matched_by_name():
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("observed b", "predicted b")
 
 
-@pytest.mark.slow
 def test_every_plot_of_several_outputs_equals_that_of_one(x64_off):
     x, both = LINE_X, np.c_[LINE_X**2, LINE_Y]
     calls = [
@@ -145,7 +144,6 @@ def test_coefficients_are_drawn_with_their_intervals():
     assert texts(ax.get_yticklabels()) == ["(Intercept)", "x0"]
 
 
-@pytest.mark.slow
 def test_a_term_that_is_not_estimable_is_marked():
     with pytest.warns(RankWarning):
         model = fit(X[:, [0, 1, 1]], Y, weights=ONES)
@@ -156,7 +154,6 @@ def test_a_term_that_is_not_estimable_is_marked():
     ]
 
 
-@pytest.mark.slow
 def test_ridge_path_sorts_its_penalties_and_gives_zero_a_place():
     path = ridge_path(X, Y, [100.0, 0.0, 1.0])
     ax = plot.ridge_path(path)
@@ -171,7 +168,6 @@ def test_ridge_path_sorts_its_penalties_and_gives_zero_a_place():
     assert plot.ridge_path(ridge_path(X, Y, [100.0, 0.1, 1.0])).get_xscale() == "log"
 
 
-@pytest.mark.slow
 def test_a_long_ridge_path_names_only_its_largest_coefficients():
     ax = plot.ridge_path(ridge_path(np.eye(12), np.arange(12.0), [1.0, 2.0], intercept=False))
     assert texts(ax.get_legend().get_texts())[:-1] == [f"x{at}" for at in range(2, 12)]

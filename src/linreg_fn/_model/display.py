@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from linreg_fn._inputs import Names, is_readable
-from linreg_fn._model.printing import show_numbers
+from linreg_fn._inputs import Names
+from linreg_fn._model.printing import is_numbers, show_numbers
 
 Column = NDArray[np.generic]
 
@@ -22,17 +22,11 @@ _MAX_FEATURES = 6
 
 def has_numbers(result: object) -> bool:
     """Whether every leaf can be read. JAX also builds results of tracers, shapes, axes or None."""
-    return all(
-        is_readable(leaf) and not leaf.is_deleted()
-        if isinstance(leaf, Array)
-        else isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind in "fiub"
-        for leaf in jax.tree.leaves(result, is_leaf=lambda leaf: leaf is None)
-    )
+    return all(map(is_numbers, jax.tree.leaves(result, is_leaf=lambda leaf: leaf is None)))
 
 
 def outline(name: str, fields: Mapping[str, object]) -> str:
     """The public fields on one line, for a result that has no table."""
-
     shown = (
         f"{key}={show_numbers(leaf)}" for key, leaf in fields.items() if not key.startswith("_")
     )

@@ -17,7 +17,7 @@ def show_numbers(leaf: object, digits: int = 6) -> str:
     """An array as nested lists, with the middle of a long axis left out, or else its type."""
     if not (hasattr(leaf, "shape") and hasattr(leaf, "dtype")):
         return reprlib.repr(leaf)
-    if not _has_numbers(leaf):
+    if not is_numbers(leaf):
         return f"{leaf.dtype}[{','.join(map(str, leaf.shape))}]"
     edge = max(1, _EDGE + 1 - len(leaf.shape))
 
@@ -34,7 +34,7 @@ def show_names(names: tuple[str, ...]) -> str:
 
 def show_status(status: object) -> str:
     """The name of a status, or how many members of a batch have each."""
-    if not (_has_numbers(status) and np.isin(codes := np.asarray(status), list(Status)).all()):
+    if not (is_numbers(status) and np.isin(codes := np.asarray(status), list(Status)).all()):
         return show_numbers(status)
     if codes.ndim == 0:
         return Status(codes.item()).name
@@ -42,7 +42,8 @@ def show_status(status: object) -> str:
     return f"{{{', '.join(f'{name}: {count}' for name, count in counts.items() if count)}}}"
 
 
-def _has_numbers(leaf: object) -> bool:
+def is_numbers(leaf: object) -> bool:
+    """Whether `leaf` is an array of numbers that this process can read."""
     if isinstance(leaf, Array):
         return is_readable(leaf) and not leaf.is_deleted() and leaf.dtype.kind in "fiub"
     return isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind in "fiub"
