@@ -172,3 +172,19 @@ def test_long_runs_of_equal_values_keep_their_digits(dtype):
     # The panel is balanced, and `a` is balanced over its first way.
     means = np.repeat([0, 1 / 3, 1, 1, 1], 42_000) * float(a[-1])
     assert_close(lr.demean(a, groups), a - means, eps=10)
+
+
+def test_weights_may_span_twelve_orders():
+    panel = make_panel(ways=3, masked=False)
+    panel = panel._replace(weights=panel.weights**6)
+    residual = exact_residual(panel.y, panel.dummies, panel.weights)
+    found, roots = np.asarray(lr.demean(panel.y, panel.groups, **panel.options)), panel.weights**0.5
+    assert np.linalg.norm(roots * (found - residual)) <= 1e-13 * np.linalg.norm(roots * panel.y)
+
+
+@pytest.mark.skipif(lr.engine() == "portable", reason="it has no threads of its own")
+def test_a_column_has_the_same_bits_alone_as_among_others_on_threads():
+    random = np.random.default_rng(0)
+    a, groups = random.normal(size=(5000, 4)), random.integers(0, [900, 70, 5], (5000, 3))
+    alone = np.column_stack([lr.demean(column, groups) for column in a.T])
+    np.testing.assert_array_equal(lr.demean(a, groups), alone)

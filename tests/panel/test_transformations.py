@@ -62,9 +62,16 @@ PAIRS = {
 }
 
 
-def marked(*quick):
-    slow = {name: () if name in quick else pytest.mark.slow for name in PAIRS}
-    return pytest.mark.parametrize("name", [pytest.param(name, marks=slow[name]) for name in PAIRS])
+# A traced fit holds several solves, and the portable engine compiles each for seconds. There the
+# projection meets every transformation, and a whole fit only `grad` and `vmap`.
+native_only = pytest.mark.skipif(lr.engine() == "portable", reason="a minute of compiling")
+
+
+def cases(quick=(), slow=(), slow_and_native=()):
+    marks = [(), pytest.mark.slow, (pytest.mark.slow, native_only)]
+    kinds = zip([quick, slow, slow_and_native], marks, strict=True)
+    each = [pytest.param(name, marks=mark) for names, mark in kinds for name in names]
+    return pytest.mark.parametrize("name", each)
 
 
 def losses(name):
@@ -97,6 +104,7 @@ def gradient_of_slope(ways):
 
 
 @pytest.mark.slow
+@native_only
 @settings(max_examples=15)
 @given(panels)
 def test_the_gradient_is_that_of_the_dummies(panel):
@@ -115,7 +123,7 @@ def test_the_gradient_is_that_of_the_dummies(panel):
     assert np.isfinite(found[2]).all()
 
 
-@marked("group_effects", "fit_iv_with_effects")
+@cases(["group_effects"], ["fit_iv_with_effects"], ["fit_iv"])
 def test_gradients_in_all_the_data(name):
     found, expected = (jax.jit(jax.value_and_grad(f, (0, 1, 2, 3)))(*DATA) for f in losses(name))
     for pair in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
@@ -129,14 +137,13 @@ def along_two_directions(loss):
     return lambda t: loss(*(a + d @ t for a, d in zip(DATA, directions, strict=True)))
 
 
-@marked("demean")
+@cases(["demean"], slow_and_native=["fit_effects", "fit_iv_with_effects"])
 def test_hessians(name):
     hessians = (jax.jit(jax.hessian(along_two_directions(f))) for f in losses(name))
     assert_close(*(hessian(np.zeros(2)) for hessian in hessians), eps=1e5)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["group_effects", "fit_effects"])
+@cases(slow=["group_effects"], slow_and_native=["fit_effects"])
 def test_reverse_over_reverse_through_a_scan(name):
     ours, dense = map(along_two_directions, losses(name))
 
@@ -147,6 +154,12 @@ def test_reverse_over_reverse_through_a_scan(name):
     assert_close(found, jax.jit(jax.hessian(dense))(np.zeros(2)), eps=1e5)
 
 
+def test_the_derivative_in_a_weight_of_zero_is_that_of_the_dummies():
+    ours, dense = losses("group_effects")
+    weights = PANEL.weights * (np.arange(N) != 4)
+    assert_close(*(jax.jit(jax.grad(f, 3))(*DATA[:3], weights) for f in (ours, dense)), eps=1e5)
+
+
 def test_the_derivative_of_demean_is_demean_even_where_all_is_absorbed():
     absorbed = np.sin(PANEL.groups).sum(1)
     value, tangent = jax.jvp(lambda a: lr.demean(a, PANEL.groups), (absorbed,), (PANEL.y,))
@@ -155,6 +168,7 @@ def test_the_derivative_of_demean_is_demean_even_where_all_is_absorbed():
 
 
 @pytest.mark.slow
+@native_only
 def test_an_absorbed_feature_and_a_masked_row_leave_the_gradient_alone():
     def slope(x, y, weights):
         return lr.fit_effects(x, y, PANEL.groups, weights=weights).coef[0]
@@ -166,9 +180,7 @@ def test_an_absorbed_feature_and_a_masked_row_leave_the_gradient_alone():
     assert_close(np.array(found), np.array(expected), eps=1e3)
 
 
-@pytest.mark.parametrize(
-    "name", ["group_effects", pytest.param("fit_iv_with_effects", marks=pytest.mark.slow)]
-)
+@cases(["group_effects"], slow_and_native=["fit_iv_with_effects"])
 def test_a_batch_of_traced_panels_with_a_fault_in_some(name, any_dtype):
     members = [make_panel(seed).astype(any_dtype) for seed in range(4)]
     members[1].y[np.argmax(members[1].weights)] = np.nan
