@@ -121,7 +121,7 @@ def check_derivative(
     steps = choose_steps(space)
     points = probe_points(space, steps)
     truths, claims = space.compare(claimed, points)
-    sound = (np.isfinite(truths) & np.isfinite(claims)).reshape(len(points), -1).all(axis=1)
+    sound = np.array([entries.all() for entries in np.isfinite(truths) & np.isfinite(claims)])
     if not sound[0]:
         # `at` is on the edge of the domain, so it stands in for its own neighbours.
         truths[0], claims[0], sound[0] = truths[0, 0], claims[0, 0], True

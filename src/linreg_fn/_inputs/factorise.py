@@ -92,7 +92,8 @@ def _decode(series: Series) -> Series:
     if not series.implementation.is_pyarrow():
         return series.cast(nw.String)
     native = series.to_native()
-    return nw.from_native(native.cast(native.type.value_type), series_only=True)
+    values: Series = nw.from_native(native.cast(native.type.value_type), series_only=True)
+    return values
 
 
 def _in_order(codes: NDArray[Any], distinct: Any) -> Factors:
