@@ -6,7 +6,6 @@ two before they are squared or summed, so a score overflows only if it or a resi
 
 from collections.abc import Callable
 from functools import partial
-from typing import cast
 
 import numpy as np
 from jax import Array
@@ -166,9 +165,7 @@ def _average(
 
 def _score(formula: _Formula, y: ArrayLike, y_pred: ArrayLike, weights: ArrayLike | None) -> Array:
     truth, prediction, row_weights = read_predictions(y, y_pred, weights)
-    arrays = cast(
-        "tuple[Array, Array, Array | None]", (truth.values, prediction.values, row_weights)
-    )
+    arrays = truth.values, prediction.values, row_weights
     score, fault = _average(*arrays, formula=formula)
     if not is_traced(fault, arrays) and np.asarray(fault):
         check_rows([truth, prediction], row_weights)

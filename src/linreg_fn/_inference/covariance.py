@@ -194,7 +194,7 @@ def _read_sample(
     problem = audit.read_rows(model, x, y, weights)
     check_indexes(x=x, y=y, weights=weights, instruments=instruments)
     projected = project(model, problem, instruments)
-    return problem, Sample(problem.x, problem.y, problem.weights, projected)
+    return problem, Sample.of(problem)._replace(projected=projected)
 
 
 def _read_limits(num_groups: object, n: int) -> list[int]:

@@ -50,7 +50,7 @@ def influence(
     arguments.check_model(model, "influence")
     arguments.check_has_leverages(model, "influence", "To see what a row does, refit without it.")
     problem = audit.read_rows(model, x, y, weights)
-    sample = Sample(problem.x, problem.y, problem.weights)
+    sample = Sample.of(problem)
     result, faults = _influence(arguments.unnamed(model), sample)
     audit.check_belongs(model, problem, faults, result)
     return result

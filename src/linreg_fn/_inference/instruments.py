@@ -11,7 +11,7 @@ from linreg_fn._inference import arguments
 from linreg_fn._inference.terms import demeaning_error, zero_unless
 from linreg_fn._inputs import Problem, Status, as_float, check_rows, is_traced, read_table, unsplit
 from linreg_fn._model import Fit, geometry
-from linreg_fn._numerics import at_once, stop_gradient, xp
+from linreg_fn._numerics import as_operand, at_once, stop_gradient, xp
 from linreg_fn._numerics.linalg import matmul
 from linreg_fn._solver import Solution, least_squares
 
@@ -37,8 +37,8 @@ def project(model: Fit, problem: Problem, instruments: object) -> Float[Array, "
             f"not {table.values.shape}."
         )
     z = unsplit(as_float(table, arguments.dtype_of(model), keep="spread", weights=problem.weights))
-    z = z[:, None] if z.ndim == 1 else z
-    weights = np.ones(n, z.dtype) if problem.weights is None else problem.weights
+    z = as_operand(z[:, None] if z.ndim == 1 else z)
+    weights = as_operand(np.ones(n, z.dtype) if problem.weights is None else problem.weights)
     intercept = geometry(model).has_intercept
     about = fit_on_nothing(stop_gradient(z), stop_gradient(weights), intercept)
     if not is_traced(about) and np.asarray(about.status) == Status.INVALID_INPUT:

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from linreg_fn._inference.terms import by_output, total_weight, zero_unless
+from linreg_fn._inputs import Problem
 from linreg_fn._model import Fit, geometry
 from linreg_fn._numerics import is_numpy, stop_gradient, while_loop, xp
 from linreg_fn._numerics.autodiff import differentiated_as
@@ -39,6 +40,11 @@ class Sample(NamedTuple):
     y: Float[Array, "n *k"]
     weights: Float[Array, " n"] | None
     projected: Float[Array, "n p"] | None = None
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Sample":
+        """The rows of a problem that has been read."""
+        return cls._make([problem.x, problem.y, problem.weights, None])
 
 
 class Centring(NamedTuple):

@@ -1,7 +1,5 @@
 """`predict`, for a model or for plain coefficients."""
 
-from typing import cast
-
 import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
@@ -40,9 +38,9 @@ def predict(model: Fit | ArrayLike, x: ArrayLike, /) -> Array:
     """
     if not isinstance(model, Fit):
         check_coefficients(model, x)
-        return _linear(*cast("tuple[Array, Array]", read_product(model, x)))
+        return _linear(*read_product(model, x))
     check_single(model, "predict")
-    rows = cast(Array, read_features(x, model.coef, model.feature_names))
+    rows = read_features(x, model.coef, model.feature_names)
     return _affine(model.coef, model.intercept, geometry(model).columns, rows)
 
 

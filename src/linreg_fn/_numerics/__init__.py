@@ -1,6 +1,7 @@
 """Double words, small linear algebra, control flow and helpers for autodiff."""
 
 from linreg_fn._numerics.namespace import (
+    as_operand,
     at_once,
     cond,
     is_numpy,
@@ -16,6 +17,7 @@ from linreg_fn._numerics.transfer import as_jax
 
 __all__ = [
     "as_jax",
+    "as_operand",
     "at_once",
     "cond",
     "is_numpy",

@@ -24,12 +24,13 @@ T = TypeVar("T")
 
 def qr_triangle(a: Float[Array, "*batch m n"]) -> Float[Array, "*batch r n"]:
     """R of the Householder factorisation a = QR, with min(m, n) rows."""
-    return _factor(partial(np.linalg.qr, mode="r"), partial(jnp.linalg.qr, mode="r"), a)
+    return _factor(partial(np.linalg.qr, mode="r"), lambda a: jnp.linalg.qr(a, mode="r"), a)
 
 
 def cholesky_lower(a: Float[Array, "n n"]) -> Float[Array, "n n"]:
     """L with LLᵀ = a, or NaN if `a` is not positive definite."""
-    return _factor(np.linalg.cholesky, jnp.linalg.cholesky, a)
+    lower: Array = _factor(np.linalg.cholesky, jnp.linalg.cholesky, a)
+    return lower
 
 
 def invert_lower(lower: Float[Array, "n n"]) -> Float[Array, "n n"]:

@@ -8,7 +8,7 @@ are cast before they meet floats, and a `where` has an array in at least one of 
 
 from collections.abc import Callable, Iterable
 from functools import wraps
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -16,12 +16,11 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import NDArray
 
-from linreg_fn._inputs import is_traced
+from linreg_fn._inputs import Numbers, backend, is_traced
 from linreg_fn._numerics.transfer import as_jax, is_staging
 
-from linreg_fn._inputs import backend
-
 __all__ = [
+    "as_operand",
     "at_once",
     "cond",
     "is_numpy",
@@ -34,7 +33,6 @@ __all__ = [
     "xp",
 ]
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 # Ruling these out by type is several times quicker than asking whether they are JAX arrays.
@@ -70,6 +68,11 @@ else:
     xp = _Namespace()
 
 
+def as_operand(values: Numbers) -> Array:
+    """`values` itself, typed for a formula in `xp`, where `Array` stands for either library's."""
+    return cast(Array, values)
+
+
 def stop_gradient(tree: T) -> T:
     """`lax.stop_gradient`, which leaves NumPy arrays to NumPy."""
     if type(tree) in _PLAIN:
@@ -80,8 +83,7 @@ def stop_gradient(tree: T) -> T:
 
 def positions(a: Array) -> Array:
     """0, 1, 2, … along the first axis of `a`, in its library."""
-    library = xp if is_numpy(a) else jnp
-    return library.arange(len(a), dtype=np.int32)
+    return (xp if is_numpy(a) else jnp).arange(len(a), dtype=np.int32)  # type: ignore[no-any-return]
 
 
 def set_at(a: Array, index: object, value: Array | float) -> Array:
@@ -130,8 +132,8 @@ def on_host(tree: object) -> bool:
 
 
 def at_once(
-    function: Callable[P, T], static_argnames: Iterable[str] = (), *, intermediate: bool = False
-) -> Callable[P, T]:
+    function: Callable[..., T], static_argnames: Iterable[str] = (), *, intermediate: bool = False
+) -> Callable[..., T]:
     """`jax.jit(function)`, except that arguments `on_host` are evaluated by NumPy.
 
     Either way the results are JAX arrays, NaN and inf arise without a warning, and a concrete call
@@ -141,7 +143,7 @@ def at_once(
     compiled = jax.jit(function, static_argnames=tuple(static_argnames))
 
     @wraps(function)
-    def call(*arguments: P.args, **options: P.kwargs) -> T:
+    def call(*arguments: object, **options: object) -> T:
         leaves, tree = jax.tree.flatten((arguments, options))
         result: T
         if not on_host(leaves):

@@ -63,12 +63,14 @@ def with_tangents(rule: Callable[[T, U, U], T], value: T, inputs: U) -> T:
     (values, value_tree), (leaves, input_tree) = jax.tree.flatten(value), jax.tree.flatten(inputs)
 
     def flat_rule(values: _Leaves, leaves: _Leaves, moving: _Moving) -> _Moving:
-        tangent = input_tree.unflatten([ZERO if a is None else a for a in moving])
-        moved = rule(value_tree.unflatten(values), input_tree.unflatten(leaves), tangent)
+        tangent = jax.tree.unflatten(input_tree, [ZERO if a is None else a for a in moving])
+        moved = rule(
+            jax.tree.unflatten(value_tree, values), jax.tree.unflatten(input_tree, leaves), tangent
+        )
         return [None if a is ZERO else a for a in jax.tree.leaves(moved)]
 
     results = _with_tangents_p.bind(*values, *leaves, count=len(values), rule=flat_rule)
-    return cast(T, value_tree.unflatten(results))
+    return cast(T, jax.tree.unflatten(value_tree, results))
 
 
 def _values(*leaves: Any, count: int, rule: _FlatRule) -> Any:

@@ -19,7 +19,7 @@ def as_jax(results: T) -> T:
     dozen arrays. So the common case goes straight to the function of jaxlib that it ends in.
     """
     moved: T
-    if is_staging() or jax.config.jax_default_device is not None:
+    if is_staging() or jax.default_device.value is not None:
         moved = jax.device_put(results)
         return moved
     (leaves, tree), (sharding, devices) = jax.tree.flatten(results), _first_device()
@@ -28,7 +28,7 @@ def as_jax(results: T) -> T:
             batched_device_put(_type(a.shape, a.dtype), sharding, [a], devices, committed=False)
             for a in leaves
         ]
-    moved = tree.unflatten(arrays)
+    moved = jax.tree.unflatten(tree, arrays)
     return moved
 
 
@@ -37,7 +37,8 @@ _type = lru_cache(256)(jax.core.ShapedArray)
 
 def is_staging() -> bool:
     """Whether `jit` or the like is recording, when even the identity of a constant is traced."""
-    return isinstance(checkpoint_name(np.False_, "constant"), jax.core.Tracer)
+    identity = checkpoint_name(np.False_, "constant")  # type: ignore[no-untyped-call]
+    return isinstance(identity, jax.core.Tracer)
 
 
 @cache

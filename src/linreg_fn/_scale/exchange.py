@@ -27,4 +27,6 @@ def add_across(local: Tally, axis_name: str | tuple[str, ...]) -> Tally:
     place[i, j] = place[j, i] = np.arange(len(i))
     sums = jax.tree.map(gather, local.sums._replace(words=local.sums.words[:, i, j]))
     sums = sums._replace(words=sums.words[..., place])
-    return add_all(Tally(sums, variation(gather(local.perturbation)), gather(local.anchor)))
+    parts = Tally(sums, variation(gather(local.perturbation)), gather(local.anchor))
+    whole: Tally = add_all(parts)
+    return whole

@@ -109,7 +109,7 @@ def _read_groups(groups: object, num_groups: object, problem: Problem) -> Groupi
 
 def _warn_if_mostly_empty(codes: Numbers, count: int) -> None:
     for some in (codes[:count], codes):  # The first rows of shuffled data settle it.
-        used = np.count_nonzero(np.bincount(some, minlength=count)[:count])
+        used = int(np.count_nonzero(np.bincount(some, minlength=count)[:count]))
         if count - used <= max(_MANY_UNUSED, 4 * used):
             return
     warnings.warn(

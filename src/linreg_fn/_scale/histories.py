@@ -33,6 +33,9 @@ def trailing_windows(
     times, window, halflife = clock
     order, first, last = _histories(labels, n)
     faults = [~(span > 0) for span in (window, halflife) if isinstance(span, Array)]
+    start: Numbers
+    end: Numbers
+    gaps: Numbers
     if times is None:
         rows = int(min(window or n, n))
         start, end, gaps = xp.maximum(first, position + 1 - rows), position + 1, np.ones(n)
@@ -64,6 +67,8 @@ def _histories(labels: Grouping | None, n: int) -> tuple[Numbers | None, Numbers
     if labels is None:
         return None, np.zeros(n, np.int32), np.full(n, n, np.int32)
     codes = labels.codes
+    order: Numbers
+    sizes: Numbers
     if isinstance(codes, Array):
         order, sizes = jnp.argsort(codes, stable=True), jnp.bincount(codes, length=labels.count + 1)
     else:
@@ -77,16 +82,19 @@ def _histories(labels: Grouping | None, n: int) -> tuple[Numbers | None, Numbers
 
 def _first_within(times: Numbers, window: Span, first: Numbers) -> Numbers:
     """For each row i, the first of its history with t > tᵢ − window, found by bisection."""
-    if not isinstance(window, Array):
-        if window >= (np.iinfo(f"u{times.itemsize}").max if _is_whole(times) else math.inf):
-            return first
-        # A whole age is below a window exactly when it is below the window's ceiling.
-        window = np.array(math.ceil(window), f"u{times.itemsize}") if _is_whole(times) else window
+    length: Numbers
+    if isinstance(window, Array):
+        length = window if _is_whole(times) else window.astype(times.dtype)
+    elif window >= (np.iinfo(f"u{times.itemsize}").max if _is_whole(times) else math.inf):
+        return first
+    elif _is_whole(times):  # A whole age is below a window exactly when it is below its ceiling.
+        length = np.array(math.ceil(window), f"u{times.itemsize}")
+    else:
+        length = np.array(float(window), times.dtype)
 
     def is_within(earlier: Numbers) -> Numbers:
         if _is_whole(times):
-            return _elapsed(times, earlier).astype(window.dtype) < window
-        length = window.astype(times.dtype) if isinstance(window, Array) else float(window)
+            return _elapsed(times, earlier).astype(length.dtype) < length
         # A window may be so short that subtracting it changes nothing.
         return (earlier > times - length) | (earlier == times)
 

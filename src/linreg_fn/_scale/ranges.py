@@ -68,7 +68,8 @@ def range_sums(
     runs = _Runs(parts, halvings)
     state = varying_with((runs, jax.tree.map(jnp.zeros_like, runs.at(start))), (runs, length))
     sizes = 1 << np.arange(longest.bit_length(), dtype=start.dtype)
-    return lax.scan(step, state, sizes)[0][1].tally
+    covered: _Runs = lax.scan(step, state, sizes)[0][1]
+    return covered.tally
 
 
 def take(tree: _Tree, index: Array | np.ndarray) -> _Tree:

@@ -115,7 +115,7 @@ class _Stream:
     def _tally(self, x: Table, y: Table, weights: Numbers | None) -> Tally:
         """The tally of a concrete chunk, which is searched only once it is known to be bad."""
         wide = default_float()
-        rows = [as_matrix(as_float(table, wide)) for table in (x, y)]
+        rows = as_matrix(as_float(x, wide)), as_matrix(as_float(y, wide))
         part = _tally_in_pieces(
             *rows, None if weights is None else weights.astype(wide, copy=False)
         )

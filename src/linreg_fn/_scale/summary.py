@@ -229,7 +229,7 @@ def _on_device(tally: Tally) -> Tally:
         return tally
     leaves, tree = jax.tree.flatten(tally)
     fresh = iter(as_jax([leaf for leaf in leaves if is_numpy(leaf)]))
-    moved: Tally = tree.unflatten(next(fresh) if is_numpy(leaf) else leaf for leaf in leaves)
+    moved: Tally = jax.tree.unflatten(tree, [next(fresh) if is_numpy(a) else a for a in leaves])
     return moved
 
 

@@ -44,8 +44,8 @@ class Sums(NamedTuple):
     @property
     def n_obs(self) -> Float[Array, ""]:
         """The count, rounded to a float."""
-        high, low = self.count.astype(self.words.dtype)
-        return high * float(COUNT_BASE) + low
+        digits = self.count.astype(self.words.dtype)
+        return digits[0] * float(COUNT_BASE) + digits[1]
 
 
 def sum_rows(x: Float[Array, "n p"], y: Float[Array, "n k"], weights: Array | None) -> Sums:

@@ -56,7 +56,7 @@ def read_clock(times: object, window: object, halflife: object, n: int) -> Clock
 def _read_times(value: object, n: int) -> Numbers:
     if isinstance(value, str):
         refuse_names(value, "times")
-    column = _read_dates(value)
+    column: Numbers | None = _read_dates(value)
     if column is None:
         try:
             column = read_table(value, "times").values
@@ -91,11 +91,13 @@ def _read_dates(value: Any) -> NDArray[Any] | None:
     if not isinstance(value, np.ndarray) or value.dtype.kind not in "MmO":
         return None
     if value.dtype.kind != "O":
-        return np.ma.filled(value, np.array("NaT", value.dtype))
+        return np.where(np.ma.getmaskarray(value), np.array("NaT", value.dtype), np.asarray(value))
     items = [_as_numpy_time(item) for item in value.flat]
-    if {type(item) for item in items if item is not None} in ({np.datetime64}, {np.timedelta64}):
-        missing = type(next(item for item in items if item is not None))("NaT", "D")
-        return np.array([missing if item is None else item for item in items]).reshape(value.shape)
+    kinds = {type(item) for item in items if item is not None}
+    for missing in np.datetime64("NaT", "D"), np.timedelta64("NaT", "D"):
+        if kinds == {type(missing)}:
+            filled = [missing if item is None else item for item in items]
+            return np.array(filled).reshape(value.shape)
     return None
 
 
@@ -139,7 +141,7 @@ def _read_number(value: object, argument: str) -> Span:
         value = value.item()
     if not isinstance(value, Real) or isinstance(value, bool):
         raise TypeError(f"{argument} must be one number, not {type(value).__name__}.")
-    number = value.item() if isinstance(value, np.generic) else value
+    number: Any = value.item() if isinstance(value, np.generic) else value
     if not number > 0:
         raise ValueError(f"{argument} must be positive, not {value}.")
     return math.inf if math.isinf(number) else Fraction(number)

@@ -1,6 +1,6 @@
 """A fit for each of many windows: runs of rows whose two ends only ever move forward."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -61,7 +61,7 @@ def _portable(
     places = first + np.arange(min(start.shape[1] - 1 + longest, n), dtype=np.int32)[None]
     rows = take((x, y, weights), places if windows.order is None else take(windows.order, places))
 
-    def solve_slab(slab: tuple[tuple[Array, ...], Array, Array, Array | None]) -> Solution:
+    def solve_slab(slab: tuple[Any, ...]) -> Solution:
         rows, start, end, halvings = slab
         singles = jax.vmap(tally_rows)(*jax.tree.map(lambda a: a[:, None], rows))
         tallies = range_sums(singles, start, end, halvings, longest)

@@ -109,7 +109,7 @@ def _solution_tangent(solution: Solution, at: ScaledProblem, d: Change) -> Solut
     # that of its error bound, since `debug_nans` objects to a literal one.
     valid = jnp.where(solution.status < Status.INVALID_INPUT.value, 1, solution.error_bound)
     logs = (d.weights * reciprocal(W)).sum() if W.ndim == 1 else ZERO
-    fixed = jax.tree.map(lambda _: ZERO, solution)
+    fixed: Solution = jax.tree.map(lambda _: ZERO, solution)
     return replace(
         fixed,
         coef=dw * at.per_x.T * at.y_unit[None],

@@ -47,7 +47,8 @@ def on_engine(
     """
     if runs_in_place(*arguments):
         return native(*arguments, **options)
-    return compiled(staged_on_engine, *arguments, portable=portable, native=native, **options)
+    result: T = compiled(staged_on_engine, *arguments, portable=portable, native=native, **options)
+    return result
 
 
 def runs_in_place(*arguments: Any) -> bool:
@@ -108,7 +109,7 @@ def _bind(chosen: Callable[..., T], portable: Callable[..., T], *arguments: Any)
     program, shapes = jax.make_jaxpr(chosen, return_shape=True)(*arguments)
 
     def flat(function: Callable[..., T]) -> _Flat:
-        return lambda *leaves: jax.tree.leaves(function(*tree.unflatten(leaves)))
+        return lambda *leaves: jax.tree.leaves(function(*jax.tree.unflatten(tree, leaves)))
 
     results = _engine_p.bind(*leaves, program=program, chosen=flat(chosen), portable=flat(portable))
     result: T = jax.tree.unflatten(jax.tree.structure(shapes), results)

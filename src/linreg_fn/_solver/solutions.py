@@ -18,7 +18,8 @@ def single_output(solution: Solution) -> Solution:
         fields[name] = fields[name][..., 0]
     for name in "y_mean", "y_norm", "explained_norm", "residual_norm":
         geometry[name] = geometry[name][..., 0]
-    return Solution(**fields | {"geometry": Geometry(**geometry)})
+    fields["geometry"] = Geometry(**geometry)
+    return Solution(**fields)
 
 
 def failed(solution: Solution, where: Array, status: Status) -> Solution:
@@ -37,8 +38,9 @@ def failed(solution: Solution, where: Array, status: Status) -> Solution:
         one = np.ones((), a.dtype)
         return a * xp.where(along(a), one * np.nan, one)
 
+    blank: Solution = jax.tree.map(not_a_number, solution)
     return replace(
-        jax.tree.map(not_a_number, solution),
+        blank,
         n_obs=solution.n_obs,
         rank=xp.where(where, 0, solution.rank),
         estimable=solution.estimable & ~along(solution.estimable),

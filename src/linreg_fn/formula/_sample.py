@@ -40,9 +40,9 @@ class Sample(NamedTuple):
 
     def solve(self) -> Fit:
         """The model's own fit."""
-        if self.z is None:
-            return self.regress(self.x, self.y)
         x, y, z, weights, groups, intercept, _ = self
+        if z is None:
+            return self.regress(x, y)
         with _without_rank_warnings():
             return as_numpy(fit_iv(x, y, z, groups=groups, weights=weights, intercept=intercept))
 

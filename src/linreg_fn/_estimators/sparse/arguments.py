@@ -1,7 +1,8 @@
 """Penalties, bounds and equalities: reading them, and naming what is wrong with them."""
 
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
+import jax
 import numpy as np
 from jax import Array
 from jaxtyping import Float
@@ -84,7 +85,7 @@ def read_limits(
         _read_bound(upper, "upper", problem),
         *_read_equalities(equal, problem),
     )
-    return cast(Limits, Limits._make(fields))
+    return Limits._make(fields)
 
 
 def raise_fault(problem: Problem, limits: Limits, status: Array, argument: str = "lasso") -> None:
@@ -151,7 +152,7 @@ def _check_bounds(lower: Numbers, upper: Numbers, names: Names) -> None:
 
 
 def _check_equalities(limits: Limits, names: Names) -> None:
-    program = Program(*map(np.asarray, limits.program()))
+    program = jax.tree.map(np.asarray, limits.program())
     for row, at in np.argwhere(~np.isfinite(np.column_stack(program[-2:])))[:1].tolist():
         place = "in d" if at == program.matrix.shape[1] else f"at feature {label(names, at)}"
         raise ValueError(f"Constraint {row} of equal is not finite {place}.")

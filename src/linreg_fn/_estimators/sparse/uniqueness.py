@@ -1,8 +1,8 @@
 """Whether a minimum is the only one.
 
-The objective is strictly convex in the fit, so all minima share it, and with it the gradient. So two
-differ only in features whose gradient ties with their slope, by a step that changes neither the fit
-nor the equalities, and that takes no feature the wrong way from its kink.
+The objective is strictly convex in the fit, so all minima share it, and with it the gradient. So
+two differ only in features whose gradient ties with their slope, by a step that changes neither the
+fit nor the equalities, and that takes no feature the wrong way from its kink.
 """
 
 import numpy as np

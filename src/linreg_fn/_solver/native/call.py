@@ -51,8 +51,8 @@ def call(
 
     Args:
         kernel: Its name in `kernels.cc`.
-        *arguments: Its arrays, with None for one that is absent. Concrete ones may have any strides.
-            For a batch, each has the same number of leading axes, of length 1 where it is shared.
+        *arguments: Its arrays, with None for one that is absent. Concrete ones may have any
+            strides. In a batch all have as many leading axes, of length 1 where one is shared.
         options: Its integers.
         lengths: The lengths of axes that only results have.
         optional: Whether to compute the optional results. Otherwise they are None.

@@ -9,12 +9,13 @@ from linreg_fn._solver.results import Geometry, Solution, Solved
 
 # The order of `Field` in report.h.
 _SOLUTION = (
-    "coef intercept rss n_obs rank estimable intercept_estimable condition error_bound status"
-).split()
+    *("coef", "intercept", "rss", "n_obs", "rank", "estimable", "intercept_estimable"),
+    *("condition", "error_bound", "status"),
+)
 _GEOMETRY = (
-    "x_mean y_mean x_norm y_norm explained_norm residual_norm weight_sum log_weight_sum whitener "
-    "null_vector penalised columns absorbed"
-).split()
+    *("x_mean", "y_mean", "x_norm", "y_norm", "explained_norm", "residual_norm", "weight_sum"),
+    *("log_weight_sum", "whitener", "null_vector", "penalised", "columns", "absorbed"),
+)
 
 
 def solve(

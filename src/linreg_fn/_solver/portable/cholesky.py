@@ -171,4 +171,5 @@ def barring_hidden(factor: Callable[[Array], tuple[T, Array]], like: Float[Array
 
     none = jnp.zeros(like.shape, bool)
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(factor, none)[0])
-    return iterate(lambda state: state[2], attempt, (blank, none, jnp.array(True)), reads=like)[0]
+    start: tuple[T, Array, Array] = blank, none, jnp.array(True)
+    return iterate(lambda state: state[2], attempt, start, reads=like)[0]

@@ -199,6 +199,7 @@ def _triangle(rows: Float[Array, "r p"], weights: Float[Array, " p"]) -> Float[A
     return qr_triangle(jnp.concatenate([jnp.sqrt(weights)[:, None] * rows.T, identity]))
 
 
-@sequential_vmap  # A batched call of LAPACK can deadlock a CPU.
+# A batched call of LAPACK can deadlock a CPU.
+@sequential_vmap  # type: ignore[untyped-decorator]
 def _solve(factor: Float[Array, "r r"], right: Float[Array, " r"]) -> Float[Array, " r"]:
     return cho_solve((factor, False), right)
