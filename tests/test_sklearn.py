@@ -56,7 +56,7 @@ def test_check_estimator_passes(x64_off, positive):
 
 def test_takes_every_parameter_of_scikit_learn_with_its_default():
     theirs = linear_model.LinearRegression
-    assert LinearRegression().get_params() == {**theirs().get_params(), "ridge": 0.0}
+    assert LinearRegression().get_params() == {"tol": 1e-6, **theirs().get_params(), "ridge": 0.0}
     for method in ("fit", "predict", "score"):
         ours, expected = (inspect.signature(getattr(c, method)) for c in (LinearRegression, theirs))
         assert list(ours.parameters) == list(expected.parameters)

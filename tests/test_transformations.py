@@ -14,10 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from jax.extend.core import jaxprs_in_params
 from jax.sharding import Mesh
 
 import linreg_fn as lr
+from jaxprs import inner_programs
 
 N, P = 12, 2
 GROUPS = np.arange(N, dtype=np.int32) % 2
@@ -244,7 +244,7 @@ def equations(jaxpr, names):
     for equation in jaxpr.eqns:
         if equation.primitive.name in names:
             yield equation
-        for inner in jaxprs_in_params(equation.params):
+        for inner in inner_programs(equation):
             yield from equations(inner, names)
 
 

@@ -113,9 +113,10 @@ class LinearRegression(linear_model.LinearRegression):
         positive: bool = False,
     ) -> None:
         super().__init__(
-            fit_intercept=fit_intercept, copy_X=copy_X, tol=tol, n_jobs=n_jobs, positive=positive
+            fit_intercept=fit_intercept, copy_X=copy_X, n_jobs=n_jobs, positive=positive
         )
         self.ridge = ridge
+        self.tol = tol  # The base class takes it only from scikit-learn 1.7 on.
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Minimise Σ sample_weightᵢ·residualᵢ² + Σ ridgeⱼ·coefⱼ², and return the estimator.

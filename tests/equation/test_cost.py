@@ -5,8 +5,8 @@ from math import prod
 import jax
 import numpy as np
 import pytest
-from jax.extend.core import jaxprs_in_params
 
+from jaxprs import inner_programs
 from linreg_fn._solver import portable
 
 pytestmark = pytest.mark.slow
@@ -29,7 +29,7 @@ def multiplications(jaxpr):
             matrix = equation.invars[0].aval
             total += matrix.size * min(matrix.shape[-2:])
         repeats = options["length"] if name == "scan" else 1
-        total += repeats * sum(map(multiplications, jaxprs_in_params(options)))
+        total += repeats * sum(map(multiplications, inner_programs(equation)))
     return total
 
 

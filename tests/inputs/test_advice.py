@@ -141,7 +141,7 @@ def test_every_bad_column_gets_the_remedy_of_its_kind():
 
 
 def holed(values, row, filler=np.nan):
-    values = np.array(values, type(filler) if isinstance(filler, float) else object)
+    values = np.asarray(values).astype(float if isinstance(filler, float) else object)
     values[(row, 0)[: values.ndim]] = filler
     return values
 

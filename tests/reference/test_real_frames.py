@@ -23,7 +23,7 @@ FILES = {
     "winequality-red": ("quality", [], None),
 }
 READERS = {
-    "pandas": lambda path, sep: pd.read_csv(path, sep=sep),
+    "pandas": lambda path, sep: pd.read_csv(path, sep=sep, float_precision="round_trip"),
     "polars": lambda path, sep: pl.read_csv(path, separator=sep, infer_schema_length=None),
 }
 

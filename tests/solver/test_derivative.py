@@ -4,11 +4,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.extend.core import jaxprs_in_params
 from jax.flatten_util import ravel_pytree
 from jax.interpreters.partial_eval import dce_jaxpr
 from scipy.linalg import hadamard
 
+from jaxprs import inner_programs
 from linreg_fn import fit, normal_equation
 from linreg_fn._model import geometry
 
@@ -185,7 +185,7 @@ def largest_array_and_product(function, *shapes):
         for equation in jaxpr.eqns:
             if equation.primitive.name not in ("linreg_fn_on_engine", "cond"):
                 yield equation
-                for inner in jaxprs_in_params(equation.params):
+                for inner in inner_programs(equation):
                     yield from equations(inner)
 
     traced = jax.make_jaxpr(function)(*(jax.ShapeDtypeStruct(s, np.float32) for s in shapes))

@@ -9,7 +9,6 @@ class LinearRegression:
         *,
         fit_intercept: bool = ...,
         copy_X: bool = ...,
-        tol: float = ...,
         n_jobs: int | None = ...,
         positive: bool = ...,
     ) -> None: ...

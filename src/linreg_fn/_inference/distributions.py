@@ -81,7 +81,13 @@ def _t_critical(tail: _Host, df: _Host) -> _Host:
 
 def _f_tail(f: _Host, numerator: _Host, denominator: _Host) -> _Host:
     limit = special.chdtrc(numerator, numerator * f)
-    return np.where(denominator >= _INFINITE_DF, limit, special.fdtrc(numerator, denominator, f))
+    # The tail is I(b, a) at 1/(1 + odds), and 1 − I(a, b) at the complement of that. The smaller
+    # of the two arguments has all its digits.
+    a, b, odds = numerator / 2, denominator / 2, numerator * f / denominator
+    tail = np.where(
+        odds < 1, special.betaincc(a, b, odds / (1 + odds)), special.betainc(b, a, 1 / (1 + odds))
+    )
+    return np.where(denominator >= _INFINITE_DF, limit, np.where((a > 0) & (b > 0), tail, np.nan))
 
 
 def _on_host(function: Callable[..., _Host], *arguments: Array) -> Array:

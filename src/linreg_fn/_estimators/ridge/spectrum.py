@@ -72,7 +72,7 @@ def decompose(
     y_mean, y = _centre(y, weights, intercept)
     rows = _reduce_rows(xp.sqrt(weights)[:, None] * xp.hstack([x, y]))
     x_norm = xp.hypot(norm(rows[:, :p], 0), xp.sqrt(total) * x_mean)
-    max_rank = xp.count_nonzero(weights) - int(intercept)
+    max_rank = (weights > 0).sum() - int(intercept)
     graded, order, rank = _pivoted_qr(rows, x_norm, max_rank)
 
     unit = power_of_two(x_norm.max())
