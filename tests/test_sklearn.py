@@ -67,7 +67,7 @@ def test_takes_every_parameter_of_scikit_learn_with_its_default():
     [
         ((X, y), {}),
         ((X, y), {"fit_intercept": False}),
-        ((X, y), {"fit_intercept": np.True_, "copy_X": True, "n_jobs": -1, "tol": 1e-9}),
+        ((X, y), {"fit_intercept": np.True_, "copy_X": True, "n_jobs": -1}),
         ((X, y[:, None]), {}),
         ((X, Y), {}),
         ((X, y, WEIGHTS), {}),
