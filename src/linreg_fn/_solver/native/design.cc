@@ -16,10 +16,13 @@ void read_as(const Block& to, const Table& from) {
   if (columns == 1) {
     for (Index i = 0; i < rows; ++i) out[i * step] = data[i * row_step];
   } else if (column_step == 1) {
-    const Index whole = columns / kLanes * kLanes;
+    // A store across two cache lines costs several others, so the first entries go apart.
+    const Index head = std::min<Index>(columns, -std::uintptr_t(out) / sizeof(double) % kLanes);
+    const Index whole = head + (columns - head) / kLanes * kLanes;
     for (Index i = 0; i < rows; ++i) {
       const T* row = data + i * row_step;
-      for (Index j = 0; j < whole; j += kLanes) store(out + i * step + j, load(row + j));
+      if (head) store_first(out + i * step, load_first(row, head), head);
+      for (Index j = head; j < whole; j += kLanes) store(out + i * step + j, load(row + j));
       if (const Index rest = columns - whole) {
         store_first(out + i * step + whole, load_first(row + whole, rest), rest);
       }
@@ -28,7 +31,7 @@ void read_as(const Block& to, const Table& from) {
     for (Index j = 0; j < columns; j += kLanes) {
       const Index width = std::min<Index>(kLanes, columns - j);
       Index i = 0;
-      const auto tile = [&](Index height, Index breadth) __attribute__((always_inline)) {
+      const auto tile = [&](Index height, Index breadth) LINREG_INLINE_LAMBDA {
         Vector lanes[kLanes];
         LINREG_UNROLL for (int l = 0; l < kLanes; ++l) {
           lanes[l] = l < breadth ? load_first(data + i + (j + l) * column_step, height) : Vector{};
@@ -143,16 +146,20 @@ WeightSummary Design::summarise_weights() const {
   return summary;
 }
 
-void Design::read(Index start, Block rows, Block row_weights) const {
-  const Index count = rows.rows;
-  for (Index first = 0, end = 0; first < p(); first = end) {  // Runs of adjacent features.
-    end = p() == x.columns ? p() : first + 1;
-    while (end < p() && features[end] == features[end - 1] + 1) ++end;
-    read_table(rows.part(0, 1 + first, count, end - first),
+void Design::read(Index start, Block rows, Block row_weights, Index left) const {
+  const Index count = rows.rows, right = left + rows.columns, last = std::min(p(), right - 1);
+  // Feature j is column 1 + j. They are read in runs of adjacent ones.
+  for (Index first = std::max<Index>(0, left - 1), end = 0; first < last; first = end) {
+    end = p() == x.columns ? last : first + 1;
+    while (end < last && features[end] == features[end - 1] + 1) ++end;
+    read_table(rows.part(0, 1 + first - left, count, end - first),
                x.part(start, features[first], count, end - first));
   }
-  read_table(rows.part(0, 1 + p(), count, k()), y.part(start, 0, count, k()));
-  for (Index i = 0; i < count; ++i) rows(i, 0) = 1;
+  if (const Index first = std::max(left, 1 + p()); first < right) {
+    read_table(rows.part(0, first - left, count, right - first),
+               y.part(start, first - 1 - p(), count, right - first));
+  }
+  for (Index i = 0; left == 0 && i < count; ++i) rows(i, 0) = 1;
   if (weighted()) {
     read_table(row_weights.part(0, 0, 1, count), weights.part(start, 0, count, 1).transposed());
     const double least = least_weight(weights);
@@ -173,8 +180,8 @@ void Design::read(Index start, Block rows, Block row_weights) const {
     }
   }
   for (Index j = 0; j < rows.columns; ++j) {
-    for (Index i = 0; exponents[j] && i < count; ++i)
-      rows(i, j) = scaled(rows(i, j), -exponents[j]);
+    const int exponent = exponents[left + j];
+    for (Index i = 0; exponent && i < count; ++i) rows(i, j) = scaled(rows(i, j), -exponent);
   }
 }
 

@@ -53,8 +53,9 @@ struct Design {
   WeightSummary summarise_weights() const;
 
   // Reads rows.rows rows from `start` on, and if there are weights, those into the one row of
-  // `row_weights`. A dead row is all zeros. `rows` may be transposed.
-  void read(Index start, Block rows, Block row_weights) const;
+  // `row_weights`. A dead row is all zeros. `rows` may be transposed, and takes the columns from
+  // `left` on.
+  void read(Index start, Block rows, Block row_weights, Index left = 0) const;
 
   // The memory that holds the features of up to `count` rows from `start` on, if it is dense.
   Lookahead lookahead(Index start, Index count) const;

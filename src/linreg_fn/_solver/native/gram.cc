@@ -5,43 +5,43 @@
 namespace linreg {
 namespace {
 
-// g += a·b in double words on the tile at (i, j), where a is (W·b)ᵀ.
+// g += aᵀb in double words on the tile at the top left of g. The columns of `a` have the weights.
 //
 // Each sum starts at S₀ = 4‖bᵢ‖‖bⱼ‖, so by Cauchy-Schwarz it stays within a quarter of S₀. Then
 // S − fl(S + ab) is exact, and one more fused operation gives the error of that step: four
 // operations a product. An error is at most 5u‖bᵢ‖‖bⱼ‖ for the roundoff u, so the plain sum of m of
 // them is off by at most 2.5m²u²‖bᵢ‖‖bⱼ‖.
 template <int Rows, int Vectors, bool Weighted>
-void twice_tile(const Block& g, const Block& a, const Block& b, const double* norms, Index i,
-                Index j, Lookahead& ahead) {
-  Lookahead own = ahead;
-  const auto start = [&](int r, int v) { return 4 * norms[i + r] * load(norms + j + v * kLanes); };
+void twice_tile(const Block& g, const Block& a, const Block& b, const double* a_norms,
+                const double* b_norms, Lookahead& ahead) {
+  const auto start = [&](int r, int v) { return 4 * a_norms[r] * load(b_norms + v * kLanes); };
   Vector sum[Rows][Vectors], error[Rows][Vectors] = {};
   LINREG_UNROLL for (int r = 0; r < Rows; ++r) {
     LINREG_UNROLL for (int v = 0; v < Vectors; ++v) sum[r][v] = start(r, v);
   }
-  for (Index l = 0, at = 0; l < b.rows; ++l, at += b.row_step) {
-    own.step();
+  const double *const left = a.hi, *const left_low = a.lo, *const right = b.hi;
+  const Index step = b.row_step;
+  ahead.during(b.rows, Vectors, [&](Index l) LINREG_INLINE_LAMBDA {
+    const Index at = l * step;
     Vector row[Vectors];
-    LINREG_UNROLL for (int v = 0; v < Vectors; ++v) row[v] = load(b.hi + at + j + v * kLanes);
+    LINREG_UNROLL for (int v = 0; v < Vectors; ++v) row[v] = load(right + at + v * kLanes);
     LINREG_UNROLL for (int r = 0; r < Rows; ++r) {
-      const Vector entry = broadcast(a.hi[at + i + r]);
+      const Vector entry = broadcast(left[at + r]);
       LINREG_UNROLL for (int v = 0; v < Vectors; ++v) {
         const Vector next = multiply_add(entry, row[v], sum[r][v]);
         Vector lost = multiply_add(entry, row[v], sum[r][v] - next);
         if constexpr (!kFused) lost += two_product(entry, row[v]).lo;
-        if constexpr (Weighted) lost = multiply_add(broadcast(a.lo[at + i + r]), row[v], lost);
+        if constexpr (Weighted) lost = multiply_add(broadcast(left_low[at + r]), row[v], lost);
         error[r][v] += lost;
         sum[r][v] = next;
       }
     }
-  }
-  ahead = own;
+  });
   const Block total = g;
   LINREG_UNROLL for (int r = 0; r < Rows; ++r) {
     LINREG_UNROLL for (int v = 0; v < Vectors; ++v) {
       const Words<Vector> block{sum[r][v] - start(r, v), error[r][v]};
-      total.set_lanes(i + r, j + v * kLanes, total.get_lanes(i + r, j + v * kLanes) + block);
+      total.set_lanes(r, v * kLanes, total.get_lanes(r, v * kLanes) + block);
     }
   }
 }
@@ -68,40 +68,84 @@ void column_norms(const Block norms, const Block weighted, const Block rows) {
   }
 }
 
-// Adds the products of the rows from `start` to `end` to the upper triangle of g, in every
-// `shares`th panel of columns.
+// A block of rows, stored in panels of columns so that a tile reads consecutive memory.
+class Panels {
+ public:
+  // No tile of any instruction set lies across two of these.
+  static constexpr Index kColumns = 24;
+  static_assert(kColumns % kTileColumns == 0 && kColumns % kTileRows == 0);
+
+  Panels() = default;
+  Panels(Index height, Index width, Precision precision)
+      : height_(height),
+        width_(width),
+        entries_(height * ((width + kColumns - 1) / kColumns), std::min(width, kColumns),
+                 precision) {}
+
+  // The first `rows` rows, from column j to the end of its panel.
+  Block from(Index j, Index rows) const {
+    const Index within = j % kColumns;
+    return entries_.part(j / kColumns * height_, within, rows,
+                         std::min(kColumns - within, width_ - j));
+  }
+
+ private:
+  Index height_ = 0, width_ = 0;
+  Matrix entries_;
+};
+
+// Calls strip(top, j, last) for the rows from `top` on and the columns from j to `last`, each at
+// most a tile, to cover the upper triangle in every `shares`th run of kTileColumns columns.
+template <class Strip>
+void for_upper_triangle(Index width, Index share, Index shares, Strip strip) {
+  // So many columns of a block stay in the second cache, while the others pass them.
+  constexpr Index kBand = 10 * Panels::kColumns;
+  for (Index band = 0; band < width; band += kBand) {
+    for (Index first = share * kTileColumns; first < width; first += shares * kTileColumns) {
+      const Index last = std::min(width, first + kTileColumns);
+      for (Index top = band; top < std::min(last, band + kBand); top += kTileRows) {
+        strip(top, std::max(first, top / kLanes * kLanes), last);
+      }
+    }
+  }
+}
+
+// Adds the products of the rows from `start` to `end` to a share of the upper triangle of g.
 void sum_part(const Block& g, const Design& design, Index start, Index end, Index block_rows,
               Index share, Index shares) {
   const Index width = g.columns, height = std::min(block_rows, end - start);
-  const Matrix block(height, width, Precision::kPlain), norms(1, width, Precision::kPlain);
+  const Panels right(height, width, Precision::kPlain);
+  const Panels weighted = design.weighted() ? Panels(height, width, g.precision()) : Panels();
+  const Panels& left = design.weighted() ? weighted : right;
   const Matrix weights = design.weighted() ? Matrix(1, height, Precision::kPlain) : Matrix();
-  const Matrix weighted = design.weighted() ? Matrix(height, width, g.precision()) : Matrix();
-  const Index panels = (width + kTileColumns - 1) / kTileColumns;
+  const Matrix norms(1, width, Precision::kPlain);
+  // A row's turns in the tiles' loops, each counted by its vectors.
+  const Index turns = (width / kTileRows + 1) * (width / kLanes + 1) / (g.lo ? 1 : 2) / shares;
+
   for (; start < end; start += height) {
-    const Block right = block.some_rows(0, std::min(height, end - start));
-    const Block left = design.weighted() ? weighted.some_rows(0, right.rows) : right;
-    design.read(start, right, weights);
-    if (design.weighted()) weigh(left, right, weights);
-    if (g.lo) column_norms(norms, left, right);
-    const Block a = left.transposed();
+    const Index count = std::min(height, end - start);
+    for (Index j = 0; j < width; j += Panels::kColumns) {
+      design.read(start, right.from(j, count), weights, j);
+      if (design.weighted()) weigh(left.from(j, count), right.from(j, count), weights);
+      if (g.lo) column_norms(norms.from(0, j), left.from(j, count), right.from(j, count));
+    }
     Lookahead ahead = design.lookahead(start + height, height);
-    for (Index panel = share; panel < panels; panel += shares) {
-      const Index last = std::min(width, (panel + 1) * kTileColumns);
-      for (Index top = 0; top < last; top += kTileRows) {
-        const Index j = std::max(panel * kTileColumns, top / kLanes * kLanes);
-        const Index bottom = std::min(top + kTileRows, g.rows);
-        if (!g.lo) {
-          for_tiles<kTileRows>(top, bottom, last - j, [&](auto rows, auto vectors, Index i) {
-            plain_tile<rows, vectors>(g, a, right, 1, i, j, ahead);
-          });
-          continue;
-        }
-        for_tiles<kTileRows / 2>(top, bottom, last - j, [&](auto rows, auto vectors, Index i) {
-          design.weighted() ? twice_tile<rows, vectors, true>(g, a, right, norms.hi, i, j, ahead)
-                            : twice_tile<rows, vectors, false>(g, a, right, norms.hi, i, j, ahead);
+    ahead.spread_over(turns * count);
+    for_upper_triangle(width, share, shares, [&](Index top, Index j, Index last) {
+      const Index bottom = std::min(top + kTileRows, g.rows);
+      const Block b = right.from(j, count);
+      if (!g.lo) {
+        return for_tiles<kTileRows>(top, bottom, last - j, [&](auto rows, auto vectors, Index i) {
+          plain_tile<rows, vectors, true>(g.from(i, j), left.from(i, count).transposed(), b, 1,
+                                          ahead);
         });
       }
-    }
+      for_tiles<kTileRows / 2>(top, bottom, last - j, [&](auto rows, auto vectors, Index i) {
+        (design.weighted() ? twice_tile<rows, vectors, true>
+                           : twice_tile<rows, vectors, false>)(g.from(i, j), left.from(i, count), b,
+                                                               &norms(0, i), &norms(0, j), ahead);
+      });
+    });
   }
 }
 

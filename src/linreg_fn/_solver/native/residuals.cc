@@ -24,14 +24,17 @@ Matrix sum_over_blocks(const Design& design, Block combinations, Index columns,
       const Index rows = std::min(height, end - start);
       if (a.columns != rows) a = Matrix(design.width(), rows, Precision::kPlain);
       design.read(start, a.transposed(), weights);
-      const Matrix z = product(combinations, a, Precision::kTwice);
+      Lookahead ahead = design.lookahead(start + height, height);
+      ahead.spread_over(2 * count * design.width() * rows / kLanes);  // This product, and `add`.
+      const Matrix z(count, rows, Precision::kTwice);
+      add_product(z, combinations, a, ahead);
       const Matrix weighted = copy_of(z, Precision::kTwice);
       for (Index o = 0; design.weighted() && o < count; ++o) {
         for (Index i = 0; i < rows; i += kLanes) {
           weighted.set_lanes(o, i, z.get_lanes(o, i) * load(&weights(0, i)));
         }
       }
-      add(sums[part], a, z, weighted, design.lookahead(start + height, height));
+      add(sums[part], a, z, weighted, ahead);
     }
   });
   for (Index part = 1; part < parts.count; ++part) add_multiple(sums[0], {1}, sums[part]);

@@ -18,21 +18,24 @@ constexpr Index kTwiceCost = 8;
 
 // c += sign·a·b in double words, on one row of a tile.
 template <int Vectors, bool LowWords>
-void twice_tile(const Block& c, const Block& a, const Block& b, double sign, Index i, Index j) {
+void twice_tile(const Block& c, const Block& a, const Block& b, double sign, Index i, Index j,
+                Lookahead& ahead) {
+  const Block left = a.row(i), right = b.from(0, j);
   Words<Vector> sum[Vectors];
-  for (Index l = 0; l < b.rows; ++l) {
-    const DoubleWord entry = a.get(i, l);
-    if (entry.hi == 0) continue;
+  ahead.during(b.rows, Vectors, [&](Index l) LINREG_INLINE_LAMBDA {
+    const DoubleWord entry = left.get(0, l);
+    if (entry.hi == 0) return;
     const Words<Vector> factor = broadcast(entry);
     LINREG_UNROLL for (int v = 0; v < Vectors; ++v) {
-      const Index at = l * b.row_step + j + v * kLanes;
+      const Index at = l * right.row_step + v * kLanes;
       if constexpr (LowWords) {
-        accumulate(sum[v], product(factor, Words<Vector>{load(b.hi + at), load(b.lo + at)}));
+        accumulate(sum[v],
+                   product(factor, Words<Vector>{load(right.hi + at), load(right.lo + at)}));
       } else {
-        accumulate(sum[v], product(factor, load(b.hi + at)));
+        accumulate(sum[v], product(factor, load(right.hi + at)));
       }
     }
-  }
+  });
   LINREG_UNROLL for (int v = 0; v < Vectors; ++v) {
     const Words<Vector> term{sign * sum[v].hi, sign * sum[v].lo};
     c.set_lanes(i, j + v * kLanes, c.get_lanes(i, j + v * kLanes) + term);
@@ -40,18 +43,32 @@ void twice_tile(const Block& c, const Block& a, const Block& b, double sign, Ind
 }
 
 // c += sign·a·b on the columns of the tiles that start at j.
-void add_panel(const Block& c, const Block& a, const Block& b, double sign, Index j) {
+void add_panel(const Block& c, const Block& a, const Block& b, double sign, Index j,
+               Lookahead& ahead) {
   if (!c.lo) {
-    Lookahead none;
     return for_tiles<kTileRows>(0, c.rows, c.columns - j, [&](auto rows, auto vectors, Index i) {
-      plain_tile<rows, vectors>(c, a, b, sign, i, j, none);
+      plain_tile<rows, vectors, false>(c.from(i, j), a.from(i, 0), b.from(0, j), sign, ahead);
     });
   }
   for_tiles<1>(0, c.rows, c.columns - j, [&](auto, auto vectors, Index i) {
-    b.lo ? twice_tile<vectors, true>(c, a, b, sign, i, j)
-         : twice_tile<vectors, false>(c, a, b, sign, i, j);
+    b.lo ? twice_tile<vectors, true>(c, a, b, sign, i, j, ahead)
+         : twice_tile<vectors, false>(c, a, b, sign, i, j, ahead);
   });
 }
+
+// The same on the panels of tiles from `first` to `end`.
+void add_panels(const Block& c, const Block& a, const Block& b, double sign, Index first, Index end,
+                Lookahead& ahead) {
+  for (Index l = 0; l < b.rows; l += kPanelRows) {
+    const Index depth = std::min(kPanelRows, b.rows - l);
+    const Block left = a.part(0, l, a.rows, depth), right = b.some_rows(l, depth);
+    for (Index panel = first; panel < end; ++panel) {
+      add_panel(c, left, right, sign, panel * kTileColumns, ahead);
+    }
+  }
+}
+
+Index panels_of(const Block& c) { return (c.columns + kTileColumns - 1) / kTileColumns; }
 
 // How many tasks share `pieces` pieces of so many products in all.
 Index tasks_for(Index products, Index pieces, const Threads& threads) {
@@ -130,20 +147,19 @@ void add_multiple(Block to, DoubleWord factor, Block from) {
 }
 
 void add_product(Block c, Block a, Block b, double sign, const Threads& threads) {
-  const Index panels = (c.columns + kTileColumns - 1) / kTileColumns;
+  const Index panels = panels_of(c);
   const Index products = c.rows * c.columns * b.rows * (c.lo ? kTwiceCost : 1);
   const Index tasks = tasks_for(products, panels, threads);
   parallel_for(threads, tasks, [&](Index task) {
     const Index first = tasks > 1 ? panels * task / tasks : 0;
     const Index end = tasks > 1 ? panels * (task + 1) / tasks : panels;
-    for (Index l = 0; l < b.rows; l += kPanelRows) {
-      const Index depth = std::min(kPanelRows, b.rows - l);
-      for (Index panel = first; panel < end; ++panel) {
-        add_panel(c, a.part(0, l, a.rows, depth), b.some_rows(l, depth), sign,
-                  panel * kTileColumns);
-      }
-    }
+    Lookahead none;
+    add_panels(c, a, b, sign, first, end, none);
   });
+}
+
+void add_product(const Block& c, const Block& a, const Block& b, Lookahead& ahead) {
+  add_panels(c, a, b, 1, 0, panels_of(c), ahead);
 }
 
 Matrix product(Block a, Block b, Precision precision, const Threads& threads) {
@@ -157,21 +173,20 @@ DoubleWord dot(Block a, Block b) {
   return dot(a, b, none);
 }
 
-DoubleWord dot(const Block& a, const Block& b, Lookahead& ahead) {
+DoubleWord dot(const Block a, const Block b, Lookahead& ahead) {
   // The rounding of a low word grows as the square of the run's length, so runs are short.
   constexpr Index kRun = 16 * kLanes;
   Words<Vector> total;
-  Lookahead own = ahead;
   for (Index start = 0; start < a.columns; start += kRun) {
     Words<Vector> run;
-    for (Index j = start; j < std::min(a.columns, start + kRun); j += kLanes) {
-      own.step();
+    const Index vectors = (std::min(kRun, a.columns - start) + kLanes - 1) / kLanes;
+    ahead.during(vectors, 1, [&](Index v) LINREG_INLINE_LAMBDA {
+      const Index j = start + v * kLanes;
       accumulate(run, b.lo ? product(a.get_lanes(0, j), b.get_lanes(0, j))
                            : product(a.get_lanes(0, j), load(b.hi + j)));
-    }
+    });
     total = total + run;
   }
-  ahead = own;
   return sum_lanes(total);
 }
 

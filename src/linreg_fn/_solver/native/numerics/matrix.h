@@ -48,6 +48,7 @@ struct Block {
   Block part(Index i, Index j, Index height, Index width) const {
     return {hi + offset(i, j), lo ? lo + offset(i, j) : lo, height, width, row_step, column_step};
   }
+  Block from(Index i, Index j) const { return part(i, j, rows - i, columns - j); }
   Block some_rows(Index first, Index count) const { return part(first, 0, count, columns); }
   Block row(Index i) const { return some_rows(i, 1); }
   Block transposed() const { return {hi, lo, columns, rows, column_step, row_step}; }
@@ -87,11 +88,12 @@ void multiply(Block a, DoubleWord factor);
 
 // c += sign·a·b, for a sign of ±1.
 void add_product(Block c, Block a, Block b, double sign = 1, const Threads& threads = {});
+void add_product(const Block& c, const Block& a, const Block& b, Lookahead& ahead);
 Matrix product(Block a, Block b, Precision precision, const Threads& threads = {});
 
 // The inner product of two rows, in double words.
 DoubleWord dot(Block a, Block b);
-DoubleWord dot(const Block& a, const Block& b, Lookahead& ahead);
+DoubleWord dot(Block a, Block b, Lookahead& ahead);
 
 // a·bᵀ, by inner products.
 Matrix product_transposed(Block a, Block b, Precision precision, const Threads& threads = {});

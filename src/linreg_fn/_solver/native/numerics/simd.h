@@ -16,6 +16,7 @@
 #endif
 
 #define LINREG_INLINE inline __attribute__((always_inline))
+#define LINREG_INLINE_LAMBDA __attribute__((always_inline))
 // An array stays in registers only if every loop over it is unrolled early.
 #define LINREG_UNROLL _Pragma("GCC unroll 16")
 

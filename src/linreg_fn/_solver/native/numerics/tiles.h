@@ -27,27 +27,35 @@ LINREG_INLINE void for_tiles(Index i, Index end, Index columns, Tile tile) {
   if constexpr (Rows > 1) for_tiles<Rows / 2>(i, end, columns, tile);
 }
 
-// c += sign·a·b on the tile whose corner is (i, j).
+// A tile of a large result is far away, so it is asked for while its sums are made.
 template <int Rows, int Vectors>
-void plain_tile(const Block& c, const Block& a, const Block& b, double sign, Index i, Index j,
-                Lookahead& ahead) {
-  Lookahead own = ahead;
+LINREG_INLINE void prefetch_tile(const double* corner, Index row_step) {
+  LINREG_UNROLL for (int r = 0; r < Rows; ++r) {
+    LINREG_UNROLL for (int v = 0; v < Vectors; ++v) {
+      __builtin_prefetch(corner + r * row_step + v * kLanes, 0, 2);
+    }
+  }
+}
+
+// c += sign·a·b on the tile at the top left of c. Knowing that `a` is transposed frees registers.
+template <int Rows, int Vectors, bool Transposed>
+void plain_tile(const Block& c, const Block& a, const Block& b, double sign, Lookahead& ahead) {
+  double* const corner = c.hi;
+  const Index step = c.row_step, down = Transposed ? 1 : a.row_step;
+  const Index left_step = a.column_step, right_step = b.row_step;
+  prefetch_tile<Rows, Vectors>(corner, step);
   Vector sum[Rows][Vectors] = {};
-  const double *left = &a(i, 0), *right = &b(0, j);
-  for (Index l = 0; l < b.rows; ++l) {
-    own.step();
+  const double *const left = a.hi, *const right = b.hi;
+  ahead.during(b.rows, Vectors, [&](Index l) LINREG_INLINE_LAMBDA {
     Vector row[Vectors];
     LINREG_UNROLL for (int v = 0; v < Vectors; ++v) row[v] =
-        load(right + l * b.row_step + v * kLanes);
+        load(right + l * right_step + v * kLanes);
     LINREG_UNROLL for (int r = 0; r < Rows; ++r) {
-      const Vector entry = broadcast(left[l * a.column_step + r * a.row_step]);
+      const Vector entry = broadcast(left[l * left_step + r * down]);
       LINREG_UNROLL for (int v = 0; v < Vectors; ++v) sum[r][v] =
           multiply_add(entry, row[v], sum[r][v]);
     }
-  }
-  ahead = own;
-  double* const corner = &c(i, j);
-  const Index step = c.row_step;
+  });
   LINREG_UNROLL for (int r = 0; r < Rows; ++r) {
     LINREG_UNROLL for (int v = 0; v < Vectors; ++v) {
       double* to = corner + r * step + v * kLanes;
