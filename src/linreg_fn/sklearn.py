@@ -141,7 +141,7 @@ class LinearRegression(linear_model.LinearRegression):
         columns = lenient.select_columns(X, self._names())
         with lenient.naming_bad_columns(X=columns):
             features = validate_data(self, columns, reset=False, ensure_all_finite=False)
-            rows = np.asarray(features, np.float64)
+            rows = _rows(features)
         if not np.isfinite(rows).all():
             table = Table("X", rows, self._names(), lenient.row_labels(X))
             check_rows([table], None, "Fill in such values, or drop their rows.")
@@ -174,7 +174,7 @@ class LinearRegression(linear_model.LinearRegression):
         lenient.check_row_order(X=X, y=y, sample_weight=sample_weight)
         with lenient.naming_bad_columns(y=y, X=X):
             features, target = validate_data(self, X, y, validate_separately=(_CHECK_X, _CHECK_Y))
-            rows = np.asarray(features, np.float64)
+            rows = _rows(features)
         if len(rows) != len(target):
             check_consistent_length(rows, target)
         weights = None if sample_weight is None else _float64(sample_weight, "sample_weight")
@@ -210,6 +210,11 @@ class LinearRegression(linear_model.LinearRegression):
 
     def _names(self) -> Names:
         return tuple(getattr(self, "feature_names_in_", ())) or None
+
+
+def _rows(features: NDArray[np.generic]) -> _Floats:
+    """Validated features in float64. Validation lets dates through, and some text as objects."""
+    return _float64(features.astype(np.float64) if features.dtype == object else features, "X")
 
 
 def _float64(value: object, argument: str) -> _Floats:
