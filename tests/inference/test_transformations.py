@@ -95,7 +95,12 @@ def test_two_derivatives_in_the_weights_are_one_sided_at_zero():
             lambda w: jax.jvp(jax.grad(loss), (w,), (jnp.where(w > 0, sample(1)[2], 0),))
         )(weights)
 
-    np.testing.assert_allclose(derivatives(ours), derivatives(partial(textbook, X, Y)), rtol=1e-8)
+    def expected(weights):
+        # The textbook counts the dead row as a degree of freedom.
+        found, df = textbook(X, Y, weights), N - X.shape[1] - 1
+        return found | {"stderr": found["stderr"] * np.sqrt(df / (df - 1))}
+
+    np.testing.assert_allclose(derivatives(ours), derivatives(expected), rtol=1e-8)
 
 
 def test_undefined_entries_spoil_no_other_gradient():

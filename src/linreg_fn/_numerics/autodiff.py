@@ -45,6 +45,12 @@ def variation(value: Array) -> Array:
     return zero
 
 
+def variation_times(a: Array, b: Array, v: Array) -> Array:
+    """`variation(a.mT @ b) @ v`, with no product computed, for `a` and `b` of one shape."""
+    zero: Array = _variation_times_p.bind(a, b, v)
+    return zero
+
+
 def with_derivatives_of(function: Callable[..., T], value: T, *arguments: Any) -> T:
     """`value`, with the derivatives of `function(*arguments)`, which runs only for those."""
 
@@ -94,3 +100,31 @@ _variation_p.def_abstract_eval(lambda value: value)
 mlir.register_lowering(_variation_p, mlir.lower_fun(jnp.zeros_like, multiple_results=False))
 ad.primitive_jvps[_variation_p] = lambda values, tangents: (variation(*values), *tangents)
 batching.primitive_batchers[_variation_p] = lambda values, axes: (variation(*values), *axes)
+
+
+def _zeros(a: Array, b: Array, v: Array) -> Array:
+    return jnp.zeros_like(v)
+
+
+def _batch_product(operands: Any, axes: Any) -> Any:
+    pairs = list(zip(operands, axes, strict=True))
+    size = next(a.shape[axis] for a, axis in pairs if axis is not None)
+    return variation_times(*(batching.bdim_at_front(a, axis, size) for a, axis in pairs)), 0
+
+
+_variation_times_p: Any = Primitive("linreg_fn_variation_times")
+_variation_times_p.def_impl(_zeros)
+_variation_times_p.def_abstract_eval(lambda a, b, v: v)
+mlir.register_lowering(_variation_times_p, mlir.lower_fun(_zeros, multiple_results=False))
+ad.defjvp(
+    _variation_times_p,
+    lambda da, a, b, v: da.mT @ (b @ v),
+    lambda db, a, b, v: a.mT @ (db @ v),
+    lambda dv, a, b, v: variation_times(a, b, dv),
+)
+ad.primitive_transposes[_variation_times_p] = lambda cotangent, a, b, v: (
+    None,
+    None,
+    variation_times(b, a, ad.instantiate_zeros(cotangent)),
+)
+batching.primitive_batchers[_variation_times_p] = _batch_product

@@ -62,7 +62,10 @@ def _coef_tangent(at: ScaledProblem, d: Change, w: Array, s: Array, ds: Array) -
         return at.solve(g + at.x.T @ ds) + _null_part(at, d, w)
     # G⁺ magnifies by 1/ridge whatever rounding leaves outside the range of Xᵀ. So K takes the terms
     # that lie inside, and with them a ridge that grows as a whole, since Λw = Xᵀs.
-    return at.solve(g) + at.gain.T @ (ds - s * d.growth) + _null_part(at, d, w, at.gain)
+    t = s * d.growth
+    # The derivative of s/λ cancels at a small λ. Refining on Xᵀt = dΛ·w restores its digits.
+    t -= weigh(at.weights, at.gain @ (at.x.T @ t - d.grown * w))
+    return at.solve(g) + at.gain.T @ (ds - t) + _null_part(at, d, w, at.gain)
 
 
 def _null_part(at: ScaledProblem, d: Change, v: Array, gain: Array | None = None) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from linreg_fn._numerics.autodiff import variation
+from linreg_fn._numerics.autodiff import variation, variation_times
 from linreg_fn._numerics.control import when
 from linreg_fn._numerics.linalg import reciprocal
 from linreg_fn._numerics.tangents import ZERO, masked
@@ -39,13 +39,17 @@ class Design(NamedTuple):
 
 
 class Change(NamedTuple):
-    """A tangent of the data in scaled units, where dΛ = ridge + growth·Λ. Any may be `ZERO`."""
+    """A tangent of the data in scaled units. Any part may be `ZERO`.
+
+    dΛ = ridge + grown, where grown = growth·Λ is the change of a ridge as a whole.
+    """
 
     x: Array
     y: Array
     weights: Array
     ridge: Array
     growth: Array
+    grown: Array
 
 
 def weigh(weights: Array, a: Array) -> Array:
@@ -100,13 +104,16 @@ class ScaledProblem:
         if self._rows is not None:
             dx, dy = masked(self._rows[:, None], dx), masked(self._rows[:, None], dy)
             dweights = masked(self._rows, dweights)
-        growth, ridge = ZERO, self._design.ridge
+        growth, grown, ridge = ZERO, ZERO, self._design.ridge
         if self.gain is not None and ridge is not None and ridge.ndim == 0:
             whole = (ridge > 0) & ~jnp.any(self._free)
-            growth, dridge = masked(whole, dridge) * reciprocal(ridge), masked(~whole, dridge)
+            grown, dridge = masked(whole, dridge), masked(~whole, dridge)
+            growth = grown * reciprocal(ridge)
         dx = masked(self._columns[None], dx) * self.per_x
-        dridge = masked(self._columns, dridge)[:, None] * self.per_x.T * self.per_x.T
-        return Change(dx, dy * self.per_y, dweights, dridge, growth)
+        dridge, grown = (
+            masked(self._columns, a)[:, None] * self.per_x.T * self.per_x.T for a in (dridge, grown)
+        )
+        return Change(dx, dy * self.per_y, dweights, dridge, growth, grown)
 
     def centred(self, a: Array) -> Array:
         """`a` less its weighted mean, if there is an intercept."""
@@ -135,12 +142,23 @@ class ScaledProblem:
         return self.centred(residual - self.gain @ misfit)
 
     def to_null_space(self, v: Array) -> Array:
-        """N·v, where v and the result are coefficients in the caller's units, both scaled."""
-        dependent, F, R = self._dependent[:, None], self.whitener, self._factor
-        v = masked(dependent, v * self.metric)
-        for _ in range(2):  # The second projection removes what the first leaves, which is κ²·eps.
-            v = masked(dependent, v - F.T @ (R @ v))
-        return v
+        """N·v, where v and the result are coefficients in the caller's units, both scaled.
+
+        In scaled units N is oblique, and N·metric = N·metric·Nᵀ. The second projection removes what
+        the first leaves, which is κ²·eps.
+        """
+        dependent = self._dependent[:, None]
+        # N is 0 at full rank, and has no columns for the features with a ridge.
+        F = masked(jnp.any(dependent), self.whitener)
+        R = masked(jnp.any(dependent) & (dependent | (self.ridge == 0)).T, self._factor)
+
+        def project(a: Array, b: Array, v: Array) -> Array:
+            # Estimable features have zeros in N, but a change can mix them into a dependence.
+            part = masked(dependent, v)
+            part -= lax.stop_gradient(a).T @ (lax.stop_gradient(b) @ part)
+            return masked(dependent, part) - variation_times(a, b, v)
+
+        return project(F, R, project(R, F, v) * self.metric)
 
     @cached_property
     def metric(self) -> Array:
