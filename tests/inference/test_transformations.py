@@ -1,6 +1,5 @@
 """Inference inside JAX programs: derivatives, batches with faults, precision and size."""
 
-from functools import partial
 
 import jax
 import jax.numpy as jnp

@@ -1,5 +1,6 @@
-"""Trace the solver with the shapes in its annotations enforced."""
+"""Trace the portable engine with the shapes in its annotations enforced."""
 
+import os
 import sys
 from functools import partial
 from pathlib import Path
@@ -8,10 +9,11 @@ import jax
 import numpy as np
 from jaxtyping import install_import_hook
 
+os.environ["LINREG_FN_ENGINE"] = "portable"
 sys.dont_write_bytecode = True
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-with install_import_hook("linreg_fn._solver", "beartype.beartype"):
+with install_import_hook("linreg_fn._solver.portable", "beartype.beartype"):
     import linreg_fn as lr
     from test_transformations import equation, evaluate, model, summaries
 

@@ -157,7 +157,7 @@ def _average(
     invalid = xp.any(~xp.isfinite(weights) | (weights < 0) | ((weights > 0) & ~finite))
     empty = xp.all(weights == 0)
     # A factor of NaN, unlike a `where`, reaches the derivatives too.
-    flag = xp.where(invalid, np.nan, 1).astype(y.dtype)
+    flag = xp.where(invalid, np.nan, (~invalid).astype(y.dtype))
     y, y_pred, weights = (xp.where(finite, values * flag, 0) for values in (y, y_pred, weights))
     scores = formula(y, y_pred, weights / _unit(weights, weights)[None])
     return xp.where(empty, 0, xp.sum(scores / len(scores))) * flag, invalid | empty

@@ -94,7 +94,7 @@ def _hessian(X: Float[Array, "n p"]) -> Float[Array, "p p"]:
 def _one_if_finite(*data: Array) -> Array:
     """A factor that turns a result, and its derivatives, into NaN when the data are not finite."""
     finite = xp.stack([xp.isfinite(values).all() for values in data]).all()
-    return xp.where(finite, 1, np.nan).astype(data[0].dtype)
+    return xp.where(finite, finite.astype(data[0].dtype), np.nan)
 
 
 def product(w: Float[Array, "p *k"], X: Float[Array, "*n p"]) -> Float[Array, "..."]:

@@ -175,7 +175,7 @@ def zero_unless(value: Array, where: Array) -> Array:
 
 def invalidate(value: Array, fault: Array) -> Array:
     """NaN in value and in derivative if there is a `fault`."""
-    return value * xp.where(fault, np.nan, 1).astype(value.dtype)
+    return value * xp.where(fault, np.nan, (~fault).astype(value.dtype))
 
 
 def ratio(a: Array, b: Array) -> Array:

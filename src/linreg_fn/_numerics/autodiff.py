@@ -109,14 +109,14 @@ def _zeros(a: Array, b: Array, v: Array) -> Array:
 def _batch_product(operands: Any, axes: Any) -> Any:
     pairs = list(zip(operands, axes, strict=True))
     size = next(a.shape[axis] for a, axis in pairs if axis is not None)
-    return variation_times(*(batching.bdim_at_front(a, axis, size) for a, axis in pairs)), 0
+    return variation_times(*(batching.bdim_at_front(a, axis, size) for a, axis in pairs)), 0  # type: ignore[no-untyped-call]
 
 
 _variation_times_p: Any = Primitive("linreg_fn_variation_times")
 _variation_times_p.def_impl(_zeros)
 _variation_times_p.def_abstract_eval(lambda a, b, v: v)
 mlir.register_lowering(_variation_times_p, mlir.lower_fun(_zeros, multiple_results=False))
-ad.defjvp(
+ad.defjvp(  # type: ignore[no-untyped-call]
     _variation_times_p,
     lambda da, a, b, v: da.mT @ (b @ v),
     lambda db, a, b, v: a.mT @ (db @ v),
@@ -125,6 +125,6 @@ ad.defjvp(
 ad.primitive_transposes[_variation_times_p] = lambda cotangent, a, b, v: (
     None,
     None,
-    variation_times(b, a, ad.instantiate_zeros(cotangent)),
+    variation_times(b, a, ad.instantiate_zeros(cotangent)),  # type: ignore[no-untyped-call]
 )
 batching.primitive_batchers[_variation_times_p] = _batch_product

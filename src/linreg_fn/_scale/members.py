@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +25,7 @@ from linreg_fn._solver import (
     single_output,
 )
 
-Column: TypeAlias = SupportsArray | Sequence[Any]
+Column: TypeAlias = SupportsArray | Sequence[object]
 """One value of any kind for each row."""
 
 # No call has more rows than this, so no larger `min_rows` means anything else.
