@@ -1,6 +1,5 @@
 """Inference inside JAX programs: derivatives, batches with faults, precision and size."""
 
-
 import jax
 import jax.numpy as jnp
 import numpy as np
