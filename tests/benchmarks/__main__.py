@@ -60,7 +60,7 @@ def main():
     jax.config.update("jax_enable_x64", True)
     chosen = {name: each for choice in options.choices for name, each in sections(choice).items()}
     if options.list:
-        print("\n".join(f"{name:<24}{section.__doc__}" for name, section in chosen.items()))
+        print("\n".join(f"{name:<26}{section.__doc__}" for name, section in chosen.items()))
         return 0
 
     packages = ", ".join(f"{name} {version(name)}" for name in ("jax", "numpy", "scipy"))
