@@ -98,9 +98,18 @@ def test_a_wrong_shape_raises_while_tracing(function, options, message):
         jax.eval_shape(lambda x: function(x, **{"y": Y} | options), X)
 
 
-@pytest.mark.skipif(lr.engine() == "portable", reason="its limit is compiled into its programs")
-def test_a_search_that_reaches_its_limit_gives_no_answer(monkeypatch):
+@pytest.fixture
+def limit_of_two_steps(monkeypatch):
+    """JAX caches a trace with the limit in it, so none may come from or stay for another test."""
     monkeypatch.setattr(engines, "step_limit", lambda p: 2)
+    jax.clear_caches()
+    yield
+    jax.clear_caches()
+
+
+@pytest.mark.skipif(lr.engine() == "portable", reason="its limit is compiled into its programs")
+@pytest.mark.usefixtures("limit_of_two_steps")
+def test_a_search_that_reaches_its_limit_gives_no_answer():
     with pytest.raises(ValueError, match="did not end within its limit"):
         fit_lasso(X, Y, 0.1)
     model = jax.jit(fit_lasso)(X[:23], Y[:23], 0.1)
