@@ -1,4 +1,4 @@
-"""Beside other libraries, with no target: the solvers of docs/speed.png, and statsmodels."""
+"""Beside other libraries, with no target: the solvers of docs/speed.png."""
 
 from functools import partial
 from pathlib import Path
@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import lineax
 import picture
-import statsmodels.api as sm
 from contenders import numpy_cholesky, scikit_learn
 from measuring import Contender
 from problems import TALL, condition, generate, solution, triangular_factor, with_ones
@@ -45,26 +44,4 @@ def solvers(report):
         picture.draw(panels, report.picture or PICTURE)
 
 
-def robust_table(report):
-    """fit, infer and HC3 beside statsmodels"""
-    n, p = report.shape(2**20, 50)
-    x, y = generate(n, p)
-    X = with_ones(x)
-
-    def our_table():
-        model = lr.fit(x, y)
-        return lr.infer(model, covariance=lr.robust_covariance(model, x, y, kind="HC3"))
-
-    def their_table():
-        result = sm.OLS(y, X).fit(cov_type="HC3")
-        return result.params, result.bse, result.pvalues
-
-    contenders = {
-        "linreg_fn": Contender(our_table, lambda table: table.estimate),
-        "statsmodels": Contender(their_table, lambda table: table[0]),
-    }
-    results = report.race(f"{n}×{p}, NumPy input", contenders, solution(n, p))
-    report.compare(f"`fit`, `infer` and HC3, {n}×{p}", results, *contenders)
-
-
-SECTIONS = [solvers, robust_table]
+SECTIONS = [solvers]
