@@ -70,6 +70,26 @@ def test_a_small_problem_is_the_best_of_all_patterns(limit, dtype):
             assert np.all((np.asarray(model.coef) == kink)[exact[1:] == kink])
 
 
+@pytest.mark.parametrize("powers", [0, 20], ids=["plain", "units"])
+def test_equalities_may_leave_out_some_features_and_share_none(powers, dtype):
+    """Once a bound holds all but one feature of an equality, no step may move that one."""
+    for seed in range(150):
+        rng = np.random.default_rng(seed)
+        unit = np.ldexp(1.0, rng.integers(-powers, powers + 1, 6))
+        x, y = rng.normal(size=(24, 6)) * unit, rng.normal(size=24)
+        matrix = np.array([[1, 2, 0, 0, 0, 0], [0, 0, 1, 3, 0, 0]]) * [[1], [seed % 2]]
+        equal = (matrix * unit).astype(dtype), matrix.any(axis=1).astype(dtype)
+        box = {"lower": np.zeros(6, dtype), "upper": np.full(6, np.inf, dtype)}
+        assert_optimal(x.astype(dtype), y.astype(dtype), equal=equal, **box)
+
+
+def test_the_shortest_of_several_solutions_is_exactly_on_its_bound():
+    """The minima are [¼ + t, 2t, ¼ − t, 0] for 0 ≤ t ≤ ¼, and the shortest has t = 0."""
+    x = [[-1, 0, -1, 1], [1, -1, -1, 1], [-1, 0, -1, -1]]
+    model = fit_bounded(x, [-1, 0, 0], lower=0, intercept=False)
+    assert np.array_equal(model.coef, [0.25, 0, 0.25, 0])
+
+
 @SHAPES
 def test_units_that_are_powers_of_two_change_no_bit(shape, dtype):
     x, y, options = problem(1, "plain", "lasso", *shape, dtype)

@@ -9,7 +9,7 @@ from jax import Array
 
 from linreg_fn._estimators.sparse.arguments import Limits, raise_fault
 from linreg_fn._estimators.sparse.derivative import differentiable
-from linreg_fn._estimators.sparse.minimum import error_bound, minimise
+from linreg_fn._estimators.sparse.minimum import error_bound, minimise, onto_kinks
 from linreg_fn._estimators.sparse.sample import Observations, last_solve, sample_of
 from linreg_fn._estimators.sparse.uniqueness import is_flat, loose_features
 from linreg_fn._inputs import (
@@ -70,7 +70,7 @@ def _solve(rows: Observations, limits: Limits, *, intercept: bool) -> Solution:
     rss = xp.where(shortest, last.rss, found.rss[0])
     solution = replace(
         last,
-        coef=xp.where(shortest, last.coef, coef),
+        coef=xp.where(shortest, onto_kinks(last.coef, found.scaled, program), coef),
         intercept=xp.where(shortest, last.intercept, found.intercept[0]),
         rss=rss,
         estimable=~(flat & suspect),

@@ -68,6 +68,13 @@ def error_bound(found: Minimum) -> Float[Array, " m"]:
     return epsilon(norms) + point.error * reciprocal(xp.maximum(largest, norms[-1]))
 
 
+def onto_kinks(coef: Float[Array, " p"], scaled: Scaled, program: Program) -> Float[Array, " p"]:
+    """Other feasible coefficients, in the caller's units, made exact at a kink as a minimum is."""
+    posed, values = scaled.program(program), stop_gradient(coef / scaled.unit)
+    exact = _snapped(values[None], scaled, posed)[0]
+    return xp.where(exact == values, coef, stop_gradient(exact * scaled.unit) + 0)
+
+
 def _sanitised(program: Program) -> tuple[Program, Bool[Array, " m"]]:
     """The program with zeros for whatever is invalid, and at which slopes it was valid."""
     ridge, slope, lower, upper, matrix, target = program

@@ -58,9 +58,11 @@ def scale_problem(sample: Sample, program: Program, start: Float[Array, " p"]) -
     norms = xp.hypot(sample.norm, xp.pad(xp.sqrt(program.ridge), 1))
     farthest = xp.max(xp.abs(start) * norms[1:-1]) * epsilon(start) ** 2
     scale = power_of_two(xp.append(norms[:-1], xp.maximum(norms[-1], farthest)))
-    row_factor = balance(program.matrix)
-    entries = xp.abs(program.matrix) * row_factor[:, None] * (scale[-1] / scale[None, 1:-1])
-    row_factor = row_factor / power_of_two(xp.max(entries, initial=0))
+    # Equalities that share no feature are balanced against each other only in the new units.
+    in_range = balance(program.matrix)
+    entries = xp.abs(program.matrix) * in_range[:, None] * (scale[-1] / scale[None, 1:-1])
+    row_factor = balance(entries)
+    row_factor *= in_range / power_of_two(xp.max(entries * row_factor[:, None], initial=0))
     return Scaled(sample.in_units(scale), scale, norms / scale, row_factor)
 
 

@@ -64,9 +64,15 @@ def direction_of(
     """Orthogonalise the unit step of a held `feature` against the factor."""
     eps, norms = epsilon(matrix), quadratic.norm[:-1]
 
+    def restored(step: Array) -> Array:
+        return step - matmul(factor.right_inverse, matmul(matrix, step))
+
+    def drifts(step: Array) -> Array:
+        size = norm(matmul(jnp.abs(matrix), jnp.abs(step)))
+        return norm(matmul(matrix, step)) > RANK_TOLERANCE * eps * size
+
     def subtract(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        passes, step, *_ = state
-        step -= matmul(factor.right_inverse, matmul(matrix, step))
+        passes, step = state[0], restored(state[1])
         curvature = quadratic.curvature(step)
         overlap = matmul(factor.basis, curvature)
         removed = matmul(overlap, overlap)
@@ -79,14 +85,16 @@ def direction_of(
         return (passes < 2) | (rough & (passes < MOST_PASSES))
 
     unit, zero = jnp.zeros_like(norms).at[feature].set(1), jnp.zeros((), norms.dtype)
-    first: tuple[Array, ...] = jnp.zeros((), np.int32), unit, unit, zero, zero
+    bare = restored(restored(unit))
+    first: tuple[Array, ...] = jnp.zeros((), np.int32), bare, bare, zero, zero
     _, step, curvature, length, _ = iterate(unfinished, subtract, first, reads=(factor, quadratic))
 
-    drift = matmul(matrix, step)
-    drifts = norm(drift) > RANK_TOLERANCE * eps * norm(matmul(jnp.abs(matrix), jnp.abs(step)))
+    # Where the equalities fix all their free features, they see only T's rounding in `step`. The
+    # bare step has none of that.
+    raises_rank = drifts(bare) & drifts(step)
     least = RANK_TOLERANCE * eps * jnp.max(norms * jnp.abs(step))
-    dependent = ~drifts & (length <= least)
-    drift = jnp.where(drifts, drift, 0)
+    dependent = ~raises_rank & (length <= least)
+    drift = jnp.where(raises_rank, matmul(matrix, step), 0)
     return Direction(step, curvature, jnp.maximum(length, least), drift, dependent)
 
 

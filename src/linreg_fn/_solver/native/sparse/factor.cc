@@ -15,6 +15,14 @@ Values curvature_of(const Values& step, const Indices& features, const Quadratic
   return result;
 }
 
+// Whether the step changes the equalities by more than rounding.
+bool drifts(const Values& step, const std::vector<Values>& matrix, double eps) {
+  const Values sizes = magnitudes(step);
+  Values terms;
+  for (const Values& row : matrix) terms.push_back(inner(magnitudes(row), sizes));
+  return length_of(times(matrix, step)) > kDependence * eps * length_of(terms);
+}
+
 }  // namespace
 
 Direction Factor::propose(Index feature, const Quadratic& quadratic, const Program& program) {
@@ -31,6 +39,10 @@ Direction Factor::propose(Index feature, const Quadratic& quadratic, const Progr
   Values& step = direction.step;
   step.resize(features.size());
   step.back() = 1;
+  // Where the equalities fix all their free features, they would see only T's rounding in the
+  // step. So they are also asked before it has any.
+  for (int pass = 0; pass < 2; ++pass) add_rows(step, times(matrix, step), right_inverse, -1);
+  const bool raises_rank = drifts(step, matrix, eps);
   for (int pass = 1; pass <= kMostPasses; ++pass) {
     add_rows(step, times(matrix, step), right_inverse, -1);
     direction.curvature = curvature_of(step, features, quadratic);
@@ -43,10 +55,8 @@ Direction Factor::propose(Index feature, const Quadratic& quadratic, const Progr
     if (pass >= 2 && removed <= enough) break;
   }
 
-  const Values sizes = magnitudes(step), drift = times(matrix, step);
-  Values terms;
-  for (const Values& row : matrix) terms.push_back(inner(magnitudes(row), sizes));
-  if (length_of(drift) > kDependence * eps * length_of(terms)) direction.drift = drift;
+  if (raises_rank && drifts(step, matrix, eps)) direction.drift = times(matrix, step);
+  const Values sizes = magnitudes(step);
   double least = 0;
   for (std::size_t i = 0; i < sizes.size(); ++i) {
     least = std::max(least, kDependence * eps * norms[i] * sizes[i]);
