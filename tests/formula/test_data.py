@@ -231,6 +231,8 @@ def test_a_term_that_is_not_estimable_is_never_a_number(panel):
         ("y ~ x | w + u ~ z", {}, "need as many instruments"),
         ("y ~ x | w ~ x", {}, "need as many instruments"),
         ("y ~ x + w | w ~ z", {}, "'w' is endogenous"),
+        ("y ~ w:g | w ~ z", {}, "'w' is endogenous, but .* span it"),
+        ("y ~ x:g | w + x ~ z + u", {}, "'x' is endogenous, but .* span it"),
         ("y ~ x | w ~ 1", {}, "endogenous terms ~ instruments"),
         ("y ~ firm * C(year)", {}, "no residual degrees of freedom"),
         ("y ~ x", {"weights": "x"}, "'x' must not be negative"),

@@ -141,6 +141,7 @@ def _build_sample(formula: Formula, rows: _rows.Rows, ways: list[Way]) -> tuple[
     design, x = _design.learn(formula, formula.endogenous, rows.factors, len(y))
     z = None
     if formula.endogenous:
+        _refuse_spanned(formula, design)
         first_stage, z = _design.learn(formula, formula.instruments, rows.factors, len(y))
         if first_stage.further < design.further:
             raise ValueError(
@@ -151,6 +152,16 @@ def _build_sample(formula: Formula, rows: _rows.Rows, ways: list[Way]) -> tuple[
     groups = np.column_stack([way.codes for way in ways]) if ways else None
     intercept = formula.intercept and not ways
     return design, Sample(x, y, z, rows.weights, groups, intercept, design.further)
+
+
+def _refuse_spanned(formula: Formula, design: Design) -> None:
+    """An endogenous term makes no column if the others span it, as `w:g` does `w`."""
+    for name in map(term_name, formula.endogenous):
+        if name not in design.terms:
+            raise ValueError(
+                f"{name!r} is endogenous, but the terms before it already span it. Make its "
+                'interactions endogenous too, as in "y ~ x | w + w:g ~ z + z:g".'
+            )
 
 
 def _remember(
