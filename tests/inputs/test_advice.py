@@ -151,6 +151,11 @@ HOLED = {
     "lists": (holed(X, 1, None).tolist(), holed(Y, 3, None).tolist()),
     "pandas": (pd.DataFrame(holed(X, 1)), pd.Series(holed(Y, 3, -np.inf))),
     "nullable": (pd.DataFrame(holed(X, 1)).convert_dtypes(), pd.Series(holed(Y, 3), dtype="Int8")),
+    "nullable, inf": (pd.DataFrame(holed(X, 1), dtype="Float64"), pd.Series(holed(Y, 3, np.inf))),
+    "masked": (
+        np.ma.masked_equal(holed(X, 1, -9.0), -9),
+        np.ma.masked_equal(holed(Y, 3, -9.0), -9),
+    ),
     "polars": (pl.DataFrame(holed(X, 1)).fill_nan(None), pl.Series(holed(Y, 3))),
     "arrow": (pa.table(pd.DataFrame(holed(X, 1))), pa.array(holed(Y, 3))),
 }
@@ -164,6 +169,12 @@ def test_one_error_names_x_and_y_and_its_mask_works(x, y, weights):
     model = fit(x, y, weights=follow(text, "mask = (.*)", x=x, y=y, weights=weights))
     assert_is_the_plane(model)
     assert model.n_obs == (5 if weights is None else 4)
+
+
+def test_a_column_without_a_value_is_left_out_and_not_masked():
+    text = message(ValueError, fit, X.assign(lost=np.nan), Y)
+    assert re.search("'lost'.*leave it out", text)
+    assert "mask" not in text
 
 
 def test_the_mask_is_in_the_names_of_each_function():

@@ -68,6 +68,8 @@ def check_rows(
         findings += [_describe(table, bad) for table, bad in faults]
         mask = _mask_of(faults, values, None if weights is None else argument)
         findings.append(advice.replace("WEIGHTS", argument).replace("MASK", mask))
+        if live.sum() > 1 and any(bad[live].all(axis=0).any() for _, bad in faults):
+            findings[-1] = "A column has no finite value at all, so leave it out or fill it in."
     if findings:
         raise ValueError(" ".join(findings))
 
@@ -103,16 +105,16 @@ def _mask_of(
     argument: str | None,
 ) -> str:
     """Python for the weights without the faulty rows, in the names of the caller's arguments."""
-    parts = [
-        table.argument if table.columns is None else f"numpy.asarray({table.argument})[:, columns]"
-        for table, _ in faults
-    ]
+    parts = [_source_of(table) for table, _ in faults]
     if argument and not np.isfinite(weights).all():
         parts.append(argument)
     stacked = f"numpy.column_stack([{', '.join(parts)}])"
     infinite = np.isinf(weights).any() or any(np.isinf(_rows(t)[bad]).any() for t, bad in faults)
     # NumPy cannot make a float of pandas' NA.
-    if any(table.row_labels is not None for table, _ in faults) and not infinite:
+    from_pandas = any(table.row_labels is not None for table, _ in faults)
+    if from_pandas and infinite:
+        stacked = f"pandas.DataFrame({stacked}).to_numpy(na_value=numpy.nan)"
+    if from_pandas and not infinite:
         finite = f"pandas.notna({stacked}).all(axis=1)"
     else:
         finite = f"numpy.isfinite({stacked}.astype(float)).all(axis=1)"
@@ -121,3 +123,9 @@ def _mask_of(
     if (weights < 0).any():
         finite += f" & (numpy.asarray({argument}) > 0)"
     return f"numpy.where({finite}, {argument}, 0)"
+
+
+def _source_of(table: Table) -> str:
+    """Python for the entries of an argument that exist. Stacking would lose an array's mask."""
+    source = table.argument + (".astype(float).filled(numpy.nan)" if table.masked else "")
+    return source if table.columns is None else f"numpy.asarray({source})[:, columns]"

@@ -35,6 +35,7 @@ class Problem(NamedTuple):
         row_labels: The pandas index of x or y, if either had one.
         columns: `(p,)` booleans, false for the features that do not exist, or None.
         spelling: The caller's words for the other arguments.
+        masked: Whether x, and whether y, was a masked array of NumPy's.
     """
 
     x: Numbers
@@ -47,14 +48,14 @@ class Problem(NamedTuple):
     row_labels: RowLabels | None = None
     columns: Numbers | None = None
     spelling: Spelling = FUNCTIONS
+    masked: tuple[bool, bool] = False, False
 
     @property
     def tables(self) -> list[Table]:
         """x and y, as `check_rows` takes them."""
-        return [
-            Table(self.x_argument, self.x, self.feature_names, self.row_labels, self.columns),
-            Table("y", self.y, self.output_names, self.row_labels),
-        ]
+        x = Table(self.x_argument, self.x, self.feature_names, self.row_labels, self.columns)
+        y = Table("y", self.y, self.output_names, self.row_labels)
+        return [x._replace(masked=self.masked[0]), y._replace(masked=self.masked[1])]
 
 
 def read_problem(
@@ -119,6 +120,7 @@ def read_problem(
         target.row_labels if features.row_labels is None else features.row_labels,
         used,
         spelling,
+        (features.masked, target.masked),
     )
 
 

@@ -126,7 +126,7 @@ def _read_table(value: object, argument: str, columns: Names) -> Table:
         return Table(argument, np.reshape(read_each(read_objects, calls), cells.shape[::-1]).T)
     # NumPy does not know bfloat16 and its kin as numbers.
     if kind in ("f", "i", "u", "b") or jnp.issubdtype(values.dtype, jnp.floating):
-        return Table(argument, values)
+        return Table(argument, values, masked=isinstance(value, np.ma.MaskedArray))
     if kind != "m" and jnp.issubdtype(values.dtype, jnp.integer):
         return Table(argument, values)
     remedy = {"S": ENCODE_TEXT, "M": ENCODE_TIME, "m": ENCODE_TIME}.get(kind, "")

@@ -42,6 +42,7 @@ class Table(NamedTuple):
         names: The column names of a data frame, or the name of a series.
         row_labels: The index of a pandas frame or series.
         columns: A mask, false for the columns that do not exist.
+        masked: Whether the caller gave a masked array of NumPy's.
     """
 
     argument: str
@@ -49,6 +50,7 @@ class Table(NamedTuple):
     names: Names = None
     row_labels: RowLabels | None = None
     columns: Numbers | None = None
+    masked: bool = False
 
     def place(self, column: int) -> str:
         """How a message refers to one column."""
