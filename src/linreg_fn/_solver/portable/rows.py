@@ -15,12 +15,12 @@ T = TypeVar("T")
 
 
 class Rows(NamedTuple):
-    """The caller's data. Rows of weight zero, and features outside `columns`, may hold anything."""
+    """The caller's data. Rows of weight zero, and features not `chosen`, may hold anything."""
 
     x: Float[Array, "n p"]
     y: Float[Array, "n k"]
     weights: Float[Array, " n"] | None = None
-    columns: Bool[Array, " p"] | None = None
+    chosen: Bool[Array, " p"] | None = None
 
     def n_obs(self) -> Float[Array, ""]:
         """The number of live rows."""
@@ -57,7 +57,7 @@ class Block(NamedTuple):
 
 def read_block(rows: Rows, live: Bool[Array, " b"]) -> Block:
     """All of `rows` as one block, but for those that are not `live`."""
-    x = rows.x if rows.columns is None else jnp.where(rows.columns[None], rows.x, 0)
+    x = rows.x if rows.chosen is None else jnp.where(rows.chosen[None], rows.x, 0)
     values = jnp.concatenate([jnp.ones((len(x), 1), x.dtype), x, rows.y], axis=1)
     if rows.weights is None:
         return Block(jnp.where(live[:, None], values, 0), None, jnp.zeros((1, 1), jnp.int32))
@@ -81,7 +81,7 @@ def fold_blocks(
             return lax.dynamic_slice_in_dim(a, start, size)
 
         weights = None if rows.weights is None else take(rows.weights)
-        block = Rows(take(rows.x), take(rows.y), weights, rows.columns)
+        block = Rows(take(rows.x), take(rows.y), weights, rows.chosen)
         return visit(state, read_block(block, live=start + jnp.arange(size) >= i * size))
 
     return repeat(count, step, state, reads=(rows, reads))

@@ -16,6 +16,8 @@ and keeps its square in range. All that follows is in those units until `report`
     whitener    a matrix F with FᵀF = G⁺, the inverse of the transposed Cholesky factor
     rss         the residual sum of squares, ‖y − Aw‖²
     a.hi        the double word `a`, rounded to one float
+    columns     each column's scale, norm and ridge, which terms are present, and if all is valid
+    found       what step 2 finds: the `estimate`, which is w with its error bound, and G⁺
 """
 
 from functools import partial
@@ -48,14 +50,14 @@ def solve(
     y: Float[Array, "n k"],
     weights: Float[Array, " n"] | None,
     ridge: Float[Array, " p"] | None,
-    columns: Bool[Array, " p"] | None,
+    chosen: Bool[Array, " p"] | None,
     *,
     intercept: bool,
 ) -> Solved:
-    """Minimise Σ weights·(y − intercept − x·coef)² + Σ ridge·coef² over the chosen `columns`."""
+    """Minimise Σ weights·(y − intercept − x·coef)² + Σ ridge·coef² over the `chosen` features."""
     (n, p), k = x.shape, y.shape[1]
     # The barrier hides constant data, with which the compiler would simplify double words away.
-    rows, ridge = opaque((Rows(x, y, weights, columns), ridge))
+    rows, ridge = opaque((Rows(x, y, weights, chosen), ridge))
     if n < p:  # AᵀA would be larger than the data, so the rows are factored instead.
         return solve_wide(rows, ridge, intercept=intercept)
     if k > p + MANY_OUTPUTS:  # So would yᵀy, so the outputs take turns.
@@ -66,7 +68,7 @@ def solve(
 def _solve_tall(rows: Rows, ridge: Array | None, *, intercept: bool) -> Solution:
     # 1. Sum the Gram matrix [A, y]ᵀ[A, y] in one pass. It has the columns' norms and means too.
     gram = sum_gram(rows)
-    present = present_terms(rows.x.shape[1], rows.columns, intercept)
+    present = present_terms(rows.x.shape[1], rows.chosen, intercept)
     columns = describe_gram(gram, ridge, present)
 
     # 2. Solve the normal equation. That gives w with a bound on its error, and the whitener.
@@ -74,6 +76,8 @@ def _solve_tall(rows: Rows, ridge: Array | None, *, intercept: bool) -> Solution
 
     # 3. If the problem is small or its bound asks for it, go back to the rows and refine:
     #    w += G⁺·(Aᵀ(y − Aw) − ridge·w), with the gradient in double words, until w has every digit.
+    #    At full rank the two whiteners are one. If not, the factor's is that of the independent
+    #    terms alone, and the other also spreads their step over the rest, keeping the norm least.
     def correction(w: DoubleWord) -> Correction:
         gradient, rss = gradient_and_rss(rows, columns, w)
         whitened = matmul(factor.whitener, gradient)
@@ -104,10 +108,12 @@ def _solve_normal_equation(
     # w_B + K·w_N = z fits as well, and we take the one of least norm in the caller's units.
     deficient = jnp.any(columns.present & ~factor.basic) & columns.valid
     at_full_rank = plain_inverse(factor), z
-    inverse, w = when(deficient, minimum_norm, at_full_rank, factor, columns)  # Runs only if so.
+    # `when(c, f, a, ...)` is `f(a, ...) if c else a`.
+    inverse, w = when(deficient, minimum_norm, at_full_rank, factor, columns)
 
     # Sums of squares about the means. With c = Aᵀy, the normal equation says that the explained
-    # one is wᵀAᵀAw = wᵀ(c − ridge·w), and so rss = yᵀy − wᵀ(c + ridge·w).
+    # one is wᵀAᵀAw = wᵀ(c − ridge·w), and so rss = yᵀy − wᵀ(c + ridge·w). Without an intercept
+    # row 0 is zero, and so is the reciprocal of zero, so nothing is centred.
     centred = matrix - (matrix[0] * matrix[0, 0].reciprocal())[:, None] * matrix[0][None]
     cross, penalty = centred[:q, q:], z * columns.ridge[:, None]
     explained = (z * (cross - penalty)).sum().hi
@@ -125,7 +131,7 @@ def solve_gram(
     n_obs: Float[Array, ""],
     log_weight_sum: Float[Array, ""],
     ridge: Float[Array, " p"] | None,
-    columns: Bool[Array, " p"] | None,
+    chosen: Bool[Array, " p"] | None,
     perturbation: Float[Array, ""] | float = 0.0,
     *,
     p: int,
@@ -138,6 +144,6 @@ def solve_gram(
     """
     gram, ridge = opaque((gram, ridge))
     moved = jnp.asarray(perturbation, n_obs.dtype)
-    described = describe_gram(gram, ridge, present_terms(p, columns, intercept))
-    found, _ = _solve_normal_equation(gram, described, moved)
-    return report(found, described, n_obs, log_weight_sum, intercept=intercept, perturbation=moved)
+    columns = describe_gram(gram, ridge, present_terms(p, chosen, intercept))
+    found, _ = _solve_normal_equation(gram, columns, moved)
+    return report(found, columns, n_obs, log_weight_sum, intercept=intercept, perturbation=moved)

@@ -58,7 +58,7 @@ def solve_wide(rows: Rows, ridge: Float[Array, " p"] | None, *, intercept: bool)
     (n, p), first = rows.x.shape, int(intercept)
     q, block = 1 + p, read_block(rows, live=jnp.ones(n, bool))
     exponent = block.exponent()
-    a, present = block.scaled(exponent), present_terms(p, rows.columns, intercept)
+    a, present = block.scaled(exponent), present_terms(p, rows.chosen, intercept)
     columns = describe((a * a[:, :1]).sum(), (a * a).sum(), exponent, ridge, present)
     norm = jnp.where(columns.data_norm[:q] > 0, columns.data_norm[:q], 1)
     held = jnp.sqrt(columns.ridge) > LOST_RIDGE * epsilon(norm) * columns.data_norm[:q]
