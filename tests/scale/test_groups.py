@@ -106,6 +106,8 @@ def test_years_as_codes_warn_and_the_remedy_works():
     assert seen[0].filename == __file__
     assert fit_groups(LINE, LINE * SLOPES, years.astype("category")).coef.tolist() == [[2], [3]]
     assert len(fit_groups(LINE, LINE, years, num_groups=1937)) == 1937
+    with pytest.warns(UserWarning, match="35 of the 37 fits are empty"):
+        fit_groups(LINE, LINE, years - 1900)
 
 
 @pytest.mark.parametrize(("count", "message"), [(0, "at least 1"), (2**24, r"would take .* GB")])

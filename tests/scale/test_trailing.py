@@ -101,6 +101,12 @@ def test_times_of_any_kind_keep_their_digits(x64_off, times, window):
     np.testing.assert_allclose(np.ravel(models.coef), SLOPES, rtol=1e-6)
 
 
+def test_the_longest_timedelta_is_a_window_that_holds_every_row():
+    models = fit_trailing(X, Y, times=DAYS, window=timedelta.max)
+    np.testing.assert_array_equal(models.n_obs, fit_trailing(X, Y, times=DAYS).n_obs)
+    assert models.n_obs[-1] == len(X)
+
+
 def test_a_halflife_in_time():
     models = fit_trailing(X, Y, times=DAYS, halflife=timedelta(hours=36))
     weights = 2.0 ** ((np.array(TIMES) - 6) / 1.5)

@@ -31,7 +31,7 @@ from linreg_fn._solver import Solution
 # Groups beyond the number of rows are empty for certain. Their fits may take this many bytes.
 MAX_EMPTY_BYTES = 2**29
 # Codes that leave out more groups than this, and four for each that they use, are likely labels.
-_MANY_UNUSED = 100
+_MANY_UNUSED = 32
 # The most rows in a tile. Longer tiles need fewer additions, but more padding.
 _TILE_ROWS = 128
 

@@ -112,6 +112,8 @@ def _as_numpy_time(item: Any) -> object:
         item = item.astimezone(UTC).replace(tzinfo=None)
     if isinstance(item, date):
         return np.datetime64(item)
+    if isinstance(item, timedelta) and abs(item.days) > 10**8:  # Its microseconds would overflow.
+        return np.timedelta64(item // timedelta(seconds=1), "s")
     return np.timedelta64(item) if isinstance(item, timedelta) else item
 
 
