@@ -68,7 +68,8 @@ def check_rows(
         findings += [_describe(table, bad) for table, bad in faults]
         mask = _mask_of(faults, values, None if weights is None else argument)
         findings.append(advice.replace("WEIGHTS", argument).replace("MASK", mask))
-        if live.sum() > 1 and any(bad[live].all(axis=0).any() for _, bad in faults):
+        lost = [bad[live].all(axis=0) for _, bad in faults]
+        if live.sum() > 1 and any(each.any() and not each.all() for each in lost):
             findings[-1] = "A column has no finite value at all, so leave it out or fill it in."
     if findings:
         raise ValueError(" ".join(findings))
