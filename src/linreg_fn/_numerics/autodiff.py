@@ -16,6 +16,7 @@ from jax.extend.core import Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
 from linreg_fn._inputs import is_traced
+from linreg_fn._numerics.linalg import matmul
 
 T = TypeVar("T")
 _Flat = Callable[..., Sequence[Array]]
@@ -118,8 +119,8 @@ _variation_times_p.def_abstract_eval(lambda a, b, v: v)
 mlir.register_lowering(_variation_times_p, mlir.lower_fun(_zeros, multiple_results=False))
 ad.defjvp(  # type: ignore[no-untyped-call]
     _variation_times_p,
-    lambda da, a, b, v: da.mT @ (b @ v),
-    lambda db, a, b, v: a.mT @ (db @ v),
+    lambda da, a, b, v: matmul(da.mT, matmul(b, v)),
+    lambda db, a, b, v: matmul(a.mT, matmul(db, v)),
     lambda dv, a, b, v: variation_times(a, b, dv),
 )
 ad.primitive_transposes[_variation_times_p] = lambda cotangent, a, b, v: (

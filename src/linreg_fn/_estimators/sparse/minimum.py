@@ -150,4 +150,5 @@ def _snapped(coef: Float[Array, "m p"], scaled: Scaled, program: Program) -> Flo
     near = (gap * scaled.norm[None, 1:-1] <= tiny * fit_size) & (
         gap * in_matrix <= tiny * matrix_size
     )
-    return xp.where(near, kink, coef)
+    felt = (scaled.norm[None, 1:-1] > 0) | (in_matrix > 0)  # Or else every gap would be small.
+    return xp.where(near & felt, kink, coef)
