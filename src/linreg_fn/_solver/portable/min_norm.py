@@ -10,10 +10,12 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
+from linreg_fn._numerics.control import repeat
 from linreg_fn._numerics.double_word import DoubleWord
 from linreg_fn._numerics.linalg import epsilon, generic, matmul
 from linreg_fn._numerics.scaling import exponent_of, ldexp
 from linreg_fn._solver.portable.cholesky import RANK_TOLERANCE, Factor
+from linreg_fn._solver.portable.column_blocks import matmul_in_place
 from linreg_fn._solver.portable.columns import Columns
 from linreg_fn._solver.portable.orthogonal import invert, pivoted_basis
 
@@ -92,20 +94,30 @@ def right_inverse(
     """
     tolerance = RANK_TOLERANCE * epsilon(a)
     basis = pivoted_basis(a, exponent.astype(a.dtype) + jnp.log2(scale), tolerance)
-    pivots, used, order = basis.pivots, basis.used, jnp.arange(len(a))
+    pivots, used = basis.pivots, basis.used
 
     # Once the pivots span a column, what they seem to leave of it is noise, which U would magnify.
     t = matmul(basis.vectors, a)
-    left = matmul((order[:, None] <= order[None]).astype(a.dtype), t * t)
     is_pivot = (pivots[:, None] == jnp.arange(a.shape[1], dtype=pivots.dtype)[None]) & used[:, None]
-    triangle_inverse = invert(jnp.triu(t[:, pivots]), used)
-    k = matmul(triangle_inverse, jnp.where(left > tolerance**2, t, 0))
+    triangle_inverse = invert(jnp.triu(matmul(basis.vectors, a[:, pivots])), used)
+    k = matmul_in_place(triangle_inverse, _without_tails(t, tolerance))
     k = jnp.where(jnp.any(is_pivot, axis=0)[None], is_pivot.astype(a.dtype), k)
 
     mantissa, exponent = ldexp(scale, -exponent_of(scale)), exponent + exponent_of(scale)
     ratio = mantissa[None] / mantissa[pivots, None]
     w = ldexp(k * ratio * ratio, 2 * (exponent[None] - exponent[pivots, None]))
-    w = matmul(invert(matmul(w, k.T), used), w)
+    w = matmul_in_place(invert(matmul(w, k.T), used), w)
     # Forming KWᵀ squared a condition number, and a Newton step wins those digits back.
     newton = 2 * jnp.eye(len(a), dtype=a.dtype) - matmul(w, k.T)
-    return matmul(matmul(matmul(triangle_inverse, basis.vectors).T, newton), w)
+    return matmul_in_place(matmul(matmul(triangle_inverse, basis.vectors).T, newton), w)
+
+
+def _without_tails(t: Float[Array, "m c"], tolerance: float) -> Float[Array, "m c"]:
+    """Zero each column from where the rest of it has a norm within `tolerance`, in place."""
+
+    def clear(done: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        (t, left), i = state, len(state[0]) - 1 - done
+        left += t[i] ** 2
+        return t.at[i].set(jnp.where(left > tolerance**2, t[i], 0)), left
+
+    return repeat(len(t), clear, (t, jnp.zeros_like(t[0])), reads=t)[0]

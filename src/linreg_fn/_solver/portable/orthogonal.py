@@ -42,7 +42,8 @@ def pivoted_basis(a: Float[Array, "m c"], priority: Float[Array, " c"], toleranc
 
     def measure_and_pivot(state: tuple[Basis, Array, Array]) -> tuple[Basis, Array, Array]:
         basis, rest, _ = state
-        rest = _project_out(basis, rest)
+        # With the projector formed first, this makes one array of that size and not three.
+        rest = matmul(_project_out(basis, jnp.eye(m, dtype=a.dtype)), rest)
         measured = jnp.where(priority > -jnp.inf, jnp.sum(rest * rest, axis=0), 0)
 
         def trusted(state: tuple[Basis, Array, Array, Array]) -> Array:

@@ -24,6 +24,7 @@ from linreg_fn._numerics.linalg import epsilon, generic, matmul, reciprocal
 from linreg_fn._numerics.scaling import ldexp
 from linreg_fn._solver.portable.bounds import Estimate, centred_norms, scaled_norm, sensitivity_of
 from linreg_fn._solver.portable.cholesky import PIVOT_TOLERANCE, barring_hidden, is_hidden
+from linreg_fn._solver.portable.column_blocks import Block, fold_blocks
 from linreg_fn._solver.portable.columns import Columns, describe, present_terms
 from linreg_fn._solver.portable.min_norm import Inverse, right_inverse, without_noise
 from linreg_fn._solver.portable.orthogonal import Basis, invert, pivoted_basis
@@ -43,14 +44,25 @@ MOST_CONTRACTION = 1e-3
 
 
 class _Rotated(NamedTuple):
-    """The problem after step 1. `a` has columns of norm 1, and the free ones end at row `rank`."""
+    """The problem after step 1.
 
-    rotation: Float[Array, "n n"]
-    a: Float[Array, "n q"]
+    `system` is the rotated [A I], with columns of norm 1, of which the free ones end at row `rank`.
+    It is as large as the data, so products with A read it whole, where a slice would be a copy.
+    """
+
+    system: Float[Array, "n q+n"]
     y: Float[Array, "n k"]
     rank: Int[Array, ""]
     estimable: Bool[Array, " q"]
     null_vector: Float[Array, " q"]
+
+    def times(self, v: Float[Array, "q k"]) -> Float[Array, "n k"]:
+        """Av."""
+        return matmul(self.system, jnp.pad(v, ((0, len(self.y)), (0, 0))))
+
+    def transposed_times(self, t: Float[Array, "n k"]) -> Float[Array, "q k"]:
+        """Aᵀt."""
+        return matmul(t.T, self.system).T[: -len(t)]
 
 
 def solve_wide(rows: Rows, ridge: Float[Array, " p"] | None, *, intercept: bool) -> Solved:
@@ -68,12 +80,12 @@ def solve_wide(rows: Rows, ridge: Float[Array, " p"] | None, *, intercept: bool)
 
     free_exponent = (columns.exponent[:q] + FREE).at[0].set(2 * FREE)
     inverse = right_inverse(
-        jnp.concatenate([rotated.a, rotated.rotation], axis=1),
+        rotated.system,
         jnp.pad(jnp.where(held, norm * damping, norm), (0, n), constant_values=1),
         jnp.pad(jnp.where(held, 0, free_exponent), (0, n)),
     )
     to_w, to_residual = inverse[:, :q] / norm[None], inverse[:, q:]
-    f = sensitivity_of(to_w) if ridge is None else _sensitivity(to_w, rotated.a, norm, damping)
+    f = sensitivity_of(to_w) if ridge is None else _sensitivity(to_w, rotated, norm, damping)
     converges = epsilon(f) * jnp.max(f * columns.norm) < MOST_CONTRACTION
 
     def correction(w: DoubleWord) -> Correction:
@@ -82,10 +94,10 @@ def solve_wide(rows: Rows, ridge: Float[Array, " p"] | None, *, intercept: bool)
         t = matmul(to_w, gradient)
         squares, step = jnp.sum(t * t, axis=0), jnp.zeros_like(gradient)
         if ridge is not None:
-            damped = damping[:, None] * (gradient - norm[:, None] * matmul(t.T, rotated.a).T)
+            damped = damping[:, None] * (gradient - norm[:, None] * rotated.transposed_times(t))
             squares += jnp.sum(damped * damped, axis=0)
             step = jnp.where(converges, damping[:, None] * damped, 0)
-            t -= matmul(rotated.a, norm[:, None] * step)
+            t -= rotated.times(norm[:, None] * step)
         return Correction(step + matmul(t.T, to_w).T, jnp.sqrt(squares), rss)
 
     w = matmul(rotated.y.T, to_w).T
@@ -95,7 +107,6 @@ def solve_wide(rows: Rows, ridge: Float[Array, " p"] | None, *, intercept: bool)
     # Penalised columns may explain a free one, and their ridge be too small to tell them apart.
     hidden = rotated.estimable & is_hidden((f * columns.norm) ** 2)
     in_rank = (jnp.arange(n, dtype=jnp.int32) < rotated.rank)[:, None] & ~held[None]
-    centred = rotated.a[first:, 1:]
     found = Findings(
         estimate=estimate,
         inverse=Inverse(
@@ -105,13 +116,15 @@ def solve_wide(rows: Rows, ridge: Float[Array, " p"] | None, *, intercept: bool)
             null_vector=rotated.null_vector / norm,
         ),
         sensitivity=f,
-        explained=jnp.sum(matmul(centred, norm[1:, None] * estimate.w.hi[1:]) ** 2, axis=0),
-        condition=_condition(centred, norm[1:], f[1:], columns),
+        explained=jnp.sum(rotated.times(norm[:, None] * estimate.w.hi)[first:] ** 2, axis=0),
+        condition=_condition(rotated, first, norm, f[1:], columns),
     )
     solution = report(found, columns, rows.n_obs(), rows.log_weight_sum(), intercept=intercept)
     if ridge is None:
         return Solved(solution)
-    pseudoinverse = ldexp(matmul(rotated.rotation.T, to_w)[:, 1:], -columns.exponent[None, 1:q])
+    pseudoinverse = ldexp(
+        matmul(rotated.system[:, q:].T, to_w)[:, 1:], -columns.exponent[None, 1:q]
+    )
     residual = ldexp(matmul(to_residual.T, rotated.y), columns.exponent[None, q:])
     return Solved(solution, pseudoinverse, residual)
 
@@ -122,65 +135,87 @@ def _rotate(rows: DoubleWord, columns: Columns, free: Bool[Array, " q"]) -> _Rot
     ones, is_ones = rows[:, :1], jnp.arange(c) == 0
     mean = jnp.where(is_ones, 0, columns.mean)
     per_norm = reciprocal(columns.data_norm).at[q:].set(1)
-    unit = jnp.where(columns.valid, (rows - ones * mean[None]).hi * per_norm[None], 0)
+
+    def unit(part: slice) -> Array:
+        centred = (rows[:, part] - ones * mean[None, part]).hi
+        return jnp.where(columns.valid, centred * per_norm[None, part], 0)
+
     along_ones = jnp.where(columns.valid, mean * columns.data_norm[0] * per_norm, 0)
     # Columns of the identity, taken last, complete the basis.
-    candidates = jnp.concatenate([unit[:, :q], jnp.eye(n, dtype=dtype)], axis=1)
-    tolerance = PIVOT_TOLERANCE * epsilon(unit)
+    candidates = jnp.concatenate([unit(slice(q)), jnp.eye(n, dtype=dtype)], axis=1)
+    tolerance = PIVOT_TOLERANCE * epsilon(candidates)
 
     def factor(barred: Bool[Array, " q"]) -> tuple[tuple[Basis, Array], Array]:
         priority = jnp.where(free & ~barred, jnp.full(q, FREE, dtype).at[0].mul(2), -jnp.inf)
         basis = pivoted_basis(candidates, jnp.pad(priority, (0, n)), tolerance)
         basic = basis.pivots < q
         pivots = jnp.where(basic, basis.pivots, 0)
-        triangle = jnp.triu(matmul(basis.vectors, unit[:, pivots])).at[0].add(along_ones[pivots])
-        inverse = invert(triangle, basic)
+        triangle = jnp.triu(matmul(basis.vectors, candidates[:, pivots]))
+        inverse = invert(triangle.at[0].add(along_ones[pivots]), basic)
         return (basis, inverse), jnp.zeros(q, dtype).at[pivots].add(jnp.sum(inverse**2, axis=1))
 
-    basis, triangle_inverse = barring_hidden(factor, unit[0, :q])
+    basis, triangle_inverse = barring_hidden(factor, candidates[0, :q])
     basic = basis.pivots < q
-    rotated = matmul(basis.vectors, unit).at[0].add(along_ones)
+    rotated = matmul(basis.vectors, candidates).at[0, :q].add(along_ones[:q])
     # The ones column ends at row 0, and what the basic columns leave of a free one is rounding.
-    is_rounding = (~basic[:, None] & free[None]) | (
-        (jnp.arange(n) > 0)[:, None] & is_ones[None, :q]
+    is_rounding = (~basic[:, None] & jnp.pad(free, (0, n))[None]) | (
+        (jnp.arange(n) > 0)[:, None] & (jnp.arange(q + n) == 0)[None]
     )
-    a = jnp.where(is_rounding, 0, rotated[:, :q])
+    system = jnp.where(is_rounding, 0, rotated)
 
     def by_term(values: Array) -> Array:
         return jnp.zeros(q, values.dtype).at[basis.pivots].set(values, mode="drop")
 
     dependent = free & ~by_term(basic)
-    k = without_noise(matmul(triangle_inverse, a), jnp.sum(triangle_inverse**2, axis=1), dependent)
     null = jnp.where(dependent, generic(q, dtype), 0)
+    related, made_up = _relations(system, triangle_inverse, null)
     return _Rotated(
-        rotation=basis.vectors,
-        a=a,
-        y=rotated[:, q:],
+        system=system,
+        y=matmul(basis.vectors, unit(slice(q, c))).at[0].add(along_ones[q:]),
         rank=jnp.sum(basic, dtype=jnp.int32),
-        estimable=by_term(jnp.all(k == 0, axis=1)),
-        null_vector=null - by_term(matmul(k, null)),
+        estimable=by_term(~related),
+        null_vector=null - by_term(made_up),
     )
 
 
-def _sensitivity(to_w: Array, a: Array, norm: Array, damping: Array) -> Float[Array, " q"]:
+def _relations(
+    system: Float[Array, "n q+n"], triangle_inverse: Float[Array, "n n"], v: Float[Array, " q"]
+) -> tuple[Bool[Array, " n"], Float[Array, " n"]]:
+    """Which rows of K are not zero, and Kv. The columns where v ≠ 0 are A_N = A_B·K."""
+    inflation = jnp.sum(triangle_inverse**2, axis=1)
+
+    def add(block: Block, sums: tuple[Array, Array]) -> tuple[Array, Array]:
+        part = jnp.where(block.new, block.of(v), 0)
+        k = without_noise(matmul(triangle_inverse, block.of(system)), inflation, part != 0)
+        return sums[0] | jnp.any(k != 0, axis=1), sums[1] + matmul(k, part)
+
+    zeros = jnp.zeros_like(inflation)
+    return fold_blocks(len(v), add, (zeros != 0, zeros), reads=(system, v))
+
+
+def _sensitivity(to_w: Array, rotated: _Rotated, norm: Array, damping: Array) -> Float[Array, " q"]:
     """The roots of the diagonal of G⁺ = PPᵀ + (I − PA)·ridge⁻¹·(I − PA)ᵀ.
 
     The n terms of highest leverage, (PA)ⱼⱼ, get that formula. For the others 1/√ridge is a close
     upper bound.
     """
-    _, top = lax.top_k(jnp.sum(to_w * a, axis=0) * norm, len(a))
+    _, top = lax.top_k(jnp.sum(to_w * rotated.system[:, : len(norm)], axis=0) * norm, len(to_w))
     is_top = top[:, None] == jnp.arange(len(norm), dtype=top.dtype)[None]
-    rest = (is_top.astype(a.dtype) - matmul(to_w[:, top].T, a) * norm[None]) * damping[None]
+    hat = rotated.transposed_times(to_w[:, top]).T * norm[None]
+    rest = (is_top.astype(norm.dtype) - hat) * damping[None]
     through_data = sensitivity_of(to_w)
     exact = jnp.hypot(through_data[top], sensitivity_of(rest.T))
     return jnp.maximum(through_data, damping).at[top].set(exact)
 
 
-def _condition(centred: Array, norm: Array, f: Array, columns: Columns) -> Float[Array, ""]:
+def _condition(
+    rotated: _Rotated, first: int, norm: Array, f: Array, columns: Columns
+) -> Float[Array, ""]:
     """Estimate κ of the centred, unit-scaled features. G⁻¹ is judged by its diagonal."""
-    norms, ridge, norm = centred_norms(columns), columns.ridge[1:, None], norm[:, None]
+    norms, ridge, norm = centred_norms(columns), columns.ridge[1:, None], norm[1:, None]
 
     def times(v: Array) -> Array:
-        return norm * matmul(matmul(centred, norm * v).T, centred).T + ridge * v
+        centred = rotated.times(jnp.pad(norm * v, ((1, 0), (0, 0)))).at[:first].set(0)
+        return norm * rotated.transposed_times(centred)[1:] + ridge * v
 
     return scaled_norm(times, reciprocal(norms)) * jnp.max(f * norms)
