@@ -168,7 +168,7 @@ def _rotate(rows: DoubleWord, columns: Columns, free: Bool[Array, " q"]) -> _Rot
 
     dependent = free & ~by_term(basic)
     null = jnp.where(dependent, generic(q, dtype), 0)
-    related, made_up = _relations(system, triangle_inverse, null)
+    related, made_up = _relations(null, triangle_inverse, system)
     return _Rotated(
         system=system,
         y=matmul(basis.vectors, unit(slice(q, c))).at[0].add(along_ones[q:]),
@@ -179,7 +179,7 @@ def _rotate(rows: DoubleWord, columns: Columns, free: Bool[Array, " q"]) -> _Rot
 
 
 def _relations(
-    system: Float[Array, "n q+n"], triangle_inverse: Float[Array, "n n"], v: Float[Array, " q"]
+    v: Float[Array, " q"], triangle_inverse: Float[Array, "n n"], system: Float[Array, "n q+n"]
 ) -> tuple[Bool[Array, " n"], Float[Array, " n"]]:
     """Which rows of K are not zero, and Kv. The columns where v ≠ 0 are A_N = A_B·K."""
     inflation = jnp.sum(triangle_inverse**2, axis=1)
