@@ -5,6 +5,7 @@ length. So a part enters only the ranges that hold it, by at most two additions 
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -14,6 +15,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from linreg_fn._numerics.control import varying_with
+from linreg_fn._numerics.scaling import ZERO_EXPONENT
 from linreg_fn._scale.algebra import add, discount
 from linreg_fn._scale.tally import Tally
 
@@ -34,6 +36,12 @@ class _Runs(NamedTuple):
 
     def at(self, index: Int[Array, " m"]) -> "_Runs":
         return take(self, index)
+
+    def emptied(self) -> "_Runs":
+        """As many runs of no parts. They have no units, in which a tiny column could underflow."""
+        tally, halvings = jax.tree.map(jnp.zeros_like, self)
+        sums = tally.sums._replace(exponent=tally.sums.exponent + ZERO_EXPONENT)
+        return _Runs(replace(tally, sums=sums), halvings)
 
     def after(self, earlier: "_Runs") -> "_Runs":
         if self.halvings is None or earlier.halvings is None:
@@ -66,7 +74,7 @@ def range_sums(
         return lax.cond(length.max() >= size, take_runs, lambda *same: same[:2], *state, size), None
 
     runs = _Runs(parts, halvings)
-    state = varying_with((runs, jax.tree.map(jnp.zeros_like, runs.at(start))), (runs, length))
+    state = varying_with((runs, runs.at(start).emptied()), (runs, length))
     sizes = 1 << np.arange(longest.bit_length(), dtype=start.dtype)
     covered: _Runs = lax.scan(step, state, sizes)[0][1]
     return covered.tally
