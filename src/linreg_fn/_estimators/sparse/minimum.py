@@ -71,7 +71,8 @@ def error_bound(found: Minimum) -> Float[Array, " m"]:
 def onto_kinks(coef: Float[Array, " p"], scaled: Scaled, program: Program) -> Float[Array, " p"]:
     """Other feasible coefficients, in the caller's units, made exact at a kink as a minimum is."""
     posed, values = scaled.program(program), stop_gradient(coef / scaled.unit)
-    exact = _snapped(values[None], scaled, posed)[0]
+    # The solver's choice among many solutions is made in single words.
+    exact = _snapped(values[None], scaled, posed, epsilon(coef))[0]
     return xp.where(exact == values, coef, stop_gradient(exact * scaled.unit) + 0)
 
 
@@ -120,7 +121,8 @@ def _descend(
     scaled = scale_problem(sample, program, start)
     posed, y_scale = scaled.program(program), scaled.scale[-1]
     point = search(scaled.data, posed, start / scaled.unit, intercept=intercept, ridged=ridged)
-    coef = _snapped(point.coef, scaled, posed)
+    # Double words err by eps² times a condition number. Half way to eps, nothing notices a move.
+    coef = _snapped(point.coef, scaled, posed, epsilon(start) ** 1.5)
     moved = matmul(xp.abs(coef - point.coef), scaled.norm[1:-1])
     unscaled = xp.clip(coef * scaled.unit[None], program.lower[None], program.upper[None])
     solved = point.outcome == Outcome.SOLVED.value
@@ -134,12 +136,11 @@ def _descend(
     )
 
 
-def _snapped(coef: Float[Array, "m p"], scaled: Scaled, program: Program) -> Float[Array, "m p"]:
-    """`coef` on any kink that it has reached but for the rounding of double words.
-
-    That is eps² times a condition number. Half way to eps, neither the fit nor an equality notices.
-    """
-    tiny, in_matrix = epsilon(coef) ** 1.5, xp.abs(program.matrix).sum(0)[None]
+def _snapped(
+    coef: Float[Array, "m p"], scaled: Scaled, program: Program, tiny: float
+) -> Float[Array, "m p"]:
+    """`coef` on any kink so near that the fit and the equalities move by `tiny` of their sizes."""
+    in_matrix = xp.abs(program.matrix).sum(0)[None]
     fit_size = scaled.size(coef)[:, None]
     matrix_size = (in_matrix * xp.abs(coef)).sum(1, keepdims=True)
     lower, upper = program.lower[None], program.upper[None]
