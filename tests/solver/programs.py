@@ -2,6 +2,7 @@
 
 import os
 import sys
+from itertools import product
 from pathlib import Path
 
 import jax
@@ -10,7 +11,7 @@ import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from numpy.testing import assert_allclose
 
-from linreg_fn import fit, infer, predict
+from linreg_fn import Status, fit, infer, predict, solve, summarize
 
 
 def normal(*shapes):
@@ -92,6 +93,20 @@ def sharded_batch():
 
     with jax.default_device(jax.devices()[1]):
         assert fit(x[0], y).coef.devices() == {jax.devices()[1]}
+
+
+def invalid_data_with_a_ridge():
+    """The ridge alone is a matrix to eliminate, whose columns have no finite norms."""
+
+    def statuses(x, y, weights):
+        model = fit(x, y, weights=weights, ridge=0.5)
+        return model.status, solve(summarize(x, y, weights=weights), ridge=0.5).status
+
+    for n, p in (8, 3), (3, 6):
+        for argument, value in product(range(3), (np.nan, np.inf, -np.inf)):
+            data = [*normal((n, p), (n,)), np.ones(n, np.float32)]
+            data[argument].flat[0] = value
+            assert jax.jit(statuses)(*data) == (Status.INVALID_INPUT,) * 2
 
 
 def many_shapes():

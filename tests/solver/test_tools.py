@@ -93,6 +93,11 @@ def test_a_masked_row_stays_out_of_a_second_derivative_through_scan(engine):
     run_program("masked_row", engine)
 
 
+@pytest.mark.parametrize("engine", ENGINES)
+def test_invalid_data_with_a_ridge_return_their_status(engine):
+    run_program("invalid_data_with_a_ridge", engine)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_batch_may_be_split_over_devices(engine):

@@ -167,7 +167,8 @@ def barring_hidden(factor: Callable[[Array], tuple[T, Array]], like: Float[Array
         _, barred, _ = state
         result, inflation = factor(barred)
         worst = jnp.argmax(inflation.at[0].set(0))  # The ones column is never the dependent one.
-        return result, barred.at[worst].set(True), jnp.any(is_hidden(inflation))
+        again = jnp.any(is_hidden(inflation)) & ~barred[worst]  # So the loop ends on any input.
+        return result, barred.at[worst].set(True), again
 
     none = jnp.zeros(like.shape, bool)
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(factor, none)[0])

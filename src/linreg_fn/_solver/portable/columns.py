@@ -104,4 +104,5 @@ def normal_matrix(gram: Gram, columns: Columns) -> DoubleWord:
     """G + ridge in the units of `columns`, and all zeros if the data are not valid."""
     kept = (columns.data_norm > 0) & columns.valid
     matrix = DoubleWord(*gram.words(columns.exponent)[:2]).where(kept[:, None] & kept[None])
-    return matrix + jnp.diag(jnp.pad(columns.ridge, (0, len(columns.y_norm))))
+    ridge = jnp.where(columns.valid, columns.ridge, 0)
+    return matrix + jnp.diag(jnp.pad(ridge, (0, len(columns.y_norm))))

@@ -61,7 +61,8 @@ def pivoted_basis(a: Float[Array, "m c"], priority: Float[Array, " c"], toleranc
 
         start = basis, measured, measured, best(measured, measured)
         basis, _, measured, _ = iterate(trusted, pivot, start, reads=(rest, priority))
-        return basis, rest, jnp.any(measured > tolerance**2) & (basis.rank < m)
+        grew = basis.rank > state[0].rank  # It always does, unless a column is not finite.
+        return basis, rest, grew & jnp.any(measured > tolerance**2) & (basis.rank < m)
 
     empty = Basis(jnp.zeros((m, m), a.dtype), jnp.zeros(m, jnp.int32), jnp.int32(0))
     start = empty, a, jnp.array(True)
