@@ -7,9 +7,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import exact
-from designs import KINDS, build, columns, related_recipes
+from designs import KINDS, build, columns, random_recipe, related_recipes
 from linreg_fn import RankWarning, Status, fit
-from properties.contracts import INDEPENDENT, LARGE, SMALL, WIDE, check_fit, fit_jit, slow, terms
+from properties.contracts import (
+    INDEPENDENT,
+    LARGE,
+    NATIVE,
+    SMALL,
+    WIDE,
+    check_fit,
+    fit_jit,
+    slow,
+    terms,
+)
 
 seeds = st.integers(0, 2**32)
 
@@ -96,3 +106,17 @@ def test_a_trap_of_many_dummies_is_found(dtype):
     assert model.rank == 140
     assert not np.any(model.estimable)
     np.testing.assert_allclose(model.coef, np.arange(140) - 69.5, atol=1e5 * np.finfo(dtype).eps)
+
+
+@pytest.mark.skipif(not NATIVE, reason="the portable engine solves wide problems in single words")
+@pytest.mark.parametrize(
+    ("seed", "dtype"),
+    [
+        *((seed, np.float64) for seed in (12797, 22886, 32087, 112618, 423039)),
+        *((seed, np.float32) for seed in (33990, 193578)),
+        *((seed, np.float64) for seed in (142815, 492009)),
+    ],
+)
+def test_wide_designs_at_the_edge_of_their_rank(seed, dtype):
+    """Most lose a ridge in the rounding of some column. The last two have κ near 1/eps."""
+    check_fit(*build(random_recipe(seed), 3, 4, dtype))

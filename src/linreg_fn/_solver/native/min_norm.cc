@@ -169,6 +169,14 @@ Matrix minimum_norm(Matrix c, const std::vector<Cost>& costs, Block targets, dou
   return product(right.transposed(), h, Precision::kTwice, threads);
 }
 
+void add_dropped_error(const Problem& problem, double dropped, Solution& solution) {
+  for (Index o = 0; dropped > 0 && o < problem.k; ++o) {
+    const TermSizes terms(problem, solution.columns, solution.coef.row(o));
+    const double y_norm = solution.columns[problem.output(o)].norm;
+    solution.outputs[o].error += 4 * dropped * std::max(terms.largest, y_norm);
+  }
+}
+
 Inverse invert(const Problem& problem, const std::vector<int>& exponents, Factor& factor,
                std::vector<Solution::Column>& columns, const Threads& threads) {
   const Index rank = factor.rank();

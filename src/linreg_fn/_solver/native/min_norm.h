@@ -35,4 +35,8 @@ struct Inverse {
 Inverse invert(const Problem& problem, const std::vector<int>& exponents, Factor& factor,
                std::vector<Solution::Column>& columns, const Threads& threads);
 
+// If an entry that was taken for noise is real, its term is off by that share of the largest exact
+// term, which may be a few times ours.
+void add_dropped_error(const Problem& problem, double dropped, Solution& solution);
+
 }  // namespace linreg

@@ -1,5 +1,7 @@
 #include "products.h"
 
+#include <iterator>
+
 #include "residuals.h"
 
 namespace linreg {
@@ -80,11 +82,26 @@ std::vector<double> RowProducts::squares(Block combinations, const Threads& thre
 }
 
 std::unique_ptr<Products> RowProducts::of_residuals(const Relations& relations,
-                                                    const std::vector<double>&,
+                                                    const std::vector<double>& ridge,
                                                     const Threads& threads) const {
-  Matrix residuals = copy_of(gather_columns(rows_, relations.rest), Precision::kTwice);
-  add_product(residuals, gather_columns(rows_, relations.basis), relations.k, -1, threads);
-  return std::make_unique<RowProducts>(std::move(residuals), weights_);
+  // A ridge is the weight of one more row, which is 1 in its column.
+  std::vector<double> weights = weights_;
+  std::copy_if(ridge.begin(), ridge.end(), std::back_inserter(weights),
+               [](double r) { return r > 0; });
+  const auto with_ridge_rows = [&](const std::vector<Index>& columns, Precision precision) {
+    Matrix result(weights.size(), columns.size(), precision);
+    copy(result.some_rows(0, rows_.rows), gather_columns(rows_, columns));
+    for (Index j = 0, i = rows_.rows; j < Index(ridge.size()); ++j) {
+      if (!(ridge[j] > 0)) continue;
+      for (Index b = 0; b < result.columns; ++b) result(i, b) = columns[b] == j;
+      ++i;
+    }
+    return result;
+  };
+  Matrix residuals = with_ridge_rows(relations.rest, Precision::kTwice);
+  add_product(residuals, with_ridge_rows(relations.basis, rows_.precision()), relations.k, -1,
+              threads);
+  return std::make_unique<RowProducts>(std::move(residuals), std::move(weights));
 }
 
 }  // namespace linreg

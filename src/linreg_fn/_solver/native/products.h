@@ -51,7 +51,7 @@ class GramProducts : public Products {
   const Design* design_;
 };
 
-// It holds the rows, and serves only problems without a ridge in `of_residuals`.
+// It holds the rows, and makes each product when it is asked for.
 class RowProducts : public Products {
  public:
   RowProducts(Matrix rows, std::vector<double> weights);

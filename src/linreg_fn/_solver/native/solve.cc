@@ -113,12 +113,7 @@ Solution solve_factored(const Problem& problem, const Products& products, Factor
                 rss_error <= statistics_tolerance(problem) * output.rss;
   }
   if (design && !accurate) refine(problem, *design, inverse, sensitivity, solution, threads);
-  // If an entry that was taken for noise is real, its term is off by that share of the largest.
-  for (Index o = 0; inverse.dropped > 0 && o < problem.k; ++o) {
-    const TermSizes terms(problem, solution.columns, solution.coef.row(o));
-    const double y_norm = solution.columns[problem.output(o)].norm;
-    solution.outputs[o].error += inverse.dropped * std::max(terms.largest, y_norm);
-  }
+  add_dropped_error(problem, inverse.dropped, solution);
 
   solution.status = deficient ? Status::kRankDeficient : Status::kOk;
   solution.rank = factor.rank();

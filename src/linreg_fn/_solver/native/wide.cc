@@ -10,6 +10,8 @@ namespace {
 
 // Elimination in double words keeps this much of an entry, with room for its growth.
 constexpr double kEliminationNoise = 1e-28;
+// Up to this many features, factoring all of G + ridge takes a few milliseconds.
+constexpr Index kFewFeatures = 256;
 
 RowProducts read_whole(const Design& design) {
   Matrix rows(design.n(), design.width(), Precision::kPlain);
@@ -26,21 +28,46 @@ RowProducts read_whole(const Design& design) {
 // (1 − h)/ridge, and it is at least ‖Pⱼ‖², which serves where 1 − h has lost its digits.
 std::vector<double> estimate_inflation(const Problem& problem, const RowProducts& products,
                                        const Solution& solution) {
-  constexpr double kLeastGap = 1e-9;
+  const double noise = 1000 * problem.eps;  // That of P, which may come from plain products.
   const Block p = solution.pseudoinverse, a = products.rows();
-  std::vector<double> leverage(problem.width()), inflation(problem.width());
+  std::vector<double> leverage(problem.width()), size(problem.width()), inflation(problem.width());
   for (Index i = 0; i < p.rows; ++i) {
     const double root = std::sqrt(products.weights()[i]);
     for (Index j = 0; j <= problem.p; ++j) {
       leverage[j] += p(i, j) * (root * a(i, j));
+      size[j] += std::abs(p(i, j) * (root * a(i, j)));
       inflation[j] += p(i, j) * p(i, j);
     }
   }
   for (Index j = 0; j <= problem.p; ++j) {
-    if (problem.ridge[j] > 0 && 1 - leverage[j] > kLeastGap) {
+    if (problem.ridge[j] > 0 && 1 - leverage[j] > std::max(noise * size[j], 1e-9)) {
       inflation[j] = std::max(inflation[j], (1 - leverage[j]) / problem.ridge[j]);
     }
     inflation[j] *= solution.columns[j].norm * solution.columns[j].norm;
+  }
+  return inflation;
+}
+
+// A ridge that is below the rounding of its column does not make that column independent.
+bool is_lost(const Problem& problem, const Solution& solution, Index j) {
+  return std::sqrt(problem.ridge[j]) <= problem.tolerance * solution.columns[j].norm;
+}
+
+// Only where a ridge is lost can the rank hang on that diagonal, and there the factor gives it in
+// full if it is cheap.
+std::vector<double> inflation_of(const Problem& problem, const RowProducts& products,
+                                 const Solution& solution, const Threads& threads) {
+  std::vector<double> inflation = estimate_inflation(problem, products, solution);
+  bool lost = false;
+  for (Index j = 1; j <= problem.p; ++j) lost |= is_lost(problem, solution, j);
+  if (!lost || problem.p > kFewFeatures || solution.status != Status::kOk) return inflation;
+  const Factor factor = factor_with_pivoting(problem, products, threads);
+  for (Index j = problem.first_term(); j <= problem.p; ++j) {
+    const double least = 4 / (problem.tolerance * problem.tolerance);
+    inflation[j] = !factor.basic(0, j) ? std::max(inflation[j], least)
+                   : factor.rank() == problem.terms()
+                       ? factor.inflation(0, j)
+                       : std::max(inflation[j], factor.inflation(0, j));
   }
   return inflation;
 }
@@ -58,10 +85,15 @@ double ridge_condition(const Problem& problem, const Solution& solution,
   return std::sqrt(std::max(1.0, trace / std::sqrt(problem.n_obs)) * inverse_least);
 }
 
+struct FreeColumns {
+  std::vector<Solution::Column> columns;
+  double dropped;  // As in `Inverse`.
+};
+
 // The fit of the columns without a ridge, alone. `kept` lists them, from the ones on.
-Solution solve_free(const Problem& problem, const RowProducts& products,
-                    const std::vector<int>& exponents, const std::vector<Index>& kept,
-                    Matrix& whitener, const Threads& threads) {
+FreeColumns solve_free(const Problem& problem, const RowProducts& products,
+                       const std::vector<int>& exponents, const std::vector<Index>& kept,
+                       Matrix& whitener, const Threads& threads) {
   Problem free = problem;
   free.p = kept.size() - 1;
   free.k = 0;
@@ -76,7 +108,7 @@ Solution solve_free(const Problem& problem, const RowProducts& products,
   for (Index i = 0; i < whitener.rows; ++i) {
     for (Index j = 0; j <= free.p; ++j) whitener.set(i, kept[j], inverse.whitener().get(i, j));
   }
-  return solution;
+  return {std::move(solution.columns), inverse.dropped};
 }
 
 // With the residuals e as unknowns, ridge regression is the solution of A·w + e = y that has the
@@ -91,7 +123,8 @@ Solution solve_augmented(const Problem& problem, const RowProducts& products,
     if (ridge[j] == 0) kept.push_back(j);
   }
   Solution solution = describe_columns(problem, products);
-  const Solution free = solve_free(problem, products, exponents, kept, solution.whitener, threads);
+  const FreeColumns free =
+      solve_free(problem, products, exponents, kept, solution.whitener, threads);
   const Block f = solution.whitener;
   const Matrix basis = product_transposed(a, f, Precision::kTwice, threads);
 
@@ -135,6 +168,7 @@ Solution solve_augmented(const Problem& problem, const RowProducts& products,
     }
   }
   solution.pseudoinverse = std::move(map);
+  add_dropped_error(problem, free.dropped, solution);
 
   for (Index j = 0; j < Index(kept.size()); ++j) {
     solution.columns[kept[j]].estimable = free.columns[j].estimable;
@@ -158,21 +192,21 @@ void bound_augmented(const Problem& problem, const std::vector<double>& inflatio
   for (Index o = 0; o < problem.k; ++o) {
     const TermSizes terms(problem, solution.columns, solution.coef.row(o));
     const double sum = terms.sum + solution.columns[problem.output(o)].norm;
-    solution.outputs[o].error =
+    solution.outputs[o].error +=
         kEliminationNoise * largest * (sum + total * std::sqrt(solution.outputs[o].rss));
   }
 }
 
-// A ridge that is below the rounding of its column does not make that column independent. If such
-// columns depend on each other, the solution becomes the deficient one that leaves their ridge out.
-// If they also need a small share of the others, it stays, and only the verdict changes.
+// If columns whose ridge is lost depend on each other, the solution becomes the deficient one that
+// leaves their ridge out. If they also need a small share of the others, it stays, and only the
+// verdict changes.
 void judge_rank(const Problem& problem, const RowProducts& products,
                 const std::vector<int>& exponents, std::vector<double> ridge,
                 const std::vector<double>& inflation, Solution& solution, const Threads& threads) {
   const auto dependent = [&](double entry) { return std::sqrt(entry) * problem.tolerance > 1; };
   if (std::none_of(inflation.begin(), inflation.end(), dependent)) return;
   for (Index j = 1; j <= problem.p; ++j) {
-    if (std::sqrt(problem.ridge[j]) <= problem.tolerance * solution.columns[j].norm) ridge[j] = 0;
+    if (is_lost(problem, solution, j)) ridge[j] = 0;
   }
   Solution deficient = solve_augmented(problem, products, exponents, ridge, threads);
   if (deficient.status != Status::kRankDeficient) {
@@ -189,7 +223,7 @@ void judge_rank(const Problem& problem, const RowProducts& products,
       const double change = (deficient.coef.get(o, j) - solution.coef.get(o, j)).hi;
       if (column.estimable) gap = std::max(gap, std::abs(change) * column.norm);
     }
-    deficient.outputs[o].error = solution.outputs[o].error + gap;
+    deficient.outputs[o].error += solution.outputs[o].error + gap;
   }
   solution = std::move(deficient);
 }
@@ -218,7 +252,7 @@ Solution solve_wide(Problem& problem, Design& design, bool pseudoinverse, const 
   const bool augmented = !solution;
   if (augmented) solution = solve_augmented(problem, products, design.exponents, ridge, threads);
   if (augmented || solution->status == Status::kOk) {
-    const std::vector<double> inflation = estimate_inflation(problem, products, *solution);
+    const std::vector<double> inflation = inflation_of(problem, products, *solution, threads);
     if (augmented) bound_augmented(problem, inflation, *solution);
     if (solution->status == Status::kOk) {
       solution->condition = ridge_condition(problem, *solution, inflation);
