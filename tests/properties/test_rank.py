@@ -120,3 +120,10 @@ def test_a_trap_of_many_dummies_is_found(dtype):
 def test_wide_designs_at_the_edge_of_their_rank(seed, dtype):
     """Most lose a ridge in the rounding of some column. The last two have κ near 1/eps."""
     check_fit(*build(random_recipe(seed), 3, 4, dtype))
+
+
+def test_a_ridge_beyond_the_range_of_squares_costs_no_column():
+    """The ridge rescales some columns, and the last pivots are summed again from the rows."""
+    x, y, weights, ridge = build(random_recipe(290703), 12, 4, np.float64)
+    assert exact.truth(x, y, weights, ridge, True).leftover > INDEPENDENT * np.finfo(float).eps
+    assert fit_jit(x, y, weights, ridge).status == Status.OK

@@ -58,12 +58,14 @@ std::optional<Solution> solve_tall(Problem& problem, Design& design, Precision p
   if (!gram.finite) return unsolved(Status::kInvalidInput);
   Problem own = problem;
   const GramProducts products = with_scaled_ridge(own, gram, &design);
-  std::optional<Factor> factor = precision == Precision::kPlain
-                                     ? plain_factor(own, products, threads)
-                                     : factor_with_pivoting(own, products, threads);
-  if (!factor) return std::nullopt;
+  std::optional<Factor> factor;
+  if (precision == Precision::kPlain) {
+    factor = plain_factor(own, products, threads);
+    if (!factor) return std::nullopt;
+  }
   problem = std::move(own);
-  design.exponents = std::move(gram.exponents);
+  design.exponents = std::move(gram.exponents);  // Pivoting may read the rows, in these units.
+  if (!factor) factor = factor_with_pivoting(problem, products, threads);
   return solve_factored(problem, products, std::move(*factor), design.exponents, &design, threads);
 }
 
