@@ -9,7 +9,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from scipy.linalg import hadamard
 
 from jaxprs import inner_programs
-from linreg_fn import fit, normal_equation
+from linreg_fn import engine, fit, normal_equation
 from linreg_fn._model import geometry
 
 TOLERANCE = 1e-8
@@ -152,9 +152,11 @@ def test_a_float32_ridge_head_has_the_float64_derivatives_at_a_small_penalty(der
 
 def test_a_float32_gradient_keeps_its_digits_far_from_zero():
     x, y, weights, _ = (a.astype(np.float32) for a in problem(8, 3))
-    x, y = x + np.float32(1e5), y + np.float32(1e5)
+    # Any further, and the Rank contract lets the engine take the columns for constants.
+    offset = np.float32(1e4 if engine() == "portable" else 1e5)
+    x, y = x + offset, y + offset
     found = jax.jit(jax.grad(lambda *a: head(*a, 0.0)[0], (0, 1, 2)))(x, y, weights)
-    centred = (a.astype(float) for a in (x - np.float32(1e5), y - np.float32(1e5), weights))
+    centred = (a.astype(float) for a in (x - offset, y - offset, weights))
     assert_close(found, jax.jit(jax.grad(lambda *a: dense(*a, 0.0)[1], (0, 1, 2)))(*centred), 1e-5)
 
 
