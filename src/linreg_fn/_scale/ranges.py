@@ -38,7 +38,7 @@ class _Runs(NamedTuple):
         return take(self, index)
 
     def emptied(self) -> "_Runs":
-        """As many runs of no parts. They have no units, in which a tiny column could underflow."""
+        """As many runs of no parts. With exponents of 0, adding a tiny column would underflow."""
         tally, halvings = jax.tree.map(jnp.zeros_like, self)
         sums = tally.sums._replace(exponent=tally.sums.exponent + ZERO_EXPONENT)
         return _Runs(replace(tally, sums=sums), halvings)

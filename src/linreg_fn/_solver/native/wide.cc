@@ -28,19 +28,21 @@ RowProducts read_whole(const Design& design) {
 // (1 − h)/ridge, and it is at least ‖Pⱼ‖², which serves where 1 − h has lost its digits.
 std::vector<double> estimate_inflation(const Problem& problem, const RowProducts& products,
                                        const Solution& solution) {
+  constexpr double kLeastGap = 1e-9;
   const double noise = 1000 * problem.eps;  // That of P, which may come from plain products.
   const Block p = solution.pseudoinverse, a = products.rows();
   std::vector<double> leverage(problem.width()), size(problem.width()), inflation(problem.width());
   for (Index i = 0; i < p.rows; ++i) {
     const double root = std::sqrt(products.weights()[i]);
     for (Index j = 0; j <= problem.p; ++j) {
-      leverage[j] += p(i, j) * (root * a(i, j));
-      size[j] += std::abs(p(i, j) * (root * a(i, j)));
+      const double term = p(i, j) * (root * a(i, j));
+      leverage[j] += term;
+      size[j] += std::abs(term);
       inflation[j] += p(i, j) * p(i, j);
     }
   }
   for (Index j = 0; j <= problem.p; ++j) {
-    if (problem.ridge[j] > 0 && 1 - leverage[j] > std::max(noise * size[j], 1e-9)) {
+    if (problem.ridge[j] > 0 && 1 - leverage[j] > std::max(noise * size[j], kLeastGap)) {
       inflation[j] = std::max(inflation[j], (1 - leverage[j]) / problem.ridge[j]);
     }
     inflation[j] *= solution.columns[j].norm * solution.columns[j].norm;
@@ -62,12 +64,12 @@ std::vector<double> inflation_of(const Problem& problem, const RowProducts& prod
   for (Index j = 1; j <= problem.p; ++j) lost |= is_lost(problem, solution, j);
   if (!lost || problem.p > kFewFeatures || solution.status != Status::kOk) return inflation;
   const Factor factor = factor_with_pivoting(problem, products, threads);
+  const bool deficient = factor.rank() < problem.terms();
+  const double dependent = 4 / (problem.tolerance * problem.tolerance);
   for (Index j = problem.first_term(); j <= problem.p; ++j) {
-    const double least = 4 / (problem.tolerance * problem.tolerance);
-    inflation[j] = !factor.basic(0, j) ? std::max(inflation[j], least)
-                   : factor.rank() == problem.terms()
-                       ? factor.inflation(0, j)
-                       : std::max(inflation[j], factor.inflation(0, j));
+    // A deficient factor leaves columns out, so its figures are only lower bounds.
+    const double found = factor.basic(0, j) ? factor.inflation(0, j) : dependent;
+    inflation[j] = deficient ? std::max(inflation[j], found) : found;
   }
   return inflation;
 }

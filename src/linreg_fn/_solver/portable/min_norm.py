@@ -15,9 +15,9 @@ from linreg_fn._numerics.double_word import DoubleWord
 from linreg_fn._numerics.linalg import epsilon, generic, matmul
 from linreg_fn._numerics.scaling import exponent_of, ldexp
 from linreg_fn._solver.portable.cholesky import RANK_TOLERANCE, Factor
-from linreg_fn._solver.portable.column_blocks import matmul_in_place
 from linreg_fn._solver.portable.columns import Columns
 from linreg_fn._solver.portable.orthogonal import invert, pivoted_basis
+from linreg_fn._solver.portable.spans import matmul_in_place
 
 
 class Inverse(NamedTuple):

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from linreg_fn._numerics.control import repeat
 from linreg_fn._numerics.double_word import DoubleWord, square_root
 from linreg_fn._numerics.scaling import ZERO_EXPONENT, exponent_of, ldexp
+from linreg_fn._solver.portable.spans import Span, fold_spans
 
 T = TypeVar("T")
 
@@ -72,16 +72,10 @@ def fold_blocks(
     """`state = visit(state, block)` for each block of at most `most` rows, in order."""
     n = len(rows.x)
     count = -(-n // most)
-    size = -(-n // count)
 
-    def step(i: Array, state: T) -> T:
-        start = jnp.minimum(i * size, n - size)  # The last block overlaps, rather than pad a copy.
+    def step(state: T, span: Span) -> T:
+        weights = None if rows.weights is None else span.of(rows.weights)
+        block = Rows(span.of(rows.x), span.of(rows.y), weights, rows.chosen)
+        return visit(state, read_block(block, live=span.new))
 
-        def take(a: Array) -> Array:
-            return lax.dynamic_slice_in_dim(a, start, size)
-
-        weights = None if rows.weights is None else take(rows.weights)
-        block = Rows(take(rows.x), take(rows.y), weights, rows.chosen)
-        return visit(state, read_block(block, live=start + jnp.arange(size) >= i * size))
-
-    return repeat(count, step, state, reads=(rows, reads))
+    return fold_spans(n, -(-n // count), step, state, reads=(rows, reads))

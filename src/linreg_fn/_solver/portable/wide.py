@@ -24,13 +24,13 @@ from linreg_fn._numerics.linalg import epsilon, generic, matmul, reciprocal
 from linreg_fn._numerics.scaling import ldexp
 from linreg_fn._solver.portable.bounds import Estimate, centred_norms, scaled_norm, sensitivity_of
 from linreg_fn._solver.portable.cholesky import PIVOT_TOLERANCE, barring_hidden, is_hidden
-from linreg_fn._solver.portable.column_blocks import Block, fold_blocks
 from linreg_fn._solver.portable.columns import Columns, describe, present_terms
 from linreg_fn._solver.portable.min_norm import Inverse, right_inverse, without_noise
 from linreg_fn._solver.portable.orthogonal import Basis, invert, pivoted_basis
 from linreg_fn._solver.portable.refine import Correction, gradient_and_rss, refine
 from linreg_fn._solver.portable.report import Findings, report
 from linreg_fn._solver.portable.rows import Rows, read_block
+from linreg_fn._solver.portable.spans import SPAN_COLUMNS, Span, fold_spans
 from linreg_fn._solver.results import Solved
 
 # A √ridge below this many eps of its column's norm does not make the column independent, by the
@@ -184,13 +184,13 @@ def _relations(
     """Which rows of K are not zero, and Kv. The columns where v ≠ 0 are A_N = A_B·K."""
     inflation = jnp.sum(triangle_inverse**2, axis=1)
 
-    def add(block: Block, sums: tuple[Array, Array]) -> tuple[Array, Array]:
-        part = jnp.where(block.new, block.of(v), 0)
-        k = without_noise(matmul(triangle_inverse, block.of(system)), inflation, part != 0)
+    def add(sums: tuple[Array, Array], span: Span) -> tuple[Array, Array]:
+        part = jnp.where(span.new, span.of(v), 0)
+        k = without_noise(matmul(triangle_inverse, span.of(system, axis=1)), inflation, part != 0)
         return sums[0] | jnp.any(k != 0, axis=1), sums[1] + matmul(k, part)
 
     zeros = jnp.zeros_like(inflation)
-    return fold_blocks(len(v), add, (zeros != 0, zeros), reads=(system, v))
+    return fold_spans(len(v), SPAN_COLUMNS, add, (zeros != 0, zeros), reads=(system, v))
 
 
 def _sensitivity(to_w: Array, rotated: _Rotated, norm: Array, damping: Array) -> Float[Array, " q"]:
