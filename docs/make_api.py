@@ -6,6 +6,7 @@ Signatures are read from the source, so that the page is the same on every versi
 import ast
 import inspect
 import re
+import sys
 import textwrap
 from pathlib import Path
 
@@ -19,8 +20,7 @@ WIDTH = 96
 
 # A name belongs to the section of the subpackage that defines it.
 SECTIONS = {
-    "The equation": ["_equation", "_checking"],
-    "The model": ["_model", "_solver", "_inputs"],
+    "The core": ["_core", "_solver", "_data", "_runtime"],
     "Other estimators": ["_estimators"],
     "Inference": ["_inference"],
     "Scale": ["_scale", "_storage"],
@@ -46,8 +46,8 @@ def page():
     title_of = {package: title for title, packages in SECTIONS.items() for package in packages}
     for module in (linreg_fn, linreg_fn.formula, linreg_fn.sklearn, linreg_fn.plot):
         for name in module.__all__:
-            value = inspect.unwrap(getattr(module, name))
-            sections[title_of[value.__module__.split(".")[1]]].append(value)
+            value = getattr(module, name)
+            sections[title_of[home(value).split(".")[1]]].append(value)
 
     contents, entries = ["| Section | Names |", "| --- | --- |"], []
     for title, values in sections.items():
@@ -55,6 +55,18 @@ def page():
         contents.append(f"| {title} | {', '.join(link(value) for value in values)} |")
         entries += [f"## {title}", *(entry(value) for value in values)]
     return "\n\n".join([PREAMBLE.strip(), "\n".join(contents), *entries]) + "\n"
+
+
+def home(value):
+    """The module that defines a public name. Its `__module__` is the one that exports it."""
+    for node in source(value.__module__).body:
+        if isinstance(node, ast.ImportFrom) and value.__name__ in (a.name for a in node.names):
+            return node.module
+    return value.__module__
+
+
+def source(module):
+    return ast.parse(inspect.getsource(sys.modules[module]))
 
 
 def heading(value):
@@ -70,7 +82,7 @@ def link(value):
 
 def entry(value):
     """The heading, signatures and docstring of a function, or of a class and its methods."""
-    module = ast.parse(Path(inspect.getfile(value)).read_text(encoding="utf-8"))
+    module = source(home(value))
     nodes = [node for node in module.body if getattr(node, "name", None) == value.__name__]
     parts = [f"### `{heading(value)}`"]
     if not inspect.isclass(value):

@@ -60,22 +60,35 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--optimised", action="store_true", help="compile as a user's program does")
+    parser.addoption(
+        "--optimise",
+        choices=["full", "some", "none"],
+        default="some",
+        help="XLA's effort: as in a user's program, enough to fuse products with sums, or none",
+    )
 
 
 def pytest_configure(config):
-    """Compiling is most of the suite's time, and these flags halve it. Products are still fused."""
-    if not config.getoption("--optimised"):
-        flags = ["--xla_backend_optimization_level=1", os.environ.get("XLA_FLAGS", "")]
-        if jax.__version_info__ < (0, 11):
-            flags.append("--xla_cpu_use_fusion_emitters=false")
-        os.environ["XLA_FLAGS"] = " ".join(flags)
-    if not hasattr(config, "workerinput"):  # The workers inherit one cache, for this run alone.
-        folder = tempfile.TemporaryDirectory(prefix="linreg-fn-tests-")
-        config.add_cleanup(folder.cleanup)
-        os.environ["LINREG_FN_TEST_CACHE"] = folder.name
+    """Compiling is most of the suite's time. "some" halves it, and "none" takes off another third.
+
+    Compiled programs are kept for the run, or in the folder that LINREG_FN_TEST_CACHE names.
+    """
+    effort = config.getoption("--optimise")
+    if not hasattr(config, "workerinput"):  # The workers inherit these variables.
+        if effort != "full":
+            flags = [
+                f"--xla_backend_optimization_level={int(effort == 'some')}",
+                "--xla_cpu_parallel_codegen_split_count=1",  # The workers already fill the cores.
+                "--xla_llvm_disable_expensive_passes=true",
+                *["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11)),
+            ]
+            os.environ["XLA_FLAGS"] = " ".join([*flags, os.environ.get("XLA_FLAGS", "")])
+        if "LINREG_FN_TEST_CACHE" not in os.environ:
+            folder = tempfile.TemporaryDirectory(prefix="linreg-fn-tests-")
+            config.add_cleanup(folder.cleanup)
+            os.environ["LINREG_FN_TEST_CACHE"] = folder.name
     jax.config.update("jax_compilation_cache_dir", os.environ["LINREG_FN_TEST_CACHE"])
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
 def pytest_ignore_collect(collection_path):

@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 
 KINDS = ("continuous", "two-valued", "sorted two-valued", "sparse", "polynomial", "heavy-tailed")
 WEIGHTS = ("even", "mask", "uniform", "two-valued", "graded")
-RIDGES = ("none", "none", "scalar", "per feature", "nearly lost")
+RIDGES = ("none", "none", "scalar", "per feature", "nearly lost", "any scalar", "any per feature")
+# Which of the rows are live, and which differ. With few of either, a tall problem is a wide one.
+ROWS = ("all", "all", "all", "few live", "few live", "repeated")
 RESIDUALS = (0.0, 1e-6, 1e-2, 1.0, 1e3)
 RELATIONS = ("copy", "sum", "scaled dummies", "constant", "zero")
 
@@ -27,6 +29,7 @@ class Recipe(NamedTuple):
     weights: str
     ridge: str
     relation: str = "none"
+    rows: str = "all"
 
 
 fractions = st.sampled_from([0.0, 0.0, 0.0, *np.linspace(0.05, 1, 20)])
@@ -41,6 +44,7 @@ recipes = st.builds(
     weights=st.sampled_from(WEIGHTS),
     ridge=st.sampled_from(RIDGES),
     relation=st.just("none"),
+    rows=st.sampled_from(ROWS),
 )
 related_recipes = st.builds(
     lambda recipe, relation: recipe._replace(relation=relation, ridge="none"),
@@ -51,14 +55,15 @@ related_recipes = st.builds(
 
 def random_recipe(seed):
     """A recipe of its own for each seed. Two in five have a relation."""
-    draws = np.random.default_rng([seed, 1]).random(12).tolist()
+    draws = np.random.default_rng([seed, 1]).random(13).tolist()
 
     def pick(options):
         return options[int(draws.pop() * len(options))]
 
     sizes = [pick([0, 1, 1]) * draws.pop() for _ in range(3)]
     relation = pick(("none",) * 3 * len(RELATIONS) + RELATIONS * 2)
-    return Recipe(seed, pick(KINDS), *sizes, pick(RESIDUALS), pick(WEIGHTS), pick(RIDGES), relation)
+    others = pick(RESIDUALS), pick(WEIGHTS), pick(RIDGES), relation, pick(ROWS)
+    return Recipe(seed, pick(KINDS), *sizes, *others)
 
 
 def relate(x, relation, rng):
@@ -124,7 +129,19 @@ def build(recipe, n, p, dtype):
     if recipe.relation != "none":
         units = 2.0 ** np.frexp(units)[1]
     x, y = x * units[:p], y * units[p]
+    other = np.random.default_rng([recipe.seed, 2])
+    if recipe.rows != "all":
+        kept = other.permutation(n)[: other.integers(1, p + 2)]
+        if recipe.rows == "repeated":
+            x = x[kept[other.integers(0, len(kept), n)]]
+        else:
+            weights = np.bincount(kept, minlength=n) * np.where(weights > 0, weights, 1)
+    # From far above the squares of the data to far below their rounding.
+    decade = other.uniform(-40 if dtype == np.float64 else -26, 4)
+    anywhere = 10**decade * units[other.integers(p)] ** 2
     ridge = {
+        "any scalar": np.full(p, anywhere),
+        "any per feature": anywhere * 10 ** other.uniform(-3, 3, p) * (other.random(p) < 0.9),
         "none": np.zeros(p),
         "scalar": np.full(p, 10 ** rng.uniform(-digits, 3) * units[0] ** 2),
         "per feature": 10 ** rng.uniform(-digits, 3, p) * units[:p] ** 2 * (rng.random(p) < 0.7),

@@ -21,12 +21,15 @@ class Truth(NamedTuple):
 
 
 class Measured(NamedTuple):
-    """Each term's error by the contract, the design's scaled singular values, and ‖r‖/‖y‖."""
+    """Each term's error by the contract, the design's scaled singular values, and ‖r‖/‖y‖.
 
-    truth: Truth
+    `drift` is the norm of the error in the fitted values, over the same size as the terms' errors.
+    """
+
     errors: np.ndarray
     singular_values: np.ndarray
     misfit: float
+    drift: float
 
 
 def _integers(a):
@@ -156,9 +159,8 @@ def design(x, weights=None, ridge=0.0, intercept=False):
     return np.vstack([rows, np.column_stack([np.zeros((p, first)), np.diag(roots)])])
 
 
-def measure_terms(w, x, y, weights=None, ridge=0.0, intercept=False):
-    """How `w`, with any intercept first, compares with the truth."""
-    found = truth(x, y, weights, ridge, intercept)
+def compare(w, found, x, y, weights=None, ridge=0.0, intercept=False):
+    """How `w`, with any intercept first, compares with the `truth` that was `found`."""
     both = design(
         np.column_stack([x, y]),
         weights,
@@ -173,11 +175,12 @@ def measure_terms(w, x, y, weights=None, ridge=0.0, intercept=False):
     size = max(np.max(np.abs(norms * exact)), y_norm) or 1.0
     values = np.linalg.svd(a / np.where(norms > 0, norms, 1), compute_uv=False)
     misfit = np.hypot.reduce(b - a @ exact) / (y_norm or 1.0)
-    return Measured(found, np.abs(norms * gaps) / size, values, misfit)
+    return Measured(np.abs(norms * gaps) / size, values, misfit, np.hypot.reduce(a @ gaps) / size)
 
 
 def measure(w, x, y, weights=None, ridge=0.0, intercept=False, terms=slice(None)):
     """The contract's error of `w` (any intercept first) over `terms`, κ, and ‖r‖/‖y‖."""
-    _, errors, values, misfit = measure_terms(w, x, y, weights, ridge, intercept)
+    problem = x, y, weights, ridge, intercept
+    errors, values, misfit, _ = compare(w, truth(*problem), *problem)
     kappa = values[0] / values[-1] if values[-1] > 0 and len(values) == len(errors) else np.inf
     return np.max(errors[terms], initial=0), kappa, misfit

@@ -58,7 +58,10 @@ def batches():
 
 def recipe_of(number, form):
     recipe = random_recipe(number)
-    return recipe if form.optional else recipe._replace(weights="even", ridge="none")
+    plain_rows = "all" if recipe.rows == "few live" else recipe.rows
+    return (
+        recipe if form.optional else recipe._replace(weights="even", ridge="none", rows=plain_rows)
+    )
 
 
 @cache

@@ -76,9 +76,10 @@ def violation(
     return float(max(of_intercept, gains.max(), missed) / eps)
 
 
-def best_of_all_patterns(
+def _stationary_points(
     x,
     y,
+    near=None,
     *,
     lasso=0,
     lower=-np.inf,
@@ -88,43 +89,77 @@ def best_of_all_patterns(
     weights=None,
     intercept=True,
 ):
-    """Every minimiser that is a vertex of the set of them, as fractions, with the intercept first.
+    """The solution of each pattern that is within the bounds, and whether it is a minimum.
 
     Each feature is at a kink, or free on one side of zero. Each such pattern has linear equations.
+    Those most like the pattern of the coefficients `near` come first.
     """
     p = np.shape(x)[1]
     lasso, lower, upper, ridge = _per_feature(p, lasso, lower, upper, ridge)
-    matrix, target = _equalities(equal, p)
+    rows = np.column_stack(_equalities(equal, p))
     gram = np.array(products(np.column_stack([np.ones(len(y)), x, y]), weights), object)
     gram[range(1, p + 1), range(1, p + 1)] += [Fraction(value) for value in ridge]
     halves = np.array([Fraction(0)] + [Fraction(value) / 2 for value in lasso])
-    equalities = [[0, *map(Fraction, row)] for row in np.column_stack([matrix, target])]
+    equalities = np.array([[0, *map(Fraction, row)] for row in rows], object).reshape(-1, p + 2)
+    kinks = [
+        {low, high, 0.0 if penalty else np.inf} - {-np.inf, np.inf}
+        for low, high, penalty in zip(lower, upper, lasso, strict=True)
+    ]
 
     def choices(j):
-        kinks = {lower[j], upper[j], 0.0 if lasso[j] else np.inf} - {-np.inf, np.inf}
-        return [("at", Fraction(kink)) for kink in kinks] + [("free", 1), ("free", -1)][
-            : 1 + bool(lasso[j])
-        ]
+        sides = [1, -1] if lasso[j] else [1]
+        return [("at", Fraction(kink)) for kink in kinks[j]] + [("free", side) for side in sides]
 
-    found, q = {}, len(target)
-    first = [("free", 1) if intercept else ("at", Fraction(0))]
-    for pattern in product(first, *map(choices, range(p))):
-        system = [[*row[:-1], *[0] * q, row[-1]] for row in equalities]
-        for j, (kind, value) in enumerate(pattern):
-            normal = [row[j] for row in equalities]
-            free = [*gram[j, :-1], *normal, gram[j, -1] - value * halves[j]]
-            held = [*(int(i == j) for i in range(p + 1 + q)), value]
-            system.append(free if kind == "free" else held)
-        rows, pivots = reduce_rows([list(map(Fraction, row)) for row in system])
-        if p + 1 + q in pivots:
+    def distance(pattern):
+        return sum(
+            value != given if kind == "at" else given in own or (penalty and value * given < 0)
+            for (kind, value), given, own, penalty in zip(
+                pattern[1:], map(float, near), kinks, lasso, strict=True
+            )
+        )
+
+    first, q = [("free", 1) if intercept else ("at", Fraction(0))], len(rows)
+    patterns = product(first, *map(choices, range(p)))
+    for pattern in patterns if near is None else sorted(patterns, key=distance):
+        free = [j for j, (kind, _) in enumerate(pattern) if kind == "free"]
+        terms = np.array([-value if kind == "at" else 0 for kind, value in pattern] + [1], object)
+        system = [[*row[free], *[0] * q, row @ terms] for row in equalities] + [
+            [*gram[j, free], *equalities[:, j], gram[j] @ terms - pattern[j][1] * halves[j]]
+            for j in free
+        ]
+        reduced, pivots = reduce_rows([list(map(Fraction, row)) for row in system] or [[0]])
+        if len(free) + q in pivots:
             continue
-        values = dict(zip(pivots, (row[-1] for row in rows), strict=True))
-        w = np.array([values.get(j, Fraction(0)) for j in range(p + 1)])
+        unknowns = np.zeros(len(free) + q, object)
+        unknowns[pivots] = [row[-1] for row in reduced]
+        terms[free] = -unknowns[: len(free)]
+        w = -terms[:-1]
         if all(low <= value <= high for low, value, high in zip(lower, w[1:], upper, strict=True)):
-            terms = np.append(-w, 1)
-            found[tuple(w)] = terms @ gram @ terms + 2 * halves @ np.abs(w)
+            descent = (gram @ terms - unknowns[len(free) :] @ equalities)[1:-1]
+            up = (descent > np.where(w[1:] < 0, -halves[1:], halves[1:])) & (w[1:] < upper)
+            down = (descent < np.where(w[1:] > 0, halves[1:], -halves[1:])) & (w[1:] > lower)
+            yield tuple(w), terms @ gram @ terms + 2 * halves @ np.abs(w), not np.any(up | down)
+
+
+def best_of_all_patterns(x, y, **options):
+    """Every minimiser that is a vertex of the set of them, as fractions, the intercept first."""
+    found = {w: objective for w, objective, _ in _stationary_points(x, y, **options)}
     least = min(found.values(), default=None)
     return [w for w, objective in found.items() if objective == least]
+
+
+def exact_minimum(x, y, near, **options):
+    """One minimiser, or None if the problem is infeasible. `near` only shortens the search."""
+    return next((w for w, _, optimal in _stationary_points(x, y, near, **options) if optimal), None)
+
+
+def worst_equality(coef, equal):
+    """The most that any equality is missed by, in eps of the size of its own terms."""
+    matrix, target = _equalities(equal, len(coef))
+    values = [*map(Fraction, np.asarray(coef, float)), -1]
+    terms = [np.multiply([*map(Fraction, row)], values) for row in np.c_[matrix, target]]
+    shares = [abs(sum(row)) / (sum(abs(row)) or 1) for row in terms]
+    return float(max(shares, default=0)) / float(np.finfo(np.asarray(coef).dtype).eps)
 
 
 def undetermined(coef, x, y, *, weights=None, intercept=True, ridge=0, lasso=0, **limits):

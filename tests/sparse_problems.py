@@ -1,5 +1,6 @@
 """Random sparse and bounded problems, of the kinds on which an active-set search goes wrong."""
 
+import jax
 import numpy as np
 
 from linreg_fn import fit_bounded, fit_lasso
@@ -57,11 +58,59 @@ def problem(seed, kind, limit, n, p, dtype):
             matrix = rng.integers(-1, 2, (3, p)) * 1.0
             matrix[2] = matrix[0] + matrix[1] if rng.integers(2) else matrix[2]
             options["equal"] = matrix * unit, matrix @ inside
+    return x, y, _in_dtype(options, dtype)
 
-    def cast(value):
-        return tuple(map(cast, value)) if isinstance(value, tuple) else value.astype(dtype)
 
-    return x, y, {name: cast(value) for name, value in options.items()}
+def mixed_problem(seed, limit, n, p, dtype):
+    """A `problem` whose columns, weights, penalties, bounds and targets have units of their own.
+
+    Each of those spans no order of magnitude, a few, or more than twice the digits of `dtype`.
+    Equalities may be infeasible.
+    """
+    rng = np.random.default_rng([seed, LIMITS.index(limit)])
+    most = 8 if dtype == np.float32 else 25
+
+    def units(*shape, share=1.0):
+        return 10 ** (rng.choice([0, 0.3, 1]) * share * most * rng.uniform(-1, 1, shape))
+
+    def some(*shape):
+        return rng.integers(-2, 3, shape) if rng.integers(2) else rng.normal(size=shape)
+
+    x, y, _ = design(rng, rng.choice(["plain", "plain", "integers", "exact"]), n, p, np.float64)
+    x[:p] += 4 * np.eye(n, p)[:p]
+    of_x, of_y = units(p, share=0.7), units(share=0.5)
+    x, y, natural = x * of_x, y * of_y, of_y / of_x
+
+    def sizes():
+        return units(p) * natural ** rng.integers(2)
+
+    options = {"weights": units(n, share=0.4)}
+    if limit in ("lasso", "net", "positive"):
+        options["lasso"] = of_y**2 / sizes() * (rng.random(p) > 0.2)
+        if limit == "net":
+            options["ridge"] = units(p) * of_x**2 * (rng.random(p) > 0.2)
+        if limit == "positive":
+            options["lower"] = np.zeros(p)
+    else:
+        inside = sizes() * some(p)
+        below, above = (sizes() * rng.choice([0, 1, 1, np.inf, np.inf], p) for _ in range(2))
+        if limit == "simplex":
+            inside = below = np.abs(inside)
+            above = np.where(rng.integers(2), np.inf, above)
+        options |= {"lower": inside - below, "upper": inside + above}
+        if limit != "bounds":
+            matrix = some(3, p) * (rng.random((3, p)) < rng.choice([0.4, 0.7, 1]))
+            matrix = np.abs(matrix) if limit == "simplex" else matrix
+            matrix[2] = [matrix[2], matrix[2], matrix[0] + matrix[1], 0][rng.integers(4)]
+            of_entries = units(3, p, share=0.5) if rng.integers(4) == 0 else 1
+            matrix = matrix * of_entries * units(3, 1, share=0.5) * units(p, share=0.5)
+            own = units(3) * np.abs(some(3)) * matrix.any(axis=1)
+            options["equal"] = matrix, own if rng.integers(2) else matrix @ inside
+    return *(a.astype(dtype) for a in (x, y)), _in_dtype(options, dtype)
+
+
+def _in_dtype(options, dtype):
+    return jax.tree.map(lambda value: value.astype(dtype), options)
 
 
 def solve(x, y, **options):

@@ -21,7 +21,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from linreg_fn import RankWarning
+from linreg_fn import Counts, RankWarning
 from linreg_fn.sklearn import LinearRegression
 
 RNG = np.random.default_rng(0)
@@ -227,6 +227,7 @@ def test_a_masked_row_may_hold_nan_in_fit_and_score():
         ({"positive": True}, (X, np.nan * Y), ValueError, "NaN.*y.*sample_weight=mask"),
         ({}, (pd.DataFrame(COLUMNS), "a"), TypeError, r"y must be data.*frame\['a'\]"),
         ({}, (X, y, "a"), TypeError, "sample_weight must be data"),
+        ({}, (X, y, Counts(np.ones(30))), TypeError, "not Counts. Pass the counts themselves"),
         ({}, (sparse.csr_array(X), y), TypeError, "Sparse"),
         ({"ridge": -1}, (X, y), ValueError, "ridge must be finite and not negative"),
         ({"ridge": [1, 2]}, (X, y), ValueError, "ridge must be a scalar or have shape"),

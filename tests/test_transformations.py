@@ -92,6 +92,7 @@ def inference(x, y, weights, ridge):
         ),
         "hac_covariance": lr.hac_covariance(result, x, y, lags=1, weights=weights),
         "wald_test": lr.wald_test(result, np.eye(P + 1, dtype=x.dtype)[1:]).f,
+        "delta_method": lr.delta_method(result, lambda w: w[0] * w[1]).stderr,
         "predict_interval": lr.predict_interval(result, new, weights=1 + weights),
         "influence": [live[1:] for live in vars(rows).values()],
         "vif": lr.vif(result),
@@ -153,7 +154,7 @@ PROGRAMS = {
     model: "fit",
     path: "ridge_path",
     inference: "infer robust_covariance cluster_covariance hac_covariance wald_test "
-    "predict_interval influence vif",
+    "delta_method predict_interval influence vif",
     summaries: "summarize discount merge solve",
     groups: "fit_groups",
     windows: "fit_rolling fit_trailing",

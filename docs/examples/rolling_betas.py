@@ -2,7 +2,6 @@
 
 from datetime import timedelta
 
-import jax
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -36,7 +35,7 @@ def main() -> pd.DataFrame:
     )
     # There is one fit for each row, in the frame's own order. Those of too few rows are NaN.
     data["beta"] = np.asarray(models.coef)[:, 0]
-    data["stderr"] = np.asarray(jax.vmap(lr.infer)(models).stderr)[:, 1]
+    data["stderr"] = np.asarray(lr.infer(models).stderr)[:, 1]
 
     _, axes = plt.subplots(figsize=(8, 4), layout="constrained")
     for stock, own in data.groupby("stock"):

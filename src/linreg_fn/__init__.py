@@ -3,57 +3,46 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from linreg_fn._checking import DerivativeCheck, check_derivative
-from linreg_fn._equation import (
-    design_matrix,
-    gradient,
-    hessian,
-    mae,
-    mse,
-    normal_equation,
-    r2,
-    rmse,
-    simple_regression,
-    squared_error,
-    train_test_split,
-)
-from linreg_fn._estimators.panel import demean, fit_effects, fit_iv, group_effects
-from linreg_fn._estimators.ridge import RidgePath, ridge_path
-from linreg_fn._estimators.sparse import LassoPath, fit_bounded, fit_lasso, lasso_path
-from linreg_fn._inference import (
-    Inference,
-    Influence,
-    WaldTest,
-    cluster_covariance,
-    hac_covariance,
-    infer,
-    influence,
-    predict_interval,
-    robust_covariance,
-    vif,
-    wald_test,
-)
-from linreg_fn._inputs import RankWarning, Status
-from linreg_fn._model import Fit, fit, predict
-from linreg_fn._scale import (
-    Summary,
-    discount,
-    fit_groups,
-    fit_rolling,
-    fit_sharded,
-    fit_stream,
-    fit_trailing,
-    merge,
-    solve,
-    summarize,
-)
-from linreg_fn._solver import engine
-from linreg_fn._storage import load, save
+from linreg_fn._core.checking.derivative_check import DerivativeCheck, check_derivative
+from linreg_fn._core.design import design_matrix
+from linreg_fn._core.equation import normal_equation, simple_regression
+from linreg_fn._core.fit import fit
+from linreg_fn._core.metrics import mae, mse, r2, rmse
+from linreg_fn._core.objective import gradient, hessian, squared_error
+from linreg_fn._core.predict import predict
+from linreg_fn._core.split import train_test_split
+from linreg_fn._data.arguments import Counts
+from linreg_fn._data.status import RankWarning, Status
+from linreg_fn._estimators.constrained.fits import fit_bounded, fit_lasso
+from linreg_fn._estimators.constrained.path import LassoPath, lasso_path
+from linreg_fn._estimators.panel.effects import demean, fit_effects, group_effects
+from linreg_fn._estimators.panel.instruments import fit_iv
+from linreg_fn._estimators.ridge.path import RidgePath, ridge_path
+from linreg_fn._estimators.solve import solve
+from linreg_fn._inference.classical import infer, vif
+from linreg_fn._inference.covariance import cluster_covariance, hac_covariance, robust_covariance
+from linreg_fn._inference.delta import delta_method
+from linreg_fn._inference.diagnostics import influence
+from linreg_fn._inference.intervals import predict_interval
+from linreg_fn._inference.results import Covariance, Estimate, Inference, Influence, WaldTest
+from linreg_fn._inference.wald import wald_test
+from linreg_fn._runtime.kernel import engine
+from linreg_fn._scale.groups import fit_groups
+from linreg_fn._scale.sharded import fit_sharded
+from linreg_fn._scale.stream import fit_stream
+from linreg_fn._scale.summary import Summary, discount, merge, summarize
+from linreg_fn._scale.windows import fit_rolling, fit_trailing
+from linreg_fn._solver.fit import Fit
+from linreg_fn._storage.files import load, save
+from linreg_fn._storage.pickles import publish
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Counts",
+    "Covariance",
     "DerivativeCheck",
+    "Estimate",
     "Fit",
     "Inference",
     "Influence",
@@ -65,6 +54,7 @@ __all__ = [
     "WaldTest",
     "check_derivative",
     "cluster_covariance",
+    "delta_method",
     "demean",
     "design_matrix",
     "discount",
@@ -106,6 +96,8 @@ __all__ = [
     "vif",
     "wald_test",
 ]
+
+publish(__name__)
 
 if TYPE_CHECKING:
     from linreg_fn import formula as formula

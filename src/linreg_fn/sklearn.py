@@ -1,30 +1,35 @@
-"""scikit-learn's `LinearRegression` over this package's solver. It needs scikit-learn."""
+"""scikit-learn's `LinearRegression` over this package's solver. It needs scikit-learn.
 
-from functools import partial
+It leaves the conversion of its input to scikit-learn, whose rules are laxer than the functions'.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from numbers import Real
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax
+import narwhals.stable.v1 as nw
 import numpy as np
+from narwhals.stable.v1.dependencies import is_into_dataframe, is_into_series
 from numpy.typing import NDArray
 
-from linreg_fn._estimators.sparse import fit_within, read_limits
-from linreg_fn._inputs import (
-    ArrayLike,
-    Names,
-    Problem,
-    Spelling,
-    Table,
-    check_rows,
-    check_status,
-    lenient,
-    read_problem,
-    read_ridge,
-    read_table,
-    warn_if_deficient,
-)
-from linreg_fn._model import dependent_in_float32
-from linreg_fn._solver import Solution, engine, least_squares, least_squares_in_place
+from linreg_fn._data.arguments import Counts
+from linreg_fn._data.faults import Spelling, check_rows, check_status
+from linreg_fn._data.foreign import join_masks
+from linreg_fn._data.reading import as_array, check_indexes, is_pandas_like, read_table
+from linreg_fn._data.rows import Rows, check_shapes, read_penalty, rows_of
+from linreg_fn._data.table import ArrayLike, Names, RowLabels, Table
+from linreg_fn._estimators.constrained.finish import fit_within
+from linreg_fn._estimators.constrained.fits import BOUNDS
+from linreg_fn._estimators.constrained.limits import read_limits
+from linreg_fn._estimators.stored_precision import dependent_in_float32
+from linreg_fn._native.allowance import Layout, check_memory
+from linreg_fn._runtime.placement import Numbers
+from linreg_fn._solver.conclusion import warn_if_deficient
+from linreg_fn._solver.fit import Fit, geometry
+from linreg_fn._solver.least_squares import least_squares_in_numpy
 
 try:
     from sklearn import linear_model
@@ -130,26 +135,33 @@ class LinearRegression(linear_model.LinearRegression):
         for stale in ("rank_", "singular_"):
             vars(self).pop(stale, None)
         with jax.enable_x64(True):
-            coef, intercept = self._solve(*self._read(X, y, sample_weight))
-        self.coef_ = coef.T
-        self.intercept_ = intercept[()] if self.fit_intercept else 0.0
+            rows, ridge, single = self._read(X, y, sample_weight)
+            coef, intercept = self._solve(rows, ridge, single)
+        self.coef_ = coef.reshape(-1, *rows.source.outputs).T
+        self.intercept_ = intercept.reshape(rows.source.outputs)[()] if self.fit_intercept else 0.0
         return self
 
     def predict(self, X: ArrayLike) -> _Floats:
         """X·coef_ᵀ + intercept_, `(n,)` or `(n, k)`. A frame's columns are matched by name."""
         check_is_fitted(self)
-        columns = lenient.select_columns(X, self._names())
-        with lenient.naming_bad_columns(X=columns):
+        columns = _select_columns(_unmasked(X, "X"), self._names())
+        with _naming_bad_columns(X=columns):
             features = validate_data(self, columns, reset=False, ensure_all_finite=False)
             rows = _rows(features)
         if not np.isfinite(rows).all():
-            table = Table("X", rows, self._names(), lenient.row_labels(X))
-            check_rows([table], None, "Fill in such values, or drop their rows.")
+            table = Table("X", rows, self._names(), _row_labels(X))
+            check_rows(
+                [table], None, Spelling(leave_out="Fill in such values, or drop their rows.")
+            )
+        check_memory([Layout((len(rows), *self.coef_.shape[:-1]), rows.dtype)])
         return rows @ self.coef_.T + self.intercept_
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """R² of `predict(X)` against `y`, averaged over the outputs."""
-        lenient.check_row_order(X=X, y=y, sample_weight=sample_weight)
+        _refuse_counts(sample_weight)
+        _check_row_order(X=X, y=y, sample_weight=sample_weight)
+        X, y = _unmasked(X, "X"), _unmasked(y, "y")
+        sample_weight = _unmasked(sample_weight, "sample_weight")
         if sample_weight is not None and not (live := np.asarray(sample_weight) != 0).all():
             check_consistent_length(X, y, sample_weight)
             X, y, sample_weight = (_safe_indexing(rows, live) for rows in (X, y, sample_weight))
@@ -169,47 +181,111 @@ class LinearRegression(linear_model.LinearRegression):
 
     def _read(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None
-    ) -> tuple[Problem, NDArray[np.bool_]]:
-        """The problem in float64, as scikit-learn reads it, and which features came in float32."""
-        lenient.check_row_order(X=X, y=y, sample_weight=sample_weight)
-        with lenient.naming_bad_columns(y=y, X=X):
+    ) -> tuple[Rows, Numbers | None, NDArray[np.bool_]]:
+        """The rows as scikit-learn reads them, the ridge, and which features came in float32."""
+        _refuse_counts(sample_weight)
+        _check_row_order(X=X, y=y, sample_weight=sample_weight)
+        X, y = _unmasked(X, "X"), _unmasked(y, "y")
+        with _naming_bad_columns(y=y, X=X):
             features, target = validate_data(self, X, y, validate_separately=(_CHECK_X, _CHECK_Y))
-            rows = _rows(features)
-        if len(rows) != len(target):
-            check_consistent_length(rows, target)
+            values = _rows(features)
+        if len(values) != len(target):
+            check_consistent_length(values, target)
         weights = None if sample_weight is None else _float64(sample_weight, "sample_weight")
         if weights is not None and weights.ndim == 0:
             weights = np.full(len(target), weights)
-        names = self._names()
-        problem = read_problem(rows, target, weights, design=True, spelling=_SPELLING)._replace(
-            ridge=read_ridge(self.ridge, rows.shape[1], rows.dtype, names),
-            feature_names=names,
-            row_labels=lenient.row_labels(X),
-        )
-        return problem, lenient.float32_columns(X, features)
+        tables = Table("X", values, self._names(), _row_labels(X)), Table("y", target)
+        check_shapes(*tables, design=True)
+        rows = rows_of(*tables, weights, spelling=_SPELLING)
+        return rows, read_penalty(self.ridge, rows), _float32_columns(X, features)
 
-    def _solve(self, problem: Problem, single: NDArray[np.bool_]) -> tuple[_Floats, _Floats]:
-        """The coefficients, `(p,)` or `(p, k)`, and the intercept. Sets `rank_` and `singular_`."""
+    def _solve(
+        self, rows: Rows, ridge: Numbers | None, single: NDArray[np.bool_]
+    ) -> tuple[_Floats, _Floats]:
+        """The coefficients, `(p, k)`, and the intercepts. Sets `rank_` and `singular_`."""
         intercept = bool(self.fit_intercept)
         if self.positive and not single.any():
-            return _nonnegative(problem, intercept)
-        solve = partial(_least_squares, intercept=intercept)
-        solution = solve(problem)
-        check_status(problem, solution.status)
-        rounded = dependent_in_float32(problem, solution, single, solve)
+            return _nonnegative(rows, ridge, intercept)
+        model = least_squares_in_numpy(rows, ridge, intercept=intercept)
+        check_status(model.status, rows.source, model, ridge=ridge)
+        rounded = dependent_in_float32(rows, ridge, model, single)
         if self.positive:
-            found = _nonnegative(rounded.problem if rounded else problem, intercept)
+            found = _nonnegative(*(rounded[:2] if rounded else (rows, ridge)), intercept)
         else:
-            if not solution.geometry.penalised:
-                self.singular_ = _singular_values(solution, problem)
-            solution = rounded.solution if rounded else solution
-            warn_if_deficient(solution, problem.feature_names, spelling=_SPELLING)
-            self.rank_ = int(solution.rank) - intercept
-            found = np.array(solution.coef, np.float64), np.array(solution.intercept, np.float64)
+            if not geometry(model).penalised:
+                self.singular_ = _singular_values(model, rows)
+            model = rounded.model if rounded else model
+            warn_if_deficient(model, rows.source)
+            self.rank_ = int(model.rank) - intercept
+            found = np.array(model.coef, np.float64), np.array(model.intercept, np.float64)
         return rounded.restore(found[0]) if rounded else found
 
     def _names(self) -> Names:
         return tuple(getattr(self, "feature_names_in_", ())) or None
+
+
+def _unmasked(value: Any, argument: str) -> Any:
+    """NaN for the masked entries, whose hidden values scikit-learn would read."""
+    value = join_masks(value)
+    return as_array(value, argument) if isinstance(value, np.ma.MaskedArray) else value
+
+
+def _row_labels(X: Any) -> RowLabels | None:
+    """The index of a pandas frame."""
+    return X.index if is_pandas_like(X) else None
+
+
+def _select_columns(X: object, names: Names) -> object:
+    """The named columns of a frame, in that order. scikit-learn reports any that it lacks."""
+    if names and is_into_dataframe(X):
+        frame = nw.from_native(X)
+        position = {name: at for at, name in enumerate(frame.columns)}
+        found = [position[name] for name in names if name in position]
+        if found and tuple(frame.columns) != names:
+            return frame[:, found].to_native()
+    return X
+
+
+def _float32_columns(X: object, converted: NDArray[Any]) -> NDArray[np.bool_]:
+    """Which columns of `X` had no more digits than a float32, before it became one array."""
+    single = converted.dtype.kind == "f" and converted.dtype.itemsize <= 4
+    if single or isinstance(X, np.ndarray) or not is_into_dataframe(X):
+        return np.full(converted.shape[1], single)
+    return np.array([dtype == nw.Float32 for dtype in nw.from_native(X).schema.dtypes()])
+
+
+@contextmanager
+def _naming_bad_columns(**arguments: object) -> Iterator[None]:
+    """Where scikit-learn cannot convert an argument, name the column at fault and its remedy."""
+    try:
+        yield
+    except (TypeError, ValueError):
+        for argument, value in arguments.items():
+            if isinstance(value, str) or is_into_dataframe(value) or is_into_series(value):
+                read_table(value, argument)
+        raise
+
+
+def _check_row_order(**arguments: Any) -> None:
+    """Refuse pandas arguments that hold the same labels in different orders.
+
+    Those can be paired in two ways. Unrelated labels are paired by position, as in scikit-learn,
+    where a transformer often gives X a new index and leaves y its old one.
+    """
+    labelled = [(name, value) for name, value in arguments.items() if is_pandas_like(value)]
+    for name, value in labelled[1:]:
+        first, reference = labelled[0]
+        index = reference.index
+        if not index.equals(value.index) and set(index) == set(value.index):
+            check_indexes(**{first: reference, name: value})
+
+
+def _refuse_counts(sample_weight: object) -> None:
+    if isinstance(sample_weight, Counts):
+        raise TypeError(
+            "sample_weight takes numbers, not Counts. Pass the counts themselves, times any "
+            "weights: the coefficients and the score are those of the repeated rows."
+        )
 
 
 def _rows(features: NDArray[np.generic]) -> _Floats:
@@ -221,38 +297,27 @@ def _float64(value: object, argument: str) -> _Floats:
     return np.asarray(read_table(value, argument).values, np.float64)
 
 
-def _least_squares(problem: Problem, intercept: bool) -> Solution:
-    """A solution of NumPy arrays. The native engine needs no JAX, so it works after a fork too."""
-    arrays = problem.x, problem.y, problem.weights, problem.ridge
-    if engine() != "portable":
-        return least_squares_in_place(*arrays, intercept=intercept)
-    solution: Solution = jax.device_get(least_squares(*arrays, intercept=intercept))
-    return solution
-
-
-def _nonnegative(problem: Problem, intercept: bool) -> tuple[_Floats, _Floats]:
-    """The coefficients and the intercept under coef ≥ 0, found for each output alone."""
-    y, limits = np.asarray(problem.y), read_limits(problem, lower=0.0)
-    models = [
-        fit_within(problem._replace(y=column), limits, intercept=intercept, method="bounds")
-        for column in y.reshape(len(y), -1).T
-    ]
+def _nonnegative(rows: Rows, ridge: Numbers | None, intercept: bool) -> tuple[_Floats, _Floats]:
+    """The coefficients and the intercepts under coef ≥ 0, found for each output alone."""
+    source = rows.source._replace(outputs=())
+    limits = read_limits(rows, source, None, ridge=0.0 if ridge is None else ridge, lower=0.0)
+    each = (replace(rows, y=y[:, None]) for y in rows.y.T)
+    models = [fit_within(one, source, limits, BOUNDS, intercept=intercept) for one in each]
     coef = np.array([model.coef for model in models], np.float64).T
-    intercepts = np.array([model.intercept for model in models], np.float64)
-    return coef.reshape(-1, *y.shape[1:]), intercepts.reshape(y.shape[1:])
+    return coef, np.array([model.intercept for model in models], np.float64)
 
 
-def _singular_values(solution: Solution, problem: Problem) -> _Floats:
+def _singular_values(model: Fit, rows: Rows) -> _Floats:
     """The singular values of the centred, weighted features, X̃."""
-    kept = solution.geometry
-    if np.all(solution.estimable):
+    kept = geometry(model)
+    if np.all(model.estimable):
         # X̃Fᵀ is orthonormal, so X̃ has the singular values of F⁻¹, and no second pass is needed.
         # F is inverted in unit scale, where its condition does not depend on the units.
         norms = np.asarray(kept.x_norm)
         factor = np.linalg.inv(np.asarray(kept.whitener) * norms).T * norms
     else:
-        factor = np.asarray(problem.x) - np.asarray(kept.x_mean)
-        if problem.weights is not None:
-            weights = np.asarray(problem.weights)[:, None]
+        factor = np.asarray(rows.x) - np.asarray(kept.x_mean)
+        if rows.weights is not None:
+            weights = np.asarray(rows.weights)[:, None]
             factor = np.where(weights > 0, factor, 0.0) * np.sqrt(weights)
     return np.asarray(np.linalg.svdvals(factor), np.float64)

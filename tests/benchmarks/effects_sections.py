@@ -12,6 +12,8 @@ ROWS, ROWS_A_WORKER = 10**6, 10
 SLOPES = np.array([1.0, -2.0, 3.0])
 EASY, HARD = "`fit_effects`, easy", "`fit_effects`, hard"
 PEER = "pyfixest, easy"
+# A smaller rise of the peak is lost in what the allocator already holds.
+LEAST_BYTES = 2**21
 
 
 def panels(report):
@@ -41,6 +43,46 @@ def scaling(report):
     report.show(f"Added peak memory: {small / 1e6:.0f} MB and {large / 1e6:.0f} MB", results)
     report.target("Easy panel, 10 times the rows: time", long / short, "≤", 12)
     report.target("Easy panel, 10 times the rows: added memory", large / max(small, 1), "≤", 12)
+
+
+def growth(report):
+    """ten times the columns of a wide problem, or its outputs, each size in a fresh process"""
+    least = report.size(150, 31)
+    for work in _GROWING:
+        sizes = [least * 10**power for power in range(3 if report.shrink == 1 else 2)]
+        costs = [in_fresh_process(_grown_fit, work, size) for size in sizes]
+        added = ", ".join(f"{memory / 1e6:.0f}" for _, memory in costs)
+        times = {f"{size:,}": Result(cost[0]) for size, cost in zip(sizes, costs, strict=True)}
+        report.show(f"{work}. Added peak memory: {added} MB", times)
+        for size, small, large in zip(sizes, costs, costs[1:], strict=False):
+            claim = f"{work}, {size:,} to {10 * size:,}"
+            report.target(f"{claim}: time", large[0] / small[0], "≤", 12)
+            report.target(f"{claim}: added memory", large[1] / max(small[1], LEAST_BYTES), "≤", 12)
+
+
+# Each takes two arrays of 30 rows and many columns, and one of 5 columns.
+_GROUPS = np.arange(30) % 5
+_GROWING = {
+    "`fit_effects`, columns": lambda a, _, few: lr.fit_effects(a, few[:, 0], _GROUPS),
+    "`fit_effects`, columns with a ridge": lambda a, _, few: lr.fit_effects(
+        a, few[:, 0], _GROUPS, ridge=1.0
+    ),
+    "`fit_effects`, outputs": lambda a, _, few: lr.fit_effects(few, a, _GROUPS),
+    "`fit_iv`, columns": lambda a, b, few: lr.fit_iv(a, few[:, 0], b),
+    "`ridge_path`, outputs": lambda a, _, few: lr.ridge_path(few, a, [0.1, 1.0, 10.0]),
+}
+
+
+def _grown_fit(work, size):
+    """As `_easy_fit`, for one of `_GROWING`."""
+    random, fit = np.random.default_rng(0), _GROWING[work]
+    few = random.standard_normal((30, 5))
+    fit(*random.standard_normal((2, 30, 31)), few)
+    data = *random.standard_normal((2, 30, size)), few
+    before = peak_bytes()
+    fit(*data)
+    added = peak_bytes() - before
+    return np.median([timed(lambda: fit(*data).coef)[0] for _ in range(5)]), added
 
 
 def _firms_at_random(worker, random):
@@ -85,4 +127,4 @@ def _easy_fit(n):
     return np.median([timed(lambda: lr.fit_effects(*data).coef)[0] for _ in range(3)]), added
 
 
-SECTIONS = [panels, scaling]
+SECTIONS = [panels, scaling, growth]

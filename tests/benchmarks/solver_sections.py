@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from contenders import numpy_cholesky, ours, scikit_learn, terms
-from fresh import in_fresh_process, timed
+from fresh import in_fresh_process, peak_bytes, timed
 from measuring import Contender, Report, Result
 from problems import TALL, digits, generate, reference, solution, with_ones
 
@@ -93,6 +93,27 @@ def batches(report):
         report.compare(f"`vmap(normal_equation)`, {count}×{n}×{p}", results, *solvers, 1.2)
 
 
+def outputs(report):
+    """many outputs of a 200×8 design, against numpy.linalg.lstsq"""
+    x, k = generate(200, 8)[0], report.size(2000)
+    X, y = with_ones(x), np.random.default_rng(0).normal(size=(200, 10 * k))
+    few = y[:, :k].copy()
+
+    def first(model):
+        return np.append(model.intercept[0], model.coef[:, 0])
+
+    contenders = {
+        "fit": Contender(lambda: lr.fit(x, few), first),
+        "numpy.linalg.lstsq": Contender(lambda: np.linalg.lstsq(X, few)[0], lambda w: w[:, 0]),
+        "ten times the outputs": Contender(lambda: lr.fit(x, y), first),
+    }
+    results = report.race(work := f"`fit`, 200×8, {k} outputs", contenders, reference(X, y[:, 0]))
+    report.compare(work, results, "fit", "numpy.linalg.lstsq", 3)
+    report.compare("`fit`, ten times the outputs", results, "ten times the outputs", "fit", 12)
+    less, more = (in_fresh_process(_memory_of_outputs, copies * 10 * k) for copies in (1, 10))
+    report.target("`fit`, ten times the outputs: added memory", more / max(less, 1), "≤", 12)
+
+
 def portable(report):
     """the portable engine against scikit-learn, in a process of its own"""
     report.rows += in_fresh_process(_against_scikit_learn, report.shrink, engine="portable")
@@ -131,6 +152,14 @@ def _against_scikit_learn(shrink):
     return report.rows
 
 
+def _memory_of_outputs(k):
+    x, y = generate(200, 8)[0], np.random.default_rng(0).normal(size=(200, k))
+    lr.fit(x, y[:, 0])
+    before = peak_bytes()
+    lr.fit(x, y)
+    return peak_bytes() - before
+
+
 def _first_call(name):
     x, y = generate(100, 5)
     X = with_ones(x)
@@ -144,4 +173,16 @@ def _ready(model):
     return lambda: model
 
 
-SECTIONS = [tall, tables, single, hard, from_numpy, first_call, small, batches, portable, growth]
+SECTIONS = [
+    tall,
+    tables,
+    single,
+    hard,
+    from_numpy,
+    first_call,
+    small,
+    batches,
+    outputs,
+    portable,
+    growth,
+]

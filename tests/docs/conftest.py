@@ -1,6 +1,4 @@
-"""A doctest cannot carry a mark, so the slow ones, and those that need data, are marked here."""
-
-from pathlib import Path
+"""A doctest cannot carry a mark, so the slow ones are marked here."""
 
 import pytest
 
@@ -14,7 +12,6 @@ SLOW_DOCTESTS = (
     "src/linreg_fn/plot/_residuals.py",
     "src/linreg_fn/sklearn.py",
 )
-DOCTESTS_ON_REFERENCE_DATA = ("docs/effects.md",)
 
 
 # First, so that `-m` sees the marks.
@@ -23,6 +20,3 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.nodeid.startswith(SLOW_DOCTESTS):
             item.add_marker(pytest.mark.slow)
-        if item.nodeid.startswith(DOCTESTS_ON_REFERENCE_DATA):
-            absent = not Path("../shared/reference").is_dir()
-            item.add_marker(pytest.mark.skipif(absent, reason="no data in ../shared/reference"))

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from jaxprs import inner_programs
-from linreg_fn._solver import portable
+from linreg_fn._data.rows import Rows
+from linreg_fn._solver.portable import solve as portable
 
 pytestmark = pytest.mark.slow
 
@@ -35,7 +36,7 @@ def multiplications(jaxpr):
 
 def solve(x, y, ridge=None):
     ridges = None if ridge is None else np.full(x.shape[1], ridge)
-    return portable.solve(x, y[:, None], None, ridges, None, intercept=True)
+    return portable.solve_rows(Rows(x, y[:, None]), ridges, intercept=True)
 
 
 def cost(function, n, p):

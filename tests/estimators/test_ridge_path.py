@@ -1,6 +1,7 @@
 """`ridge_path` against exact rational fits and refits, and the dense formula's derivatives."""
 
 import warnings
+from dataclasses import replace
 from fractions import Fraction
 
 import jax
@@ -10,7 +11,7 @@ import pandas as pd
 import pytest
 
 import exact
-from linreg_fn import RankWarning, fit, ridge_path
+from linreg_fn import Counts, RankWarning, fit, ridge_path
 
 RIDGES = np.array([0.0, 1e-3, 1.0, 1e4])
 TALL, WIDE = (14, 5), (5, 9)
@@ -143,6 +144,56 @@ def test_extreme_units_in_float32(x64_off, unit):
     x, ridges = x * np.float32(unit), RIDGES.astype(np.float32)
     paths = [traced(x, y, ridges, weights), ridge_path(x, y, ridges, weights=weights)]
     assert_exact(paths, x, y, weights, ridges)
+
+
+def counted(shape, every=1):
+    """Rows with counts and a masked column of NaN, and the rows that they stand for."""
+    x, y, weights = sample(shape)
+    x[:, 0] = np.arange(len(x)) == 1  # Alone, that row would have a leverage of one.
+    counts = np.resize([every, 2, 0, every, 3], len(x))
+    options = {"counts": counts, "columns": np.arange(1 + shape[1]) != 2}
+    return (np.insert(x, 2, np.nan, axis=1), y, weights), options
+
+
+def short_form(x, y, weights, ridges, *, counts, columns):
+    path = ridge_path(x, y, ridges, weights=Counts(counts, weights), columns=columns)
+    return replace(path, coef=path.coef[:, columns])
+
+
+def long_form(x, y, weights, ridges, *, counts, columns):
+    rows = np.arange(len(y)).repeat(counts)
+    return ridge_path(x[:, columns][rows], y[rows], ridges, weights=weights[rows])
+
+
+@pytest.mark.filterwarnings("ignore::linreg_fn.RankWarning")
+@pytest.mark.parametrize("shape", [TALL, WIDE])
+def test_counts_leave_out_one_copy_and_a_masked_column_does_not_exist(shape):
+    (x, y, weights), options = counted(shape)
+    counts, columns = options.values()
+    repeated = (a.repeat(counts, axis=0) for a in (x[:, columns], y, weights))
+    assert_exact([short_form(x, y, weights, RIDGES, **options)], *repeated, RIDGES)
+    assert not ridge_path(x, y, RIDGES, columns=columns).coef[:, 2].any()
+
+
+def test_the_only_row_is_predicted_by_its_other_copy():
+    assert ridge_path([1.0], [3.0], [1.0], weights=Counts([1])).loo_mse.tolist() == [9]
+    assert ridge_path([1.0], [3.0], [1.0], weights=Counts([2])).loo_mse.tolist() == [0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("shape", "every"), [(TALL, 1), (WIDE, 1), (WIDE, 2)])
+def test_counts_and_a_mask_have_the_derivatives_of_the_repeated_rows(shape, every):
+    data, options = counted(shape, every)
+
+    def gradient(form):
+        def loss(*data):
+            path = form(*data, **options)
+            return path.loo_mse.sum() + path.coef.sum()
+
+        return jax.jit(jax.grad(loss, range(4)))(*data, np.array([1e-3, 1.0]))
+
+    for found, expected in zip(gradient(short_form), gradient(long_form), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-9 * np.abs(expected).max())
 
 
 def test_a_zero_penalty_gives_the_bits_of_fit():
@@ -334,3 +385,38 @@ def test_derivatives_of_faults():
     assert np.isfinite(our_errors((x, y, RIDGES, weights), move)).all()
     assert np.isfinite(our_errors((x, y, RIDGES, 0 * weights), move)).all()
     assert np.isnan(our_errors((x, y, RIDGES, 1 + weights), move)).all()
+
+
+def mixed(seed, shape, dtype):
+    """Few live rows, in mixed units and weights, and ridges over 30 orders of magnitude."""
+    random, single = np.random.default_rng(seed), dtype == np.float32
+    x, y, weights = sample(shape, seed)
+
+    def units(decades, count):
+        return 10 ** (random.choice([0, 0.3, 1]) * decades * random.uniform(-1, 1, count))
+
+    if shape == TALL:
+        weights[random.integers(3, 7) :] = 0
+    of_x = units(6 if single else 15, shape[1])
+    ridges = 10 ** random.uniform(-24, 6, 3) * (1 if single else random.choice(of_x) ** 2)
+    return [a.astype(dtype) for a in (x * of_x, y, weights * units(2, shape[0]), ridges)]
+
+
+@pytest.mark.filterwarnings("ignore::linreg_fn.RankWarning")
+@pytest.mark.parametrize("shape", [TALL, WIDE])
+def test_few_rows_in_mixed_units_at_any_penalty(shape, dtype):
+    for seed in range(8):
+        x, y, weights, ridges = mixed(seed, shape, dtype)
+        # A light row's refit is that much more sensitive than a heavy one's.
+        spread = float(weights.max() / weights[weights > 0].min())
+        path = ridge_path(x, y, ridges, weights=weights)
+        assert_exact([path], x, y, weights, ridges, spread=spread)
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, pytest.param(jax.jit, marks=pytest.mark.slow)])
+def test_many_outputs_have_the_paths_of_each(transform):
+    x, y = sample((1100, 3))[0], sample((1100, 40), seed=1)[0]
+    many = transform(lambda x, y: ridge_path(x, y, RIDGES[1:]))(x, y)
+    one = ridge_path(x, y[:, -1], RIDGES[1:])
+    np.testing.assert_allclose(many.coef[..., -1], one.coef, atol=1e-15)
+    np.testing.assert_allclose(many.loo_mse[..., -1], one.loo_mse, rtol=1e-14)

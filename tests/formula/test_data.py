@@ -219,7 +219,6 @@ def test_a_term_that_is_not_estimable_is_never_a_number(panel):
         ("y ~ C(g, contr.treatment('q'))", {}, "cannot be encoded"),
         ("y ~ C(year > 0)", {}, "only the level True"),
         ("g ~ x", {}, "response 'g' must be numbers"),
-        ("y + w ~ x", {}, "one column or expression"),
         ("poly(y, 2) ~ x", {}, "must be one column"),
         ("y ~ 0", {}, "no terms"),
         *((text, {}, "must have the form") for text in ("", "x", "~ x", "y ~", "y ~ x |", "y~x~z")),

@@ -66,6 +66,11 @@ def test_effects_and_instruments_agree_with_fixest(reference, kind, at, library)
     expected, data = load(reference, kind, at, library)
     choices = [({"covariance": name}, expected.pop(name)) for name in ("classical", "HC1")]
     clusters = expected.pop("cluster", {})
+    if strengths := expected.pop("first_stage_f", None):  # The file has the classical ones.
+        agrees(
+            lm(expected["formula"], data, weights=expected["weights"]).statistics["first_stage_f"],
+            strengths,
+        )
     choices += [({"cluster": ways.split(" + ")}, errors) for ways, errors in clusters.items()]
     for options, errors in choices:
         model = lm(expected["formula"], data, weights=expected["weights"], **options)

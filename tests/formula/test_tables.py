@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from matplotlib import pyplot
 
 from linreg_fn import RankWarning
 from linreg_fn.formula import compare, lm
@@ -108,6 +109,46 @@ def test_the_table_says_what_was_fitted(panel):
     assert "Tests and intervals use t with 2 degrees of freedom." in lines
 
 
+@pytest.mark.parametrize("format", ["text", "markdown", "latex", "html"])
+def test_compare_takes_names_terms_labels_and_decimals(format):
+    """By hand: 8/10 ± √0.08, and without an intercept 50/55 ± √(140/55/4/55)."""
+    data = {"x": [1, 2, 3, 4, 5], "y": [1, 3, 2, 3, 5]}
+    options = {"keep": "^x", "labels": {"x": "Dose", "y": "Gain", "z": "Absent"}, "digits": 2}
+    models = lm("y ~ x", data), lm("y ~ 0 + x", data)
+    table = compare(*models, format=format, names=("Line", "Ray"), **options)
+    rows = cells(table, format)
+    start = rows.index(["Dose", "0.80", "0.91**"])
+    assert rows[start + 1] == ["(0.28)", "(0.11)"]
+    assert re.search("Line.*Ray", table)
+    assert (table.count("Gain"), "Intercept" in table, "(1)" in table) == (2, False, False)
+
+
+def test_names_and_labels_stay_text(panel):
+    model = lm("y ~ x | firm", panel)
+    options = {"names": [LABEL], "labels": dict.fromkeys(["x", "y", "firm"], LABEL)}
+    assert compare(model, format="markdown", **options).count(IN_MARKDOWN) == 4
+    assert compare(model, format="latex", **options).count(IN_LATEX) == 4
+    assert (
+        "".join(parse_html(compare(model, format="html", **options)).itertext()).count(LABEL) == 4
+    )
+
+
+@pytest.mark.parametrize(
+    ("option", "values"),
+    [
+        ("names", ["a", [], ["a", "b"], [1], {"a"}, 3]),
+        ("keep", [["x"], "x(", "nothing"]),
+        ("labels", [["x"], {"x": 1}]),
+        ("digits", [-1, 2.0, True, 10**9]),
+    ],
+)
+def test_compare_refuses_bad_options(panel, option, values):
+    model = lm("y ~ x", panel)
+    for value in values:
+        with pytest.raises(ValueError, match=f"^{option}"):
+            compare(model, **{option: value})
+
+
 def test_compare_refuses_bad_arguments(panel):
     with pytest.raises(ValueError, match="format must be one of"):
         compare(lm("y ~ x", panel), format="tex")
@@ -122,3 +163,21 @@ def test_example(capsys, monkeypatch):
     rows = cells(capsys.readouterr().out, "text")
     assert ["Observations", "392", "392", "392"] in rows
     assert any(row[1:2] == [f"{slope:.4f}***"] for row in rows)
+
+
+def test_event_study(capsys, monkeypatch, tmp_path):
+    """With one treated state, each estimate is a difference of differences of means."""
+    monkeypatch.chdir(tmp_path)
+    pyplot.switch_backend("Agg")
+    data = runpy.run_path(str(EXAMPLE.with_stem("event_study")), run_name="__main__")["donations"]
+    means = data.pivot_table("Rate", "Quarter_Num", "california")
+    gap = means[True] - means[False]
+    drawn = pyplot.gca().lines[-1].get_xdata()
+    pyplot.close()
+    np.testing.assert_allclose(drawn, gap.drop(3) - gap[3], 1e-10)
+    assert (tmp_path / "event_study.png").stat().st_size
+    average = f"{gap.loc[4:].mean() - gap.loc[:3].mean():.4f}"
+    tables = {"text": capsys.readouterr().out, "latex": (tmp_path / "event_study.tex").read_text()}
+    for format, table in tables.items():
+        assert ["California, after the change", average] in cells(table, format)
+        assert ["California, 2011 Q3", f"{gap[4] - gap[3]:.4f}"] in cells(table, format)

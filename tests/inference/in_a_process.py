@@ -24,7 +24,7 @@ def sharded_batch():
         mesh = jax.make_mesh((2,), ("members",), axis_types=(axis_type,))
         with jax.set_mesh(mesh):
             split = jax.device_put(models, NamedSharding(mesh, PartitionSpec("members")))
-            for run in (jax.vmap(lr.infer), jax.jit(jax.vmap(lr.infer)))[: 1 + explicit]:
+            for run in (lr.infer, jax.vmap(lr.infer), jax.jit(jax.vmap(lr.infer)))[: 2 + explicit]:
                 found = run(split)
                 assert not found.stderr.is_fully_replicated
                 for a, b in zip(*map(jax.tree.leaves, (found, expected)), strict=True):

@@ -6,7 +6,7 @@ import pytest
 
 import linreg_fn as lr
 from inference.support import GROUPS, WEIGHTS, X, Y, assert_agree, fitted, sample, statistics
-from linreg_fn._inference.residuals import BLOCK_ROWS
+from linreg_fn._inference.scores import BLOCK_ROWS
 
 
 @pytest.fixture
@@ -44,6 +44,11 @@ def test_no_number_of_rows_compiles(compilations, on_device):
             return repr((lr.infer(model), lr.influence(model, x, y, weights=weights), path))
 
         assert compilations(analyse) == []
+
+
+def test_a_batch_compiles_nothing(compilations):
+    models = jax.tree.map(lambda leaf: np.stack([leaf] * 7), fitted())
+    assert compilations(lambda: repr(lr.infer(models))) == []
 
 
 def test_results_are_jax_arrays_of_the_precision_of_the_fit(any_dtype):

@@ -95,15 +95,28 @@ def test_frames_are_matched_by_name():
 
 
 def test_a_weighted_fit_asks_for_the_weights_of_new_rows():
-    with pytest.warns(UserWarning, match="Pass weights=") as caught:
-        assumed = lr.predict_interval(fitted(), NEW_ROWS)
-    assert caught[0].filename == __file__
-    with pytest.warns(UserWarning, match="Pass weights="):
-        lr.predict_interval(fitted(weights=WEIGHTS / WEIGHTS.mean()), NEW_ROWS)
-    # Any other warning is an error.
-    np.testing.assert_array_equal(lr.predict_interval(fitted(), NEW_ROWS, weights=1), assumed)
-    lr.predict_interval(fitted(), NEW_ROWS, kind="confidence")
-    lr.predict_interval(fitted(weights=LABELS > 0), NEW_ROWS)
+    line = lr.fit([1, 2, 3, 4, 5], [1, 3, 2, 3, 5], weights=[1e4] * 5)
+    with pytest.raises(ValueError, match="Pass weights="):
+        lr.predict_interval(line, [3])
+    for weights in (WEIGHTS / WEIGHTS.mean(), lr.Counts(LABELS, WEIGHTS)):
+        with pytest.raises(ValueError, match="Pass weights="):
+            lr.predict_interval(fitted(weights=weights), NEW_ROWS)
+    assert np.isfinite(lr.predict_interval(fitted(), NEW_ROWS, weights=1)).all()
+    assert np.isfinite(lr.predict_interval(fitted(), NEW_ROWS, kind="confidence")).all()
+
+
+def test_masks_counts_and_decay_are_no_weights():
+    decayed = lr.solve(lr.discount(lr.summarize(X, Y), 0.5))
+    for model in (fitted(weights=LABELS > 0), fitted(weights=lr.Counts(LABELS)), decayed):
+        assert np.isfinite(lr.predict_interval(model, NEW_ROWS)).all()
+
+
+@pytest.mark.slow
+def test_a_traced_fit_with_weights_has_no_prediction_interval_without_them():
+    traced = jax.jit(lambda model: lr.predict_interval(model, NEW_ROWS))
+    assert np.isnan(traced(fitted())).all()
+    plain = fitted(weights=np.ones(N))
+    np.testing.assert_allclose(traced(plain), lr.predict_interval(plain, NEW_ROWS, weights=1))
 
 
 def test_new_rows_may_have_more_axes():
@@ -139,8 +152,11 @@ def test_fits_without_statistics_say_why(function):
         function(fitted(ridge=0.1))
     with pytest.raises(ValueError, match="no residual degrees of freedom"):
         function(fitted(weights=np.arange(N) <= P))
-    with pytest.raises(ValueError, match="vmap"):
-        function(jax.tree.map(lambda leaf: np.stack([leaf, leaf]), fitted()))
+    with pytest.raises(ValueError, match="status TOO_FEW_ROWS"):
+        function(lr.fit_groups(X, Y, np.arange(N) > 0, min_rows=2)[0])
+    if function is not lr.infer:
+        with pytest.raises(ValueError, match="vmap"):
+            function(jax.tree.map(lambda leaf: np.stack([leaf, leaf]), fitted()))
     with pytest.raises(TypeError, match="takes a Fit"):
         function(np.ones(P))
 
@@ -157,6 +173,7 @@ def test_fits_without_statistics_say_why(function):
         (lambda m: lr.predict_interval(m, X, kind="mean"), "kind must be"),
         (lambda m: lr.predict_interval(m, X, weights=[1, 2]), r"weights must have shape \(24,\)"),
         (lambda m: lr.predict_interval(m, X, weights=-WEIGHTS), "not negative"),
+        (lambda m: lr.predict_interval(m, X, weights=lr.Counts(LABELS)), "not Counts"),
         (lambda m: lr.hac_covariance(m, X, Y, lags=-1), "at least 0"),
         (lambda m: lr.hac_covariance(m, X, Y, lags=2**32), "less than the number"),
         (lambda m: lr.hac_covariance(m, X, Y, lags=1.5), "must be an integer"),

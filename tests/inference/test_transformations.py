@@ -20,11 +20,10 @@ from inference.support import (
     statistics,
     textbook,
 )
-from linreg_fn._inference import residuals
 
 pytestmark = pytest.mark.slow
 
-NO_DERIVATIVE = ("p", "log_p", "f_p")
+TAILS = ("p", "log_p", "f_p")
 
 
 def standard_errors(x, y, weights):
@@ -52,13 +51,12 @@ def test_derivative_of_every_statistic():
 
     found = directional(fitted_statistics)
     assert_agree(found, directional(textbook), 1e-9)
-    assert not any(np.any(found[name]) for name in NO_DERIVATIVE)
     step = 1e-6
     after, before = (
         fitted_statistics(*(a + h * b for a, b in zip((X, Y, WEIGHTS), sample(1), strict=True)))
         for h in (step, -step)
     )
-    rest = ("lower", "upper", "aic", "bic", "confidence_lower", "prediction_upper")
+    rest = ("lower", "upper", "aic", "bic", "confidence_lower", "prediction_upper", *TAILS)
     assert_agree(found, {name: (after[name] - before[name]) / (2 * step) for name in rest}, 1e-6)
 
 
@@ -189,7 +187,7 @@ def test_float32_in_any_units_and_far_from_zero(any_dtype):
 
 
 def test_many_blocks_and_a_ragged_last_one(monkeypatch):
-    monkeypatch.setattr(residuals, "BLOCK_ROWS", 8)
+    monkeypatch.setattr("linreg_fn._inference.scores.BLOCK_ROWS", 8)
     n = 29  # No other test compiles this shape, so the short blocks stay here.
     x, y, weights = sample(n=n)
     expected = textbook(x, y, weights)
@@ -239,6 +237,20 @@ def test_memory_is_linear_in_the_rows():
     x, y, groups = map(jax.ShapeDtypeStruct, [(n, P), (n,), (n, 2)], [float, float, int])
     program = jax.jit(of_rows).lower(lr.fit(X, Y), x, y, groups).compile()
     assert program.memory_analysis().temp_size_in_bytes < 40 * n * P * 8
+
+
+def test_a_dead_row_far_out_spoils_no_gradient(any_dtype):
+    def gradient(far):
+        x, y, weights = (
+            np.concatenate([a, np.full_like(a[:1], fill)]).astype(any_dtype)
+            for a, fill in ((X, far), (Y, -far), (WEIGHTS, 0))
+        )
+        return np.asarray(of_stderr(x, y, weights))[:-1]
+
+    of_stderr = jax.jit(jax.grad(lambda *data: standard_errors(*data)[1].sum(), 1))
+    for power in (0.25, 0.45, 0.5, 0.99):
+        found = gradient(float(np.finfo(any_dtype).max) ** power)
+        assert_agree({"y": found}, {"y": gradient(0)}, 100 * np.finfo(any_dtype).eps)
 
 
 def test_windows_go_through_vmap():

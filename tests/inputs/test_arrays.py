@@ -10,20 +10,25 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_array_equal
 
-from linreg_fn._inputs import read_problem
+from linreg_fn._data.rows import read_penalty, read_rows
 
 X = np.array([[1.0, 0.0], [2.0, 1.0], [4.0, 1.0]])
 Y = np.array([1.0, 0.0, 1.0])
 X32, Y32 = X.astype(np.float32), Y.astype(np.float32)
 
 
+def read(x, y, weights=None, ridge=0.0):
+    rows = read_rows(x, y, weights)
+    return rows.x, rows.y, rows.weights, read_penalty(ridge, rows)
+
+
 def test_host_data_of_the_right_dtype_is_not_copied(any_dtype):
     x, y = X.astype(any_dtype), Y.astype(any_dtype)
-    problem = read_problem(x, y, y)
+    problem = read_rows(x, y, y)
     assert problem.x is x
-    assert problem.y is y
+    assert np.shares_memory(problem.y, y)
     assert problem.weights is y
-    assert np.shares_memory(read_problem(x[:, 0], y).x, x)
+    assert np.shares_memory(read_rows(x[:, 0], y).x, x)
 
 
 @pytest.mark.parametrize(
@@ -45,7 +50,7 @@ def test_host_data_of_the_right_dtype_is_not_copied(any_dtype):
     ],
 )
 def test_every_holder_gives_the_same_numbers(hold, dtype):
-    x = read_problem(hold(X), Y).x
+    x = read_rows(hold(X), Y).x
     assert x.dtype == dtype
     assert_array_equal(x, X)
 
@@ -67,7 +72,7 @@ def test_every_holder_gives_the_same_numbers(hold, dtype):
 )
 def test_one_dtype_holds_the_data(x, y, weights, ridge, expected):
     def dtypes(*arguments):
-        return {part.dtype for part in read_problem(*arguments)[:4] if part is not None}
+        return {part.dtype for part in read(*arguments) if part is not None}
 
     def traced(x):
         assert dtypes(x, y, weights, ridge) == {np.dtype(expected)}
@@ -77,25 +82,25 @@ def test_one_dtype_holds_the_data(x, y, weights, ridge, expected):
 
 
 def test_weakly_typed_values_follow_the_data():
-    def read(scalar):
-        return read_problem(X32, jnp.full(3, scalar), jnp.full(3, scalar), scalar)[:4]
+    def filled(scalar):
+        return read(X32, jnp.full(3, scalar), jnp.full(3, scalar), scalar)
 
-    assert {part.dtype for part in jax.eval_shape(read, 2.0)} == {np.dtype(np.float32)}
+    assert {part.dtype for part in jax.eval_shape(filled, 2.0)} == {np.dtype(np.float32)}
 
 
 def test_a_list_may_hold_tracers():
-    ridge = jax.jit(lambda penalty: read_problem(X, Y, None, [0, penalty]).ridge)(2.0)
+    ridge = jax.jit(lambda penalty: read_penalty([0, penalty], read_rows(X, Y)))(2.0)
     assert_array_equal(ridge, [0, 2])
 
 
 def test_large_integers_do_not_wrap(x64_off):
-    x = read_problem(np.array([0, 2**40, -(2**33)]), [0, 2**70, 1]).x
+    x = read_rows(np.array([0, 2**40, -(2**33)]), [0, 2**70, 1]).x
     assert_array_equal(x[:, 0], [0, 2.0**40, -(2.0**33)])
 
 
 @pytest.mark.parametrize("x", [np.ma.masked_equal([1, 2, 3], 2), [1, None, 3]])
 def test_a_missing_entry_is_nan(x):
-    assert_array_equal(read_problem(x, Y).x[:, 0], [1, np.nan, 3])
+    assert_array_equal(read_rows(x, Y).x[:, 0], [1, np.nan, 3])
 
 
 @pytest.mark.parametrize(
@@ -114,7 +119,7 @@ def test_a_missing_entry_is_nan(x):
 )
 def test_what_is_not_real_numbers_is_refused(x, message):
     with pytest.raises(TypeError, match=message):
-        read_problem(x, Y)
+        read_rows(x, Y)
 
 
 @pytest.mark.parametrize(
@@ -132,15 +137,15 @@ def test_what_is_not_real_numbers_is_refused(x, message):
 )
 def test_a_wrong_shape_names_the_argument_and_the_shapes(arguments, message):
     with pytest.raises(ValueError, match=message):
-        read_problem(*arguments)
+        read(*arguments)
 
 
 @pytest.mark.parametrize("columns", [[0, 1], ["a"], "a", X[0]])
 def test_columns_is_a_mask_and_nothing_else(columns):
     with pytest.raises(TypeError, match="columns must be a mask of 2 booleans"):
-        read_problem(X, Y, mask=columns)
+        read_rows(X, Y, columns=columns)
 
 
 def test_a_masked_column_need_not_fit_in_float32(x64_off):
-    problem = read_problem(X + np.array([0, 1e12]), Y, mask=[True, False])
+    problem = read_rows(X + np.array([0, 1e12]), Y, columns=[True, False])
     assert_array_equal(problem.x[:, 0], X[:, 0])

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from linreg_fn._inputs import read_features, read_problem
+from linreg_fn._data.arguments import read_features
+from linreg_fn._data.rows import read_penalty, read_rows
 
 Y = [1.0, 2.0, 3.0]
 COEF = np.zeros(2)
@@ -28,23 +29,23 @@ def test_numeric_columns_keep_their_names_and_values(frame, dtype):
         flag=[True, False, True],
         price=[Decimal("1.25")] * 3,
     )
-    problem = read_problem(data, data["real"], data["flag"])
-    assert problem.feature_names == ("real", "count", "flag", "price")
+    problem = read_rows(data, data["real"], data["flag"])
+    assert problem.source.feature_names == ("real", "count", "flag", "price")
     assert problem.x.dtype == dtype
     assert_array_equal(problem.x.T, [[0.5, 1.5, 2.5], [1, 2, 2**40], [1, 0, 1], [1.25] * 3])
-    assert_array_equal(problem.y, [0.5, 1.5, 2.5])
+    assert_array_equal(problem.y[:, 0], [0.5, 1.5, 2.5])
     assert_array_equal(problem.weights, [1, 0, 1])
 
 
 def test_float32_columns_stay_float32(frame):
     data = frame(a=np.float32(Y), b=np.float32(Y))
-    assert read_problem(data, data["a"]).x.dtype == np.float32
+    assert read_rows(data, data["a"]).x.dtype == np.float32
 
 
 def test_nulls_are_nan(frame):
     data = frame(a=[1.0, None, 3.0], b=[1, None, 3], c=[True, None, False], d=[None] * 3)
     expected = [[1, np.nan, 3], [1, np.nan, 3], [1, np.nan, 0], [np.nan] * 3]
-    assert_array_equal(read_problem(data, Y).x.T, expected)
+    assert_array_equal(read_rows(data, Y).x.T, expected)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +65,7 @@ def test_nulls_are_nan(frame):
     ids=lambda column: str(getattr(column, "dtype", "arrow")),
 )
 def test_nullable_series(column):
-    x = read_problem(column, np.float32(Y)).x
+    x = read_rows(column, np.float32(Y)).x
     assert x.dtype == np.float64
     assert_array_equal(x[:, 0], [1, np.nan, 0])
 
@@ -81,13 +82,13 @@ def test_nullable_series(column):
 )
 def test_other_columns_are_named_with_a_way_to_encode_them(frame, value, advice):
     with pytest.raises(TypeError, match=f"column 'odd' of x .*{advice}"):
-        read_problem(frame(a=Y, odd=[value] * 3), Y)
+        read_rows(frame(a=Y, odd=[value] * 3), Y)
 
 
 @pytest.mark.parametrize("value", [pd.Period("2020-01"), timedelta(1)])
 def test_times_held_as_objects_get_the_advice_for_times(value):
     with pytest.raises(TypeError, match="days since an origin"):
-        read_problem(pd.Series([value] * 3, dtype=object), Y)
+        read_rows(pd.Series([value] * 3, dtype=object), Y)
 
 
 @pytest.mark.parametrize(
@@ -102,30 +103,30 @@ def test_times_held_as_objects_get_the_advice_for_times(value):
 )
 def test_categories_are_refused_even_when_they_look_like_numbers(column):
     with pytest.raises(TypeError, match=r"categorical.*get_dummies"):
-        read_problem(column, Y)
+        read_rows(column, Y)
 
 
 def test_repeated_names_and_lazy_frames_are_refused():
     for names in (["a", "a"], [1, "1"]):
         with pytest.raises(ValueError, match="repeated column names"):
-            read_problem(pd.DataFrame(np.ones((3, 2)), columns=names), Y)
+            read_rows(pd.DataFrame(np.ones((3, 2)), columns=names), Y)
     with pytest.raises(TypeError, match="Collect it first"):
-        read_problem(pl.LazyFrame({"a": Y}), Y)
+        read_rows(pl.LazyFrame({"a": Y}), Y)
 
 
 def test_names_are_text():
-    assert read_problem(pd.DataFrame(np.ones((3, 2))), Y).feature_names == ("0", "1")
-    assert read_problem(pl.Series("a", Y), Y).feature_names == ("a",)
-    assert read_problem(pd.Series(Y), Y).feature_names is None
+    assert read_rows(pd.DataFrame(np.ones((3, 2))), Y).source.feature_names == ("0", "1")
+    assert read_rows(pl.Series("a", Y), Y).source.feature_names == ("a",)
+    assert read_rows(pd.Series(Y), Y).source.feature_names is None
 
 
 def test_pandas_indexes_must_agree():
     column = pd.Series(Y)
     with pytest.raises(ValueError, match="x and y have different pandas indexes"):
-        read_problem(column.to_frame(), column[::-1])
+        read_rows(column.to_frame(), column[::-1])
     with pytest.raises(ValueError, match="y and weights have different pandas indexes"):
-        read_problem(np.ones(3), column, column[::-1])
-    assert_array_equal(read_problem(column[::-1], column[::-1], Y).y, Y[::-1])
+        read_rows(np.ones(3), column, column[::-1])
+    assert_array_equal(read_rows(column[::-1], column[::-1], Y).y[:, 0], Y[::-1])
 
 
 def test_new_rows_are_matched_by_name(frame):
@@ -156,14 +157,14 @@ def test_a_series_is_the_column_of_its_name():
 
 def test_a_ridge_with_names_is_matched_by_name():
     x = pd.DataFrame({"a": Y, "b": Y})
-    assert_array_equal(read_problem(x, Y, None, pd.Series({"b": 2, "a": 1})).ridge, [1, 2])
-    assert_array_equal(read_problem(x, Y, None, pl.Series("ridge", [1, 2])).ridge, [1, 2])
+    assert_array_equal(read_penalty(pd.Series({"b": 2, "a": 1}), read_rows(x, Y)), [1, 2])
+    assert_array_equal(read_penalty(pl.Series("ridge", [1, 2]), read_rows(x, Y)), [1, 2])
 
 
 @pytest.mark.parametrize("library", [pd, pl])
 def test_a_block_of_floats_is_read_in_place(library, dtype):
     block = np.asfortranarray(np.arange(12, dtype=dtype).reshape(4, 3))
     frame = pd.DataFrame(block, copy=False) if library is pd else pl.from_numpy(block)
-    x = read_problem(frame, block[:, 0]).x
+    x = read_rows(frame, block[:, 0]).x
     assert np.shares_memory(x, frame.to_numpy())
     assert_array_equal(x, block)

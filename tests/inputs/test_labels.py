@@ -10,7 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from linreg_fn._inputs import read_codes, read_labels, split_ways
+from linreg_fn._data.labels import read_groups, read_labels, split_ways
 
 TEXT = ["b", "B", "é", "a", "b", "10", "9"]
 IDS = [2**60 + 1, 7, 2**60, -3, 7, 7, 0]
@@ -82,32 +82,32 @@ def test_the_order_and_the_unused_levels_of_a_categorical_do_not_count():
         pd.Categorical(["low", "high"], order, ordered=True),
         pl.Series(["low", "high"], dtype=pl.Enum(order)),
     ):
-        assert read_codes(column, "groups", 2).codes.tolist() == [1, 0]
+        assert read_groups(column, "groups", 2).codes.tolist() == [1, 0]
 
 
 @pytest.mark.parametrize("hold", [list, np.array, jnp.array, pd.Series, pl.Series, pa.array])
 def test_numbers_are_codes_or_labels_as_asked(hold):
-    codes, count, _ = read_codes(hold([3, 0, 3]), "groups", 3)
+    codes, count, _ = read_groups(hold([3, 0, 3]), "groups", 3, count=4)
     assert (codes.tolist(), count) == ([3, 0, 3], 4)
-    codes, count, _ = read_labels(hold([3, 0, 3]), "groups", 3)
+    codes, count, _ = read_groups(hold([3, 0, 3]), "groups", 3)
     assert (codes.tolist(), count) == ([1, 0, 1], 2)
 
 
 def test_a_categorical_of_numbers_holds_labels():
-    assert read_codes(pd.Categorical([1954, 1935]), "groups", 2).codes.tolist() == [1, 0]
+    assert read_groups(pd.Categorical([1954, 1935]), "groups", 2, count=2).codes.tolist() == [1, 0]
 
 
 @pytest.mark.parametrize("bad", [-1, 0.5, 2**40, None])
 def test_a_bad_code_is_an_error_unless_its_row_is_masked(bad):
     with pytest.raises(ValueError, match=r"groups has \S+ in row 1"):
-        read_codes([1, bad], "groups", 2)
-    assert read_codes([1, bad], "groups", 2, np.array([1.0, 0.0])).codes.tolist() == [1, 2]
+        read_groups([1, bad], "groups", 2, count=2)
+    assert read_groups([1, bad], "groups", 2, np.array([1.0, 0.0]), 2).codes.tolist() == [1, 2]
 
 
 def test_traced_labels_are_ranked_and_traced_codes_checked():
     values = np.array([7.0, 1.0, np.nan, 7.0, 0.5])
     assert jax.jit(lambda v: read_labels(v, "by", 5).codes)(values).tolist() == [2, 1, 5, 2, 0]
-    codes = jax.jit(lambda v: read_codes(v, "groups", 5, count=3).codes)(values)
+    codes = jax.jit(lambda v: read_groups(v, "groups", 5, count=3).codes)(values)
     assert codes.tolist() == [3, 1, 3, 3, 3]
 
 
@@ -118,3 +118,9 @@ def test_ways_are_named_for_messages():
         assert read_labels(firm, first, 2).codes.tolist() == [1, 0]
         with pytest.raises(ValueError, match="column 'year' of groups has no label"):
             read_labels(year, second, 2)
+
+
+def test_a_multiindex_is_as_many_columns_as_it_has_levels():
+    index = pd.MultiIndex.from_product([["a", "b"], [1, 2]])
+    with pytest.raises(ValueError, match=r"groups must have shape \(4,\).*not \(4, 2\)"):
+        read_labels(index, "groups", 4)

@@ -2,19 +2,22 @@
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
 
 from linreg_fn import engine, fit
-from linreg_fn._solver.native import LIBRARY, call
-from linreg_fn._solver.native.library import TARGET
+from linreg_fn._data.rows import Rows
+from linreg_fn._native.call import call
+from linreg_fn._native.library import LIBRARY, TARGET
+from linreg_fn._solver.fit import ARRAYS
 
 pytestmark = pytest.mark.skipif(engine() == "portable", reason="needs the native engine")
 
 N, P = 12, 3
-NO_WEIGHTS_RIDGE_OR_MASK, NO_PSEUDOINVERSE = 0b11100, 0b11 << 28
+ONLY_X_AND_Y, NO_PSEUDOINVERSE = 0b111100, 0b11 << 6 + len(ARRAYS)
 
 
 def problem(n=N, p=P, dtype=np.float64, seed=0):
@@ -25,16 +28,17 @@ def problem(n=N, p=P, dtype=np.float64, seed=0):
 
 def solve(x, y, weights=None):
     lengths = {"m": min(x.shape[-2:])}
-    return call("least_squares", x, y, weights, None, None, options=[True], lengths=lengths)[:-2]
+    given = SimpleNamespace(rows=Rows(x, y, weights), ridge=None, intercept=True)
+    return list(call("solve_rows", given, lengths).values())
 
 
 def valid_call():
     x, y = problem()
     return {
-        "kernel": "least_squares",
+        "kernel": "solve_rows",
         "arguments": (x, y[:, None]),
         "results": tuple(np.zeros_like(a) for a in solve(x, y[:, None])),
-        "absent": NO_WEIGHTS_RIDGE_OR_MASK | NO_PSEUDOINVERSE,
+        "absent": ONLY_X_AND_Y | NO_PSEUDOINVERSE,
         "options": (1,),
         "threads": 1,
     }
@@ -90,7 +94,7 @@ def test_a_wrong_call_through_xla_is_an_error():
     attributes = {"absent": np.int64(parts["absent"]), "options": np.ones(1, np.int64)}
     run = jax.ffi.ffi_call(TARGET, shapes)
     with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="wrong shape"):
-        jax.block_until_ready(run(x, y[1:], kernel="least_squares", **attributes))
+        jax.block_until_ready(run(x, y[1:], kernel="solve_rows", **attributes))
 
 
 def test_members_of_a_batch_must_agree_in_number():
@@ -103,10 +107,11 @@ def test_members_of_a_batch_must_agree_in_number():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems may promise any memory")
 def test_a_failed_allocation_is_a_memory_error():
-    """The Gram matrix of 2²³ outputs would fill more than the address space."""
-    x, y = problem()
+    """The Gram matrix of 2²³ features would fill more than the address space."""
+    x = np.broadcast_to(1.0, (2**23, 2**23))
+    given = SimpleNamespace(rows=Rows(x, x[:, :1]), ridge=None, intercept=True)
     with pytest.raises(MemoryError):
-        solve(x, np.broadcast_to(y[:, None], (N, 2**23)))
+        call("solve_rows", given, {"m": 1})
 
 
 LAYOUTS = {

@@ -7,7 +7,7 @@ to every column, so it leaves the planted coefficients as the solution.
 import numpy as np
 import pytest
 
-from linreg_fn import RankWarning, Status, engine, fit
+from linreg_fn import RankWarning, Status, engine, fit, fit_groups, fit_rolling, solve, summarize
 
 pytestmark = pytest.mark.skipif(engine() == "portable", reason="would compile each shape")
 
@@ -67,3 +67,26 @@ def test_units_whose_squares_leave_the_range(exponent):
     np.testing.assert_allclose(
         np.ldexp(model.coef, np.array([[exponent], [0], [-exponent]])), coef, atol=1e-14
     )
+
+
+@pytest.mark.parametrize("weight", [1e301, 1e307, np.finfo(float).max])
+def test_weights_at_the_end_of_the_range_give_the_same_line(weight):
+    """Without a fused multiply-add, an exact product splits its factors, and must not overflow."""
+    x, y, weights = [1.0, 2, 3], [1.0, 3, 2], np.full(3, weight)
+    for model in fit(x, y, weights=weights), solve(summarize(x, y, weights=weights)):
+        np.testing.assert_allclose([model.intercept, model.coef[0]], [1, 0.5], rtol=1e-14)
+
+
+@pytest.mark.parametrize(("kept", "masked"), [(1, 1), (2, 1), (2, 9), (5, 4), (12, 30)])
+@pytest.mark.parametrize("pairs", [7, 60])
+def test_masked_columns_take_their_room_in_the_sums_of_a_member(pairs, kept, masked, dtype):
+    x, y, coef, _ = planted(pairs + kept, kept, dtype)
+    columns = np.random.default_rng(0).permutation(kept + masked) < kept
+    wider = np.full((len(x), kept + masked), np.nan, dtype)
+    wider[:, columns] = x
+    twice = np.tile(wider, (2, 1)), np.tile(y, (2, 1))
+    groups = fit_groups(*twice, np.arange(2).repeat(len(x)), columns=columns)
+    for model in (*groups, *fit_rolling(*twice, window=len(x), columns=columns)[:3]):
+        terms = np.vstack([np.asarray(model.coef)[columns], model.intercept])
+        bound = 100 * np.finfo(dtype).eps * np.abs(y).max()
+        np.testing.assert_allclose(terms, np.vstack([coef, [5, 5]]), rtol=0, atol=bound)

@@ -11,6 +11,9 @@ import pytest
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).resolve().parents[2]
+# One install compiles all that a user's does. The others show that a source has every file, for
+# which one engine without optimisation is enough.
+QUICK_BUILD = {"CMAKE_ARGS": "-DLINREG_FN_ENGINES=baseline", "SKBUILD_CMAKE_BUILD_TYPE": "None"}
 PROGRAM = """
 import importlib, importlib.util, pathlib, sys
 import linreg_fn as lr
@@ -62,7 +65,7 @@ def sdist(folder):
 
 @pytest.fixture
 def wheel(folder, python, sdist):
-    run(python, "-m", "pip", "wheel", "--no-deps", sdist, cwd=folder)
+    run(python, "-m", "pip", "wheel", "--no-deps", sdist, cwd=folder, **QUICK_BUILD)
     (built,) = folder.glob("*.whl")
     return built
 
@@ -79,10 +82,10 @@ def git_url():
 def install_and_fit(folder, python):
     """Install a source and fit a line. It returns the engine, and the lines that were logged."""
 
-    def check(source, **settings):
+    def check(source, wanted="", **settings):
         run(python, "-m", "pip", "uninstall", "--yes", "linreg-fn", cwd=folder)
         run(python, "-m", "pip", "install", "--no-compile", source, cwd=folder, **settings)
-        result = run(python, "-I", "-c", PROGRAM, cwd=folder)
+        result = run(python, "-I", "-c", PROGRAM, cwd=folder, LINREG_FN_ENGINE=wanted)
         engine, fitted, no_plot, no_sklearn = result.stdout.splitlines()
         assert fitted == "0.80000 0.40000 0.08000"
         assert "pip install matplotlib" in no_plot
@@ -93,10 +96,16 @@ def install_and_fit(folder, python):
     return check
 
 
-@pytest.mark.parametrize("source", ["wheel", "sdist", "git_url"])
-def test_a_clean_install_fits_a_line_on_the_native_engine(source, install_and_fit, request):
-    engine, logged = install_and_fit(request.getfixturevalue(source))
+def test_a_clean_install_fits_a_line_on_the_native_engine(sdist, install_and_fit):
+    engine, logged = install_and_fit(sdist)
     assert engine in ("avx512", "avx2", "baseline")
+    assert logged == []
+
+
+@pytest.mark.parametrize("source", ["wheel", "git_url"])
+def test_a_wheel_and_a_git_url_install_the_native_engine_too(source, install_and_fit, request):
+    engine, logged = install_and_fit(request.getfixturevalue(source), "baseline", **QUICK_BUILD)
+    assert engine == "baseline"
     assert logged == []
 
 

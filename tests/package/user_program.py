@@ -3,6 +3,7 @@
 from typing import assert_type
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from matplotlib.axes import Axes
@@ -27,6 +28,10 @@ assert_type(model.feature_names, tuple[str, ...] | None)
 assert_type(lr.predict(model, x), Array)
 assert_type(lr.ridge_path(x, y, [0.1, 1]).loo_mse, Array)
 assert_type(lr.infer(model, covariance=lr.robust_covariance(model, x, y)).stderr, Array)
+V = assert_type(lr.cluster_covariance(model, x, y, list("aabbc")), lr.Covariance)
+assert_type(jnp.sqrt(jnp.diag(V)) @ V[0] + 2 * V.T * V.df, Array)
+assert_type(V.kind, str)
+np.sqrt(np.diag(V))
 assert_type(lr.predict_interval(model, x), tuple[Array, Array])
 assert_type(lr.solve(lr.merge(lr.summarize(x, y), lr.summarize(x, y))), lr.Fit)
 assert_type(lr.fit_stream([(x, y), (x, y)]), lr.Fit)

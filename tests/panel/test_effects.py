@@ -88,18 +88,19 @@ def test_disconnected_effects():
 
 def test_each_connected_set_has_a_reference_and_unused_levels_are_zero():
     groups = [[0, 3], [0, 1], [2, 1], [3, 4], [3, 2], [2, 0]]
-    first, second = lr.group_effects([5, 2, 7, 1, 9, 99], groups, weights=[1, 1, 1, 1, 1, 0])
+    options = {"weights": [1, 1, 1, 1, 1, 0], "num_groups": (4, 5)}
+    first, second = lr.group_effects([5, 2, 7, 1, 9, 99], groups, **options)
     assert_close(first, [2, 0, 7, 9])
     assert_close(second, [0, 0, 0, 3, -8])
     assert second.tolist()[:3] == [0, 0, 0]
 
 
-def test_a_third_way_starts_at_zero_and_takes_one_off():
+def test_a_third_way_starts_at_zero_and_adds_nothing_if_nested():
     panel = make_panel(ways=3, disconnected=False, masked=False)
     _, second, third = lr.group_effects(panel.y, panel.groups, **panel.options)
     assert second.tolist()[0] == third.tolist()[0] == 0
     nested = np.column_stack([panel.groups[:, :2], panel.groups[:, 0] // 2])
-    assert lr.fit_effects(panel.x, panel.y, nested, **panel.options).absorbed == 6 + 9 + 2
+    assert lr.fit_effects(panel.x, panel.y, nested, **panel.options).absorbed == 6 + 9
 
 
 def test_a_feature_that_the_effects_absorb(dtype):

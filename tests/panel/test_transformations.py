@@ -180,6 +180,27 @@ def test_an_absorbed_feature_and_a_masked_row_leave_the_gradient_alone():
     assert_close(np.array(found), np.array(expected), eps=1e3)
 
 
+@pytest.mark.slow
+@native_only
+def test_a_combination_that_is_noise_leaves_the_gradient_alone(dtype):
+    x, y, _, groups, weights = PANEL.astype(dtype)
+
+    def slope(x, y, weights):
+        return lr.fit_effects(x, y, groups, weights=weights).coef[1]
+
+    twin = 2 * x[:, 0] + (1000 * np.sin(groups).sum(1)).astype(dtype)
+    gradient = jax.jit(jax.grad(slope, (1, 2)))
+    found, expected = (gradient(a, y, weights) for a in (np.column_stack([x, twin]), x))
+    assert_close(np.array(found), np.array(expected), eps=1e4)
+
+
+@pytest.mark.slow
+@native_only
+def test_traced_data_without_rows_are_empty():
+    model = jax.jit(lambda nothing: lr.fit_iv(nothing, nothing, nothing))(np.zeros(0))
+    assert model.status == lr.Status.EMPTY
+
+
 @cases(["group_effects"], slow_and_native=["fit_iv_with_effects"])
 def test_a_batch_of_traced_panels_with_a_fault_in_some(name, any_dtype):
     members = [make_panel(seed).astype(any_dtype) for seed in range(4)]

@@ -12,7 +12,7 @@ from matplotlib import pyplot
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
-from linreg_fn import RankWarning, fit, infer, plot, ridge_path
+from linreg_fn import Counts, RankWarning, fit, infer, plot, ridge_path
 
 # Mean 3, Σ(x − x̄)² = 10, and the fit 0.4 + 0.8x leaves an rss of 2.4 on 3 degrees of freedom.
 LINE_X, LINE_Y = np.arange(1.0, 6), np.array([1.0, 3, 2, 3, 5])
@@ -85,6 +85,36 @@ def test_diagnostics_have_titles_and_name_points_by_the_index():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("precision", [None, 1 + X[:, 1] ** 2])
+def test_counts_draw_what_the_repeated_rows_do(precision):
+    def drawn(x, y, weights):
+        model = fit(x, y, weights=weights)
+        line = plot.fitted_line(model, x, y, weights=weights, bands="both")
+        panels = plot.diagnostics(model, x, y, weights=weights)
+        scores = plot.predicted_vs_observed(y, x, weights=weights)
+        return [
+            *(band.get_paths()[0].vertices for band in line.collections[1:]),
+            *(np.unique(points(ax).round(9), axis=0) for ax in (line, *panels, scores)),
+            *(curve.get_xydata() for ax in panels for curve in ax.lines),
+            panels[1].lines[0].get_xy1() + panels[1].lines[0].get_xy2(),
+        ]
+
+    counts = np.arange(32) % 4
+    copies = np.repeat(np.arange(32), counts)
+    expected = drawn(X[copies, 0], Y[copies], None if precision is None else precision[copies])
+    found = drawn(np.where(counts, X[:, 0], np.nan), Y, Counts(counts, precision))
+    for a, b in zip(found, expected, strict=True):
+        assert_allclose(a, b, atol=2e-9)
+
+
+def test_huge_counts_draw_few_points():
+    counts = Counts([10**11] * 5)
+    model = fit(LINE_X, LINE_Y, weights=counts)
+    ax = plot.residuals(model, LINE_X, LINE_Y, weights=counts, kind="qq")
+    assert sorted(texts(ax.texts)) == ["1", "2", "4"]
+    assert_allclose(points(ax)[:, 0].min(), stats.norm.ppf(1e-12))
+
+
 def test_plot_is_imported_on_first_use():
     program = (
         "import sys, linreg_fn as lr; assert 'matplotlib' not in sys.modules; lr.plot.residuals"

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import exact
-from designs import KINDS, build, columns, random_recipe, related_recipes
+from designs import KINDS, Recipe, build, columns, related_recipes
 from linreg_fn import RankWarning, Status, fit
 from properties.contracts import (
     INDEPENDENT,
@@ -108,22 +108,42 @@ def test_a_trap_of_many_dummies_is_found(dtype):
     np.testing.assert_allclose(model.coef, np.arange(140) - 69.5, atol=1e5 * np.finfo(dtype).eps)
 
 
+# fmt: off
+AT_THE_EDGE = [
+    (Recipe(12797, "polynomial", 0.10129938280377138, 0.9816189828552538,
+            0.6914204830323808, 0.0, "two-valued", "scalar", "none"), np.float64),
+    (Recipe(22886, "sorted two-valued", 0.0, 0.6268484197790208,
+            0.9326006777573649, 1000.0, "two-valued", "scalar", "copy"), np.float64),
+    (Recipe(32087, "heavy-tailed", 0.15106250018418854, 0.8809868469836187,
+            0.8541558525919475, 1e-06, "uniform", "scalar", "none"), np.float64),
+    (Recipe(112618, "two-valued", 0.7669708649895022, 0.49150313846763083,
+            0.33984039903427243, 0.01, "even", "scalar", "none"), np.float64),
+    (Recipe(423039, "polynomial", 0.6905844383574565, 0.0,
+            0.3827844508861984, 1e-06, "mask", "scalar", "none"), np.float64),
+    (Recipe(33990, "sorted two-valued", 0.07060464121882071, 0.9827061875815128,
+            0.6648872062759323, 1000.0, "even", "scalar", "scaled dummies"), np.float32),
+    (Recipe(193578, "continuous", 0.0, 0.0,
+            0.9155227022931751, 0.0, "graded", "scalar", "constant"), np.float32),
+    (Recipe(142815, "heavy-tailed", 0.0, 0.850483648684586,
+            0.0, 0.01, "graded", "none", "zero"), np.float64),
+    (Recipe(492009, "continuous", 0.0, 0.989667606223189,
+            0.0, 1.0, "graded", "none", "none"), np.float64),
+]
+# fmt: on
+
+
 @pytest.mark.skipif(not NATIVE, reason="the portable engine solves wide problems in single words")
-@pytest.mark.parametrize(
-    ("seed", "dtype"),
-    [
-        *((seed, np.float64) for seed in (12797, 22886, 32087, 112618, 423039)),
-        *((seed, np.float32) for seed in (33990, 193578)),
-        *((seed, np.float64) for seed in (142815, 492009)),
-    ],
-)
-def test_wide_designs_at_the_edge_of_their_rank(seed, dtype):
+@pytest.mark.parametrize(("recipe", "dtype"), AT_THE_EDGE)
+def test_wide_designs_at_the_edge_of_their_rank(recipe, dtype):
     """Most lose a ridge in the rounding of some column. The last two have κ near 1/eps."""
-    check_fit(*build(random_recipe(seed), 3, 4, dtype))
+    check_fit(*build(recipe, 3, 4, dtype))
 
 
 def test_a_ridge_beyond_the_range_of_squares_costs_no_column():
     """The ridge rescales some columns, and the last pivots are summed again from the rows."""
-    x, y, weights, ridge = build(random_recipe(290703), 12, 4, np.float64)
+    sizes = 0.06268005939359378, 0.9596370187297771, 0.978647880938855
+    x, y, weights, ridge = build(
+        Recipe(290703, "sparse", *sizes, 0.0, "two-valued", "scalar"), 12, 4, np.float64
+    )
     assert exact.truth(x, y, weights, ridge, True).leftover > INDEPENDENT * np.finfo(float).eps
     assert fit_jit(x, y, weights, ridge).status == Status.OK

@@ -118,7 +118,8 @@ def test_robust_covariances(case, reference):
             covariance = lr.cluster_covariance(*data, case.data[golden["columns"]], weights=weights)
         else:
             covariance = lr.hac_covariance(*data, lags=golden["lag"], weights=weights)
-        agree_by_term(case, lr.infer(case.model, covariance=covariance), golden)
+        # R's coeftest has the residual degrees of freedom, whatever the covariance.
+        agree_by_term(case, lr.infer(case.model, covariance=covariance.matrix), golden)
 
 
 def test_wine_p_values_against_a_centred_design(reference):

@@ -21,12 +21,11 @@ def member(model, i):
     return jax.tree.map(lambda leaf: np.asarray(leaf)[i], model)
 
 
-def assert_within_contract(model, x, y, weights=None, ridge=0.0, intercept=True, rounded=False):
-    """`rounded` says that the model worked out its own weights, which its bound takes as exact."""
+def assert_within_contract(model, x, y, weights=None, ridge=0.0, intercept=True):
     terms = [*([model.intercept] if intercept else []), *np.asarray(model.coef)]
     error, kappa, misfit = exact.measure(terms, x, y, weights, ridge, intercept)
     assert error <= CONTRACT * np.finfo(x.dtype).eps * (kappa + kappa**2 * misfit)
-    assert rounded or error <= float(model.error_bound)
+    assert error <= float(model.error_bound)
     assert int(model.n_obs) == (len(x) if weights is None else np.count_nonzero(weights))
 
 

@@ -27,14 +27,16 @@ def by_merging(x, y, weights, ridge):
 def in_a_group(x, y, weights, ridge):
     """Each row has a twin in another group."""
     x, y, weights = (np.repeat(a, 2, axis=0) for a in (x, y, weights))
-    return member(fit_groups(x, y, np.arange(len(x)) % 2, weights=weights, ridge=ridge), 1)
+    return member(
+        fit_groups(x, y, np.arange(len(x)) % 2, weights=weights, ridge=ridge, min_rows=1), 1
+    )
 
 
 def in_a_window(x, y, weights, ridge):
     """The rows come after others, so the window is the sum of two parts."""
     n = len(x)
     x, y, weights = (np.concatenate([a[::-1][: n // 3], a]) for a in (x, y, weights))
-    return member(fit_rolling(x, y, window=n, weights=weights, ridge=ridge), -1)
+    return member(fit_rolling(x, y, window=n, weights=weights, ridge=ridge, min_rows=1), -1)
 
 
 def by_expanding(x, y, weights, ridge):
@@ -55,7 +57,8 @@ routes = pytest.mark.parametrize(
 def check(route, x, y, weights, ridge):
     model, eps = route(x, y, weights, ridge), np.finfo(x.dtype).eps
     terms = np.r_[model.intercept, model.coef]
-    truth, errors, values, misfit = exact.measure_terms(terms, x, y, weights, ridge, True)
+    truth = exact.truth(x, y, weights, ridge, True)
+    errors, values, misfit, _ = exact.compare(terms, truth, x, y, weights, ridge, True)
     if truth.leftover > INDEPENDENT_ABOVE * eps:
         assert model.status == Status.OK
     if truth.leftover < eps:

@@ -37,7 +37,9 @@ def test_each_group_has_its_own_status(x64_off):
     w[codes == 0], x[codes == 1, 0] = 0, 0.3
     y[np.flatnonzero(codes == 2)[-1]], w[np.flatnonzero(codes == 3)[0]] = np.inf, -1
     # A masked row's code is not read.
-    model = fit_groups(x, y, pd.Series(np.where(codes == 0, np.nan, codes)), weights=w)
+    model = fit_groups(
+        x, y, pd.Series(np.where(codes == 0, np.nan, codes)), weights=w, num_groups=GROUPS
+    )
     expected = [Status.EMPTY, Status.RANK_DEFICIENT, *[Status.INVALID_INPUT] * 2, *[Status.OK] * 2]
     assert model.status.tolist() == expected
     assert not model.coef[0].any()
@@ -48,16 +50,16 @@ def test_each_group_has_its_own_status(x64_off):
 @pytest.mark.parametrize(
     ("groups", "count"),
     [
-        ([0, -1, 1], None),
-        ([0, 0.5, 1], None),
-        ([3_000_000_001, 3_000_000_002, 0], None),
-        (np.array([0, 1, 2**64 - 1], np.uint64), None),
+        ([0, -1, 1], 3),
+        ([0, 0.5, 1], 3),
+        ([3_000_000_001, 3_000_000_002, 0], 3),
+        (np.array([0, 1, 2**64 - 1], np.uint64), 3),
         ([0, 1, 2], 2),
         ([0, 1, 2], 3_000_000_003),
     ],
 )
 def test_numbers_that_are_not_codes_are_refused_with_the_remedy(groups, count):
-    with pytest.raises(ValueError, match="return_inverse"):
+    with pytest.raises(ValueError, match=r"num_groups, numbers are (codes|labels)"):
         fit_groups([1, 2, 3], [1, 2, 3], groups, num_groups=count)
 
 
@@ -92,22 +94,54 @@ def test_a_label_of_masked_rows_keeps_its_place_and_short_groups_are_refused():
     labels, weights = list("abbbccdd"), [0, 1, 1, 1, 1, 1, 1, 1]
     y = np.append(2 * LINE[:-1], np.nan)
     plain, strict = (fit_groups(LINE, y, labels, weights=weights, min_rows=m) for m in (None, 3))
-    assert plain.status.tolist() == [Status.EMPTY, Status.OK, Status.OK, Status.INVALID_INPUT]
     short = Status.TOO_FEW_ROWS
+    assert plain.status.tolist() == [short, Status.OK, Status.OK, Status.INVALID_INPUT]
     assert strict.status.tolist() == [short, Status.OK, short, Status.INVALID_INPUT]
     np.testing.assert_array_equal(strict.coef, [[np.nan], [2], [np.nan], [np.nan]])
     assert strict.n_obs.tolist() == [0, 3, 2, 2]
 
 
-def test_years_as_codes_warn_and_the_remedy_works():
-    years = pd.Series([1935, 1936] * 4)
-    with pytest.warns(UserWarning, match="1,935 of the 1,937 fits are empty.* categorical") as seen:
-        assert len(fit_groups(LINE, LINE * SLOPES, years)) == 1937
-    assert seen[0].filename == __file__
-    assert fit_groups(LINE, LINE * SLOPES, years.astype("category")).coef.tolist() == [[2], [3]]
-    assert len(fit_groups(LINE, LINE, years, num_groups=1937)) == 1937
-    with pytest.warns(UserWarning, match="35 of the 37 fits are empty"):
-        fit_groups(LINE, LINE, years - 1900)
+def test_numbers_are_labels_unless_num_groups_makes_them_codes():
+    years = pd.Series([1936, 1935] * 4)
+    models = fit_groups(LINE, LINE * SLOPES, years)
+    assert (models.labels.tolist(), models.coef.tolist()) == ([1935, 1936], [[3], [2]])
+    coded = fit_groups(LINE, LINE * SLOPES, years, num_groups=1937)
+    assert (len(coded), coded.labels, coded.coef[1935].item()) == (1937, None, 3)
+
+
+@pytest.mark.parametrize("hold", [list, np.array, pd.Series, pl.Series])
+def test_labels_follow_their_members_and_are_no_part_of_the_pytree(hold):
+    models = fit_groups(LINE, LINE * SLOPES, hold(list("dbcadbca")))
+    assert models.labels.dtype == np.dtype("U1")
+    assert [member.labels.item() for member in models] == list("abcd")
+    assert models[::-2].labels.tolist() == ["d", "b"]
+    assert models[np.array([True, False, False, True])].labels.tolist() == ["a", "d"]
+    others = fit_groups(LINE, LINE, np.arange(8) % 4)
+    assert jax.tree.structure(models) == jax.tree.structure(others)
+    assert jax.jit(lambda batch: batch)(models).labels is None
+    assert jax.jit(lambda i: models[i])(1).labels is None
+    assert fit(LINE, LINE).labels is None
+
+
+@pytest.mark.parametrize(
+    ("options", "least"),
+    [
+        ({}, 3),
+        ({"intercept": False}, 2),
+        ({"columns": np.array([True, False])}, 2),
+        ({"ridge": np.array([0.0, 1.0])}, 2),
+        ({"ridge": 1.0, "intercept": False}, 1),
+    ],
+)
+def test_a_group_needs_a_row_for_each_term_that_nothing_else_determines(options, least):
+    x, y, _ = rows(6, p=2)
+    groups = np.array([1, 2, 2, 3, 3, 3])
+    models = fit_groups(x, y, groups, num_groups=4, **options)
+    sizes = [Status.OK if size >= least else Status.TOO_FEW_ROWS for size in (1, 2, 3)]
+    assert models.status.tolist() == [Status.EMPTY, *sizes]
+    assert not models.coef[0].any()
+    given = fit_groups(x, y, groups, num_groups=4, min_rows=least, **options)
+    assert given.status.tolist() == models.status.tolist()
 
 
 @pytest.mark.parametrize(("count", "message"), [(0, "at least 1"), (2**24, r"would take .* GB")])

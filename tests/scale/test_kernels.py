@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import linreg_fn as lr
+from linreg_fn._solver.fit import updated
 from scale.checks import assert_within_contract, member, rows
 
 pytestmark = [
@@ -17,7 +18,7 @@ def fields(model):
     """What a fit says. Its whitener counts up to a rotation, and its condition is an estimate."""
     named = vars(jax.device_get(model)) | vars(jax.device_get(model._geometry))
     named["whitener"] = named["whitener"].T @ named["whitener"]
-    unique = {"_geometry", "feature_names", "method", "error_bound", "null_vector"}
+    unique = {"_geometry", "feature_names", "estimator", "labels", "error_bound", "null_vector"}
     return {name: value for name, value in named.items() if name not in unique}
 
 
@@ -59,8 +60,16 @@ def test_long_histories_with_ties_and_labels(window, halflife):
     for i in [0, 1, 9000, 14_000, n - 1, *rng.integers(n, size=10)]:
         age = times[i] - times
         inside = (by == by[i]) & (age >= 0) & (age < (window or np.inf))
-        weights = w * inside * 2 ** (-np.abs(age) / (halflife or np.inf))
-        expected = lr.fit(x, y, weights=weights, ridge=0.1)
+        decay = inside * 2 ** (-np.abs(age) / (halflife or np.inf))
+        mean = decay @ decay / decay.sum()
+        expected = lr.fit(x, y, weights=w * decay / mean, ridge=0.1 / mean)
+        expected = updated(
+            expected,
+            rss=expected.rss * mean,
+            log_weight_sum=np.log(w) @ inside,
+            effective_rows=decay.sum() / mean,
+            mean_decay=mean,
+        )
         if inside.sum() > 3:
             assert_same_fit(member(models, i), expected, 1e-11)
         assert np.asarray(models.n_obs)[i] == inside.sum()

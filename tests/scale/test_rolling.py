@@ -32,7 +32,7 @@ def test_a_fault_spoils_only_the_windows_that_hold_it(x64_off):
     x, y, w = rows(N, np.float32)
     expected = by_lstsq(x, y, WINDOW, range(N - WINDOW + 1))
     x[[0, 700, N - 1], 0], x[300, 0], w[1200:1350] = np.nan, 1e30, 0
-    model = fit_rolling(x, y, window=WINDOW, weights=w)
+    model = fit_rolling(x, y, window=WINDOW, weights=w, min_rows=0)
 
     def holds(flags):
         return sliding_window_view(flags, WINDOW).any(axis=1)

@@ -7,6 +7,8 @@ import polars as pl
 import pytest
 
 from linreg_fn import fit_stream
+from linreg_fn._data.rows import read_rows
+from linreg_fn._scale import chunks as chunking
 from scale.checks import assert_trees_close, assert_within_contract, dense, rows
 
 
@@ -17,6 +19,13 @@ def test_uneven_chunks_give_the_whole_fit(dtype):
     model = fit_stream((x[i], y[i]) if i[:1].sum() >= 100 else (x[i], y[i], w[i]) for i in parts)
     assert model.coef.dtype == dtype
     assert_within_contract(model, x, y, w)
+
+
+@pytest.mark.parametrize("k", [1, 2**14, 2**20])
+def test_no_chunk_is_padded_past_the_limit(k, monkeypatch):
+    monkeypatch.setattr(chunking, "runs_in_place", lambda _: False)
+    sizes = chunking.sizes(read_rows(np.ones(1), np.ones((1, k))))
+    assert 0 < max(sizes) * (1 + k) <= chunking.MAX_ENTRIES
 
 
 def test_a_long_stream_keeps_no_rows_and_may_reuse_its_buffer():

@@ -7,7 +7,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import exact
-from linreg_fn import RankWarning, Status, discount, fit, merge, solve, summarize
+from linreg_fn import (
+    Counts,
+    RankWarning,
+    Status,
+    discount,
+    engine,
+    fit,
+    fit_groups,
+    load,
+    merge,
+    save,
+    solve,
+    summarize,
+)
 from scale.checks import assert_trees_close, assert_within_contract, dense, rows
 
 
@@ -69,7 +82,6 @@ def test_a_discount_is_a_change_of_weights(dtype):
     model = solve(merge(discount(old, 0.375), new), ridge=2.0)
     w[:25] *= 0.375
     assert_within_contract(model, x, y, w, ridge=2.0)
-    np.testing.assert_allclose(model._geometry.log_weight_sum, np.log(w).sum(), rtol=1e-5)
 
 
 def test_discounts_may_take_weights_past_the_range_of_floats(x64_off):
@@ -80,7 +92,7 @@ def test_discounts_may_take_weights_past_the_range_of_floats(x64_off):
     assert_within_contract(solve(total), x, y)
 
 
-@pytest.mark.parametrize("factor", [0, -0.5, 1.5, np.nan, [0.5, 0.5]])
+@pytest.mark.parametrize("factor", [-0.5, 1.5, np.nan, [0.5, 0.5]])
 def test_a_factor_is_checked(factor):
     with pytest.raises(ValueError, match="factor must be"):
         discount(summarize(*rows(5)[:2]), factor)
@@ -89,7 +101,7 @@ def test_a_factor_is_checked(factor):
 def test_a_traced_factor_out_of_range_reaches_the_status():
     part = summarize(*rows(20)[:2])
     status = jax.jit(jax.vmap(lambda factor: solve(discount(part, factor)).status))
-    assert status(np.array([1, 0, 1.5, np.nan])).tolist() == [0, *[Status.INVALID_INPUT] * 3]
+    assert status(np.array([1, -1, 1.5, np.nan])).tolist() == [0, *[Status.INVALID_INPUT] * 3]
 
 
 def test_a_masked_column_does_not_exist():
@@ -98,6 +110,52 @@ def test_a_masked_column_does_not_exist():
     assert (model.status, model.rank, model.coef[1]) == (Status.OK, 3, 0)
     expected = np.float64(exact.solve(x, y, intercept=True))
     np.testing.assert_allclose(np.asarray(model.coef)[[0, 2]], expected[1:], rtol=1e-14)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_masked_column_of_a_traced_summary_may_hold_anything(bad, tmp_path):
+    x, y, _ = rows(40)
+    wider = x[:, [0, 0, 1]]
+    good, wider[7, 1] = summarize(wider, y), bad
+    total = merge(discount(jax.jit(summarize)(wider, y), 0.5), good)
+    save(tmp_path / "total.npz", total)
+    expected = np.float64(exact.solve(x, y, intercept=True))
+    for summary in (total, load(tmp_path / "total.npz")):
+        model = solve(summary, columns=[True, False, True])
+        np.testing.assert_allclose(model.coef, [expected[1], 0, expected[2]], rtol=1e-14)
+        with pytest.raises(ValueError, match="took in NaN"):
+            solve(summary, columns=[False, True, True])
+
+
+@pytest.mark.slow
+def test_a_masked_column_of_nan_spoils_no_gradient():
+    x, y, w = rows(18)
+
+    def masked(x, y, w):
+        part = summarize(jnp.column_stack([x, y * np.nan]), y, weights=w)
+        return solve(merge(discount(part, 0.5), part), columns=[True, True, False]).coef.sum()
+
+    def gradient(f):
+        return jax.jit(jax.grad(f, (0, 2)))(x, y, w)
+
+    assert_trees_close(gradient(masked), gradient(lambda *a: dense(*a)[0].sum()), 1e-9)
+
+
+def test_the_error_bound_allows_for_the_rounding_of_count_times_weight(dtype):
+    """The residual is all of y, so the slopes are as sensitive to the weights as can be."""
+    x, _, w = rows(40, dtype)
+    x[:, 1] = x[:, 0] + x[:, 1] / 100
+    y, n = np.random.default_rng(1).normal(size=40).astype(dtype), np.arange(40) % 4 * 2 + 1
+    models = [solve(summarize(x, y, weights=Counts(n, w)))]
+    if engine() != "portable":
+        models += [fit_groups(x, y, np.zeros(40), weights=Counts(n, w))[0]]
+        models += [solve(summarize(x, y, weights=Counts(n, w)), lower=-1e9)]
+    for model in models:
+        terms, repeated = (
+            np.r_[model.intercept, model.coef],
+            (a.repeat(n, axis=0) for a in (x, y, w)),
+        )
+        assert exact.measure(terms, *repeated, intercept=True)[0] <= model.error_bound
 
 
 def test_an_exact_fit_has_no_rss():

@@ -54,7 +54,7 @@ def test_each_fit_is_that_of_the_rows_and_weights_that_it_covers(
     for i in range(seed % 5, N, 5):
         weights = w * covered(i, **options)
         if np.count_nonzero(weights) >= 3:
-            assert_within_contract(member(models, i), x, y, weights, rounded=decays)
+            assert_within_contract(member(models, i), x, y, weights)
         else:
             model = member(models, i)
             assert (model.status, model.n_obs) == (Status.TOO_FEW_ROWS, np.count_nonzero(weights))

@@ -73,7 +73,7 @@ def sharded_batch():
         return model.coef, model.rank, table.stderr, table.p
 
     def gradient(x):
-        return jax.grad(lambda x: fit(x, y).coef[0])(x)
+        return jax.grad(lambda x: fit(x, y, ridge=0.1).coef[0])(x)
 
     for function in map(jax.vmap, (statistics, gradient)):
         expected = jax.jit(function)(x)

@@ -9,8 +9,8 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from scipy.linalg import hadamard
 
 from jaxprs import inner_programs
-from linreg_fn import engine, fit, normal_equation
-from linreg_fn._model import geometry
+from linreg_fn import engine, fit, normal_equation, solve, summarize
+from linreg_fn._solver.fit import geometry
 
 TOLERANCE = 1e-8
 
@@ -185,7 +185,7 @@ def largest_array_and_product(function, *shapes):
 
     def equations(jaxpr):
         for equation in jaxpr.eqns:
-            if equation.primitive.name not in ("linreg_fn_on_engine", "cond"):
+            if equation.primitive.name not in ("linreg_fn_kernel", "cond"):
                 yield equation
                 for inner in inner_programs(equation):
                     yield from equations(inner)
@@ -248,3 +248,12 @@ def test_values_and_gradients_survive_extreme_units_in_float32(x64_off):
     expected = loss(x, np.ones(3, np.float32), np.float32(1))
     for units, y_unit in ([1e-25, 1, 1e25], 1), ([1e25] * 3, 1e25), ([1e-25] * 3, 1e-25):
         assert_close(loss(x, np.float32(units), np.float32(y_unit)), expected, 1e-4)
+
+
+def test_the_derivative_of_a_summary_grows_with_its_outputs_and_not_with_their_square():
+    def gradient(x, y):
+        return jax.grad(lambda y: solve(summarize(x, y), ridge=1.0).rss.sum())(y)
+
+    entries, products = largest_array_and_product(gradient, (20, 4), (20, 1000))
+    assert entries < 30 * 1000
+    assert products < 200 * 1000

@@ -2,7 +2,6 @@
 
 import sys
 import tracemalloc
-from importlib import import_module
 
 import jax
 import numpy as np
@@ -11,26 +10,29 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from linreg_fn import RankWarning, Status, engine, fit, normal_equation, predict, simple_regression
-from linreg_fn._solver import dispatch, on_engine
-from linreg_fn._solver.native.library import Library
+from linreg_fn._native.library import Library
+from linreg_fn._runtime import dispatch, kernel
+from linreg_fn._runtime.kernel import Kernel
 from solver.isolated import ENGINES, run_program
 
 
 @pytest.fixture
 def two_engines(monkeypatch):
     """A function that adds 1 on the portable engine and 2 on the native one, and what they saw."""
-    monkeypatch.setattr(dispatch, "engine", lambda: "baseline")
+    monkeypatch.setattr(kernel, "engine", lambda: "baseline")
     seen = []
 
     def portable(a, b):
         seen.append("portable")
         return a * b + 1
 
-    def native(a, b):
-        seen.append(a)
-        return a * b + 2
+    def native(symbol, given, lengths):
+        seen.append(given.a)
+        return {"total": given.a * given.b + 2}
 
-    return lambda a, b: on_engine(portable, native, a, b), seen
+    monkeypatch.setattr(kernel, "call", native)
+    both = Kernel(symbol="total", portable=portable, result=lambda arrays, *_: arrays["total"])
+    return both, seen
 
 
 @pytest.fixture
@@ -63,11 +65,10 @@ def test_an_exported_program_is_portable(two_engines):
 
 
 def test_a_missing_engine_is_logged_once(monkeypatch, caplog):
-    module = import_module("linreg_fn._solver.engine")
-    monkeypatch.setattr(module, "LIBRARY", Library("portable", obstacle="it was not built"))
-    module.log_missing_engine.cache_clear()
+    monkeypatch.setattr(kernel, "LIBRARY", Library("portable", obstacle="it was not built"))
+    kernel._log_missing_engine.cache_clear()
     for n in 1, 2:
-        on_engine(jax.numpy.negative, np.negative, np.ones(n))
+        Kernel(symbol="negative", portable=lambda a: -a, result=dict)(np.ones(n))
     (line,) = caplog.messages
     assert "portable engine" in line
     assert "it was not built" in line

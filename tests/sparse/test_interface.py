@@ -10,7 +10,7 @@ import pytest
 
 import linreg_fn as lr
 from linreg_fn import RankWarning, Status, fit_bounded, fit_lasso, lasso_path
-from linreg_fn._estimators.sparse.search import engines
+from linreg_fn._estimators.constrained.search import engines
 from sparse_problems import design
 
 X, Y, _ = design(np.random.default_rng(0), "plain", 24, 6, np.float64)
@@ -38,6 +38,18 @@ def test_a_copied_feature_is_undetermined_only_while_it_is_in_the_model():
     assert model.estimable.tolist() == [False, True, True, True, True, False]
     assert fit_lasso(x, Y + 9 * x[:, 0], [1, 1, 1, 1, 1, 2]).status == Status.OK
     assert fit_bounded(x, Y - 9 * x[:, 0], lower=0).status == Status.OK
+
+
+@pytest.mark.filterwarnings("ignore::linreg_fn.RankWarning")
+@pytest.mark.parametrize("noise", [0, 8])
+def test_the_rounding_of_an_unpenalised_copy_is_not_fitted(noise):
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        x, y, _ = design(rng, "plain", 24, 6, np.float64)
+        x[:, 5] = x[:, 0] / 10 * (1 + noise * np.finfo(float).eps * rng.normal(size=24))
+        model, expected = (fit_lasso(x, y, [0, 0.1, 0.1, 1, 1, last]) for last in (0, 1))
+        assert model.status == Status.RANK_DEFICIENT
+        np.testing.assert_allclose(lr.predict(model, x), lr.predict(expected, x), atol=1e-12)
 
 
 def test_values_for_each_feature_are_matched_by_name():

@@ -61,6 +61,15 @@ def test_cv_mse_is_that_of_refitting_each_fold(shape):
     np.testing.assert_allclose(path.coef[0], expected.coef, rtol=1e-14)
 
 
+@SHAPES
+def test_cv_mse_does_not_depend_on_the_origin(shape):
+    """On a grid of 2⁻¹⁰, moving the data is exact."""
+    x, y, _ = design(np.random.default_rng(2), "plain", *shape, np.float64)
+    x, y, folds = np.round(1024 * x) / 1024, np.round(1024 * y) / 1024, np.arange(len(y)) % 3
+    near, far = (lasso_path(x + by, y - by, [2.0, 20.0, 0.5], folds=folds) for by in (0, 2**20))
+    np.testing.assert_allclose(far.cv_mse, near.cv_mse, rtol=100 * np.finfo(float).eps)
+
+
 def test_a_constant_target_has_a_path_of_zeros():
     x, *_ = design(np.random.default_rng(0), "plain", 24, 6, np.float64)
     path = lasso_path(x, np.full(24, 0.1))

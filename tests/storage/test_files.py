@@ -1,5 +1,7 @@
+import copy
 import io
 import os
+import pickle
 import signal
 import stat
 import subprocess
@@ -7,7 +9,6 @@ import sys
 import zipfile
 from dataclasses import replace
 from pathlib import Path
-from typing import get_args
 
 import jax
 import numpy as np
@@ -15,8 +16,9 @@ import pandas as pd
 import pytest
 
 from linreg_fn import Status, infer, load, merge, predict, save, solve, summarize
-from linreg_fn._solver import Method
+from linreg_fn._solver.estimator import ESTIMATORS, Estimator
 from linreg_fn._storage import layout
+from linreg_fn._storage.labels import KINDS
 
 FIXTURES = Path(__file__).parent / "fixtures"
 # The fixtures hold the fit and the summary of these rows, whose line is 0.4 + 0.8x.
@@ -85,14 +87,30 @@ def test_round_trip_of_several_outputs_and_a_large_count(dtype, tmp_path):
         assert_round_trip(value, tmp_path)
 
 
-@pytest.mark.parametrize("method", get_args(Method))
+@pytest.mark.parametrize("method", ESTIMATORS.values())
 def test_round_trip_of_a_method_with_its_mask_and_effects(method, tmp_path):
     plain = load(FIXTURES / "fit-v1.npz")
     geometry = replace(
-        plain._geometry, method=method, columns=np.array([False]), absorbed=np.int32(2)
+        plain._geometry, estimator=method, columns=np.array([False]), absorbed=np.int32(2)
     )
     for status in Status:
         assert_round_trip(replace(plain, status=np.int32(status), _geometry=geometry), tmp_path)
+
+
+@pytest.fixture
+def new_estimator():
+    yield Estimator(name="median", no_inference="a median")
+    del ESTIMATORS["median"]
+
+
+def test_a_new_estimator_is_saved_by_its_name(new_estimator, tmp_path):
+    plain = load(FIXTURES / "fit-v1.npz")
+    model = replace(plain, _geometry=replace(plain._geometry, estimator=new_estimator))
+    save(tmp_path / "a", model)
+    for again in (load(tmp_path / "a"), pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
+        assert again._geometry.estimator is new_estimator
+    with pytest.raises(ValueError, match="Another estimator is called 'median'"):
+        Estimator(name="median")
 
 
 def test_an_unknown_method_is_refused(tmp_path):
@@ -126,7 +144,7 @@ def test_damage_is_refused_or_harmless(fixture, tmp_path):
     ("changes", "message"),
     [
         ({"format": None}, "not written by"),
-        ({"version": np.int64(3)}, "newer"),
+        ({"version": np.int64(layout.VERSION + 1)}, "newer"),
         ({"kind": "path"}, "unknown kind"),
         ({"n_obs": None}, "lacks the array 'n_obs'"),
         ({"extra": 1.0}, "unknown array"),
@@ -164,7 +182,7 @@ def test_save_refuses_what_load_would(fixture, tmp_path, monkeypatch):
         jax.jit(lambda value: save(tmp_path / "a", value))(value)
     with pytest.raises(FileNotFoundError, match="absent"):
         save(tmp_path / "absent" / "a", value)
-    with pytest.raises(ValueError, match=r"unknown code|not those of a summary"):
+    with pytest.raises(ValueError, match=r"unknown code|changed by arithmetic"):
         save(tmp_path / "a", jax.tree.map(lambda leaf: np.full_like(leaf, 7), value))
     monkeypatch.setattr(layout, "MAX_BYTES", 10)
     with pytest.raises(ValueError, match="past the limit"):
@@ -249,5 +267,5 @@ def test_every_array_is_documented():
     page = (Path(__file__).parents[2] / "docs" / "file-format.md").read_text(encoding="utf-8")
     tables = [table for kinds in layout.LAYOUTS.values() for table in kinds.values()]
     names = {name for table in (layout.HEADER, *tables) for name in table}
-    names |= {*get_args(Method), *Status.__members__}
+    names |= {*KINDS, *Status.__members__}
     assert {name for name in names if f"`{name}`" not in page} == set()

@@ -2,43 +2,41 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
-from linreg_fn._inputs import Names, Numbers, Status, as_float, is_traced, read_table, unsplit
-from linreg_fn._model import Fit, check_single, geometry
-
-_NO_INFERENCE = {
-    "lasso": (
-        "a lasso fit: the penalty biases the coefficients, and the data chose which are zero. To "
-        "test the chosen features, fit them to other rows with fit(x, y, columns=model.coef != 0)."
-    ),
-    "bounds": (
-        "a bounded fit: bounds and constraints bias the coefficients, whose errors are then not "
-        "normal. Bootstrap the fit, or test constraints on an unconstrained one with wald_test."
-    ),
-}
-_NO_LEVERAGE = {
-    "effects": "a fit with fixed effects keeps none: they depend on the absorbed dummies",
-    "instruments": "a fit with instruments has none: its residuals are not a projection of y",
-}
+from linreg_fn._data.faults import Source, check_status
+from linreg_fn._data.precision import as_float
+from linreg_fn._data.reading import read_table, static_integer
+from linreg_fn._data.rows import Rows, read_rows
+from linreg_fn._data.status import Status
+from linreg_fn._data.table import Names, Table
+from linreg_fn._inference.results import Covariance
+from linreg_fn._inference.terms import outputs_of
+from linreg_fn._runtime.namespace import as_operand
+from linreg_fn._runtime.placement import Numbers, check_room, is_readable, is_traced, unsplit
+from linreg_fn._solver.fit import Fit, check_single, geometry
 
 
-def check_model(model: Fit, caller: str, *, needs_residuals: bool = True) -> None:
-    """Refuse what is not one `Fit`, and one of which statistics mean nothing, if that is known."""
-    check_single(model, caller)
-    if reason := _NO_INFERENCE.get(geometry(model).method):
+def check_model(
+    model: Fit, caller: str, *, needs_residuals: bool = True, takes_batch: bool = False
+) -> None:
+    """Refuse what is not a `Fit`, and one of which statistics mean nothing, if that is known.
+
+    A member of a batch is never refused: like a traced fit, it gets NaN.
+    """
+    if not (takes_batch and isinstance(model, Fit)):
+        check_single(model, caller)
+    if reason := geometry(model).estimator.no_inference:
         raise ValueError(f"{caller} is not defined for {reason}")
-    if is_traced(model):
+    if model.status.ndim or is_traced(model):
         return
-    status, n_obs, rank, absorbed = (
-        np.asarray(value).item()
-        for value in (model.status, model.n_obs, model.rank, model.absorbed)
-    )
-    if status not in (Status.OK, Status.RANK_DEFICIENT):
-        raise ValueError(f"model has status {Status(status).name}, so it has no statistics.")
+    check_status(model.status, Source(), model, explain=_no_statistics)
+    counts = geometry(model).effective_rows, model.rank, model.absorbed
+    n, rank, absorbed = (np.asarray(value).item() for value in counts)
     if np.asarray(geometry(model).penalised):
         raise ValueError(
             f"{caller} is not defined for a penalised fit: a ridge biases the coefficients. "
@@ -49,19 +47,49 @@ def check_model(model: Fit, caller: str, *, needs_residuals: bool = True) -> Non
             f"The weights of model sum past the range of {model.coef.dtype}. Divide them by a "
             "constant, which changes no standard error, and fit again."
         )
-    if needs_residuals and n_obs <= rank + absorbed:
+    if needs_residuals and n <= rank + absorbed:
+        if n < np.asarray(model.n_obs):
+            raise ValueError(
+                f"model has no residual degrees of freedom: its rows have decayed to {n:.3g} "
+                f"effective ones, for a rank of {rank}. Use a longer half-life or fewer features."
+            )
         effects = f", with {absorbed} more for the fixed effects," if absorbed else ""
         raise ValueError(
-            f"model has no residual degrees of freedom: {n_obs:.0f} live rows and rank {rank}"
+            f"model has no residual degrees of freedom: {n:.0f} live rows and rank {rank}"
             f"{effects} leave nothing from which to estimate the noise. Use more rows or fewer "
             "features."
         )
 
 
+def _no_statistics(status: Status) -> str:
+    return f"model has status {status.name}, so it has no statistics."
+
+
+def check_not_batch(model: object, caller: str, more: str = "") -> None:
+    """Refuse a batch of fits with a recipe for its rows. `more` holds the caller's other ones."""
+    if isinstance(model, Fit) and (batch := np.shape(model.status)):
+        raise ValueError(
+            f"{caller} takes one Fit, but the model is a batch of shape {batch}. Each member needs "
+            "the rows that it was fitted to, so give all other rows weight zero: "
+            f"jax.vmap(lambda one, mask: {caller}(one, x, y{more}, weights=mask))(models, masks). "
+            "For fit_groups, masks = numpy.asarray(labels) == models.labels[:, None], and with "
+            "num_groups masks = numpy.asarray(codes) == numpy.arange(len(models))[:, None]. "
+            "Multiply them by the weights, if the fit had any. Or take one member with its own "
+            f"rows: {caller}(models[i], x[rows], y[rows], ...)."
+        )
+
+
 def check_has_leverages(model: Fit, what: str, remedy: str) -> None:
     """Refuse a fit whose hat matrix is not known."""
-    if reason := _NO_LEVERAGE.get(geometry(model).method):
+    if reason := geometry(model).estimator.no_leverages:
         raise ValueError(f"{what} needs leverages, and {reason}. {remedy}")
+
+
+def check_room_for_covariance(model: Fit) -> None:
+    """Refuse a covariance that memory cannot hold, as that of a wide fit may be."""
+    kept, batch = geometry(model), model.status.shape
+    q = kept.columns.shape[-1] + int(kept.has_intercept)
+    check_room(((*batch, q, q, *model.rss.shape[len(batch) :]), dtype_of(model)))
 
 
 def refuse(faults: Mapping[str, Array], messages: Mapping[str, str], result: object) -> None:
@@ -74,7 +102,7 @@ def refuse(faults: Mapping[str, Array], messages: Mapping[str, str], result: obj
 
 def name_terms(model: Fit) -> tuple[str, ...]:
     """The label of each term, the intercept first."""
-    features = model.feature_names or tuple(f"x{j}" for j in range(model.coef.shape[0]))
+    features = model.feature_names or tuple(f"x{j}" for j in range(model.estimable.shape[-1]))
     return ("(Intercept)",) * geometry(model).has_intercept + features
 
 
@@ -93,6 +121,33 @@ def read_numbers(value: object, argument: str, model: Fit, columns: Names = None
     return unsplit(as_float(read_table(value, argument, columns), dtype_of(model)))
 
 
+def read_fitted_rows(model: Fit, x: object, y: object, weights: object, **beside: Any) -> Rows:
+    """`read_rows` for the fitted data again, in the shapes and the precision of `model`."""
+    used = geometry(model).columns
+    mask = used if is_readable(used) and not np.asarray(used).all() else None
+    rows = read_rows(
+        x, y, weights, columns=mask, feature_names=model.feature_names, like=model.coef, **beside
+    )
+    n, p = len(rows), model.coef.shape[0]
+    if rows.x.shape != (n, p):
+        raise ValueError(f"x must have shape (n, {p}), as in the fit, not {rows.x.shape}.")
+    if rows.source.outputs != model.rss.shape:
+        expected, found = (n, *model.rss.shape), (n, *rows.source.outputs)
+        raise ValueError(f"y must have shape {expected}, as in the fit, not {found}.")
+    return rows.map(lambda a: as_operand(unsplit(as_float(Table("", a), dtype_of(model)))))
+
+
+def read_num_groups(num_groups: object) -> tuple[int, ...]:
+    """A limit on the clusters of each of two ways."""
+    pair = num_groups if isinstance(num_groups, tuple | list) else (num_groups, num_groups)
+    if len(pair) != 2:
+        raise TypeError(f"num_groups must be an integer or a pair of them, not {num_groups!r}.")
+    limits = tuple(static_integer(limit, "num_groups") for limit in pair)
+    if min(limits) < 1:
+        raise ValueError(f"num_groups must be positive, not {num_groups}.")
+    return limits
+
+
 def read_tail(level: object, model: Fit) -> Numbers:
     """1 − level, subtracted before rounding, so that a level near 1 survives float32."""
     table = read_table(level, "level")
@@ -102,13 +157,22 @@ def read_tail(level: object, model: Fit) -> Numbers:
     return read_numbers(1 - table.values, "level", model)
 
 
-def read_df(df: object, model: Fit) -> Numbers | None:
-    """Degrees of freedom: positive, and possibly fractional or infinite."""
-    if df is None:
+def read_df(df: object, covariance: object, model: Fit) -> Numbers | None:
+    """The caller's degrees of freedom, or a `Covariance`'s. They may be fractional or infinite.
+
+    A batch takes one number, or one for each member. Of those, one that is not positive gives NaN.
+    """
+    given = covariance.df if df is None and isinstance(covariance, Covariance) else df
+    if given is None:
         return None
-    value = read_numbers(df, "df", model)
-    _check_scalar(value, "df")
-    if not is_traced(value) and not np.asarray(value) > 0:
+    value = read_numbers(given, "df", model)
+    if not (batch := model.status.shape):
+        _check_scalar(value, "df")
+    elif value.shape not in ((), batch):
+        raise ValueError(
+            f"df must be a scalar or have the batch's shape {batch}, not {value.shape}."
+        )
+    if df is not None and not (value.ndim or is_traced(value) or np.asarray(value) > 0):
         raise ValueError(f"df must be positive, not {value}.")
     return value
 
@@ -122,12 +186,14 @@ def read_covariance(covariance: object, model: Fit) -> Numbers | None:
             f"covariance must be a matrix, not {covariance!r}. Compute one with "
             "robust_covariance, cluster_covariance or hac_covariance."
         )
+    if isinstance(covariance, Covariance):
+        covariance = covariance.matrix
     table, terms = read_table(covariance, "covariance"), name_terms(model)
     pairs = zip(table.names or (), terms, strict=False)
     if model.feature_names and any(name != term and name in terms for name, term in pairs):
         raise ValueError(f"covariance must have its rows and columns in the order {terms}.")
     matrix = as_float(table, dtype_of(model))
-    shape = (len(terms), len(terms), *model.rss.shape)
+    shape = (*model.status.shape, len(terms), len(terms), *outputs_of(model))
     if matrix.shape != shape:
         raise ValueError(
             f"covariance must have shape {shape}, {describe_terms(model)}, not {matrix.shape}."
@@ -138,7 +204,7 @@ def read_covariance(covariance: object, model: Fit) -> Numbers | None:
 def describe_terms(model: Fit) -> str:
     """What an axis of terms holds, for a message about shapes."""
     first = "the intercept and then " if geometry(model).has_intercept else ""
-    p = model.coef.shape[0]
+    p = model.estimable.shape[-1]
     return f"for {first}{p} feature{'s' * (p != 1)}"
 
 

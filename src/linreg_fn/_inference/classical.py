@@ -7,28 +7,31 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
+from linreg_fn._data.table import ArrayLike
 from linreg_fn._inference import arguments
 from linreg_fn._inference.distributions import critical_value, f_tail, t_log_tail, t_tail
-from linreg_fn._inference.results import Inference
+from linreg_fn._inference.results import Covariance, Inference
 from linreg_fn._inference.table import Caption
 from linreg_fn._inference.terms import (
     Terms,
+    both,
     by_output,
     inflation_root,
-    invalidate,
     is_exact,
     is_least_squares,
-    only,
     ratio,
     rescale,
     residual_df,
     terms_of,
+    variances,
     with_outputs,
 )
-from linreg_fn._inputs import ArrayLike
-from linreg_fn._model import Fit, geometry
-from linreg_fn._numerics import at_once, xp
-from linreg_fn._numerics.linalg import matmul, norm, root
+from linreg_fn._runtime.autodiff import variation
+from linreg_fn._runtime.dispatch import at_once
+from linreg_fn._runtime.linalg import matmul, norm, root
+from linreg_fn._runtime.namespace import invalidate, only, xp
+from linreg_fn._runtime.placement import is_traced
+from linreg_fn._solver.fit import Fit, geometry, has_decayed
 
 
 def infer(
@@ -40,16 +43,21 @@ def infer(
 ) -> Inference:
     """Standard errors, t tests, confidence intervals and fit statistics, as in R's `summary`.
 
-    The classical covariance is σ²(XᵀWX)⁻¹, with σ² = rss / (n − rank − absorbed). The fields `p`,
-    `log_p` and `f_p` have no derivative: differentiation takes them for constants.
+    The classical covariance is σ²(XᵀWX)⁻¹, with σ² = rss / (n − rank − absorbed).
+
+    Under decay factors d, n is the (Σd)²/Σd² effective rows, and the weights are multiplied by
+    Σd/Σd². The likelihood, AIC and BIC are then NaN.
 
     Args:
         model: An unpenalised fit with more live rows than its rank. For any other, a concrete
             call raises a `ValueError` and a traced one gives NaN. A lasso or a bounded fit
-            always raises.
-        covariance: `(q, q)` or `(q, q, k)`, in place of the classical one: see `robust_covariance`.
-        df: The degrees of freedom of the t tests and intervals, by default the residual ones.
-            `inf` gives normal tests.
+            always raises. A batch, as from `fit_groups`, gives a batch of tables, with NaN for a
+            member that has no statistics.
+        covariance: In place of the classical one: a `Covariance`, as from `robust_covariance`, or
+            a matrix, `(q, q)` or `(q, q, k)`. For a batch, it begins with the batch's axes.
+        df: The degrees of freedom of the t tests and intervals, by default those of a
+            `Covariance`, or else the residual ones. `inf` gives normal tests. A batch takes one
+            number, or one for each member.
         level: The confidence level of `lower` and `upper`.
 
     Examples:
@@ -58,11 +66,15 @@ def infer(
         >>> print(f"{result.estimate[1]:.2f} ± {result.stderr[1]:.2f}, p = {result.p[1]:.3f}")
         0.80 ± 0.28, p = 0.066
     """
-    arguments.check_model(model, "infer")
+    arguments.check_model(model, "infer", takes_batch=True)
     given = arguments.read_covariance(covariance, model)
-    df, tail = arguments.read_df(df, model), arguments.read_tail(level, model)
+    df, tail = arguments.read_df(df, covariance, model), arguments.read_tail(level, model)
+    arguments.check_room_for_covariance(model)
     result = _infer(arguments.unnamed(model), given, df, tail)
-    return replace(result, _caption=replace(result._caption, terms=arguments.name_terms(model)))
+    kind = covariance.kind if isinstance(covariance, Covariance) else None
+    terms = arguments.name_terms(model)
+    caption = replace(result._caption, terms=terms, kind=kind, labels=model.labels)
+    return replace(result, _caption=caption)
 
 
 def vif(model: Fit) -> Array:
@@ -84,39 +96,47 @@ def vif(model: Fit) -> Array:
 @at_once
 def _infer(
     model: Fit,
-    given: Float[Array, "q q ..."] | None,
-    df: Float[Array, ""] | None,
+    given: Float[Array, "..."] | None,
+    df: Float[Array, "..."] | None,
     tail: Float[Array, ""],
 ) -> Inference:
-    terms = terms_of(model)
-    known, exact = terms.estimable & terms.defined, is_exact(model)
+    terms, kept, exact = terms_of(model), geometry(model), is_exact(model)
+    known = terms.estimable & terms.defined[..., None]
     if given is None:
-        length = norm(terms.factor, axis=1)
-        direction = terms.factor / xp.where(length > 0, length, 1)[:, None]
-        stderr = xp.outer(length, terms.sigma)
-        has_stderr = has_test = known[:, None]
-        covariance = rescale(matmul(direction, direction.T)[..., None], stderr, known)
+        length = norm(terms.factor, axis=-1)
+        direction = terms.factor / xp.where(length > 0, length, 1)[..., None]
+        stderr = length[..., None] * terms.sigma[..., None, :]
+        has_stderr = has_test = known[..., None]
+        correlation = matmul(direction, direction.mT)[..., None]
+        covariance = rescale(correlation, stderr, known)
+        if is_traced(model):
+            noise = (_squares_at_zero(model) / terms.df[..., None])[..., None, None, :]
+            covariance += noise * length[..., None, None] * correlation * length[..., None, :, None]
     else:
-        covariance = only(by_output(model, given), (known[:, None] & known[None])[..., None])
-        variance = xp.diagonal(covariance).T
+        covariance = only(by_output(model, given), both(known[..., None]))
+        variance = variances(covariance)
         # A variance of zero beside residuals that are not says that the estimator has failed.
         has_test = xp.isfinite(variance) & (variance > 0)
-        has_stderr = has_test | ((variance == 0) & exact[None])
+        has_stderr = has_test | ((variance == 0) & exact[..., None, :])
         stderr = root(xp.where(has_test, variance, 0))
-    df = terms.df if df is None else only(df, df > 0)
+    for_each_member = xp.zeros_like(terms.df)
+    tail = tail + for_each_member
+    df = terms.df if df is None else only(df, df > 0) + for_each_member
+    df_of_t = df[..., None, None]
     t = only(ratio(terms.estimate, stderr), has_test)
-    critical, has_critical = critical_value(tail, df)
-    df_model = model.rank.astype(df.dtype) - int(geometry(model).has_intercept)
+    critical, has_critical = critical_value(tail[..., None, None], df_of_t)
+    df_model = model.rank.astype(df.dtype) - int(kept.has_intercept)
+    has_estimate = terms.estimable & is_least_squares(model)[..., None]
     fields = {
-        "estimate": only(terms.estimate, (terms.estimable & is_least_squares(model))[:, None]),
+        "estimate": only(terms.estimate, has_estimate[..., None]),
         "stderr": only(stderr, has_stderr),
         "t": t,
-        "p": t_tail(t, df),
-        "log_p": t_log_tail(t, df),
+        "p": t_tail(t, df_of_t),
+        "log_p": t_log_tail(t, df_of_t),
         "lower": only(terms.estimate - critical * stderr, has_stderr & has_critical),
         "upper": only(terms.estimate + critical * stderr, has_stderr & has_critical),
         "covariance": covariance,
-        **_whole_model(model, terms, df_model),
+        **_whole_model(model, terms, df_model[..., None]),
     }
     return Inference(
         **{name: with_outputs(model, value) for name, value in fields.items()},
@@ -126,48 +146,64 @@ def _infer(
             df=only(df, terms.defined),
             df_model=df_model,
             n_obs=model.n_obs,
-            exact=with_outputs(model, exact & terms.defined),
-            masked=(~geometry(model).columns).sum().astype(df.dtype),
+            exact=with_outputs(model, exact & terms.defined[..., None]),
+            masked=(~kept.columns).sum(axis=-1).astype(df.dtype),
             absorbed=model.absorbed.astype(df.dtype),
             terms=(),
             classical=given is None,
-            instrumented=geometry(model).method == "instruments",
+            instrumented=kept.estimator.instrumented,
         ),
     )
 
 
-def _whole_model(model: Fit, terms: Terms, df_model: Float[Array, ""]) -> dict[str, Array]:
+def _whole_model(model: Fit, terms: Terms, df_model: Float[Array, "*batch 1"]) -> dict[str, Array]:
     """The statistics of each output that no covariance changes."""
-    shape, residual = geometry(model), terms.residual_norm
-    explained = by_output(model, shape.explained_norm)
+    kept, residual, df = geometry(model), terms.residual_norm, terms.df[..., None]
+    explained = by_output(model, kept.explained_norm)
     # With instruments `explained` is that of the projected features, which makes F the Wald
     # statistic. It and the residuals then do not add up to y.
-    instrumented = shape.method == "instruments"
-    parts = xp.stack([explained, residual])
-    total = by_output(model, shape.y_norm) if instrumented else norm(parts, axis=0)
+    instrumented = kept.estimator.instrumented
+    parts = xp.stack([explained, residual], axis=-1)
+    total = by_output(model, kept.y_norm) if instrumented else norm(parts, axis=-1)
     divisor = xp.where(total > 0, total, 1)
-    unexplained = (residual / divisor) ** 2
+    r2, unexplained = (explained / divisor) ** 2, (residual / divisor) ** 2
     # An exact fit has infinite F and likelihood. Stand-ins keep that out of the derivatives.
     exact = residual == 0
     sigma, residual = xp.where(exact, 1, terms.sigma), xp.where(exact, 1, residual)
     f = xp.where(exact, np.inf, (explained / sigma) ** 2 / xp.maximum(df_model, 1))
+    if is_traced(model):
+        # A norm has no derivative at 0, but its square has a second one. The other part gives it.
+        y_norm = by_output(model, xp.where(kept.y_norm > 0, kept.y_norm, 1))
+        flat = (explained == 0) & (not instrumented)
+        gained = -variation((xp.where(flat, terms.residual_norm, 0) / y_norm) ** 2)
+        f += gained / (1 - gained) * df / xp.maximum(df_model, 1)
+        gained -= _squares_at_zero(model) / y_norm / y_norm
+        r2, unexplained = r2 + gained, unexplained - gained
     f = only(f, (df_model > 0) & (total > 0))
-    n = xp.maximum(model.n_obs, 1)
+    n = xp.maximum(model.n_obs, 1)[..., None]
     log_variance = 2 * xp.log(residual) - xp.log(n)
-    deviance = n * (math.log(2 * math.pi) + 1 + log_variance) - shape.log_weight_sum
-    deviance = xp.where(exact, -np.inf, deviance)
-    parameters = model.rank.astype(n.dtype) + model.absorbed.astype(n.dtype) + 1
+    deviance = n * (math.log(2 * math.pi) + 1 + log_variance) - kept.log_weight_sum[..., None]
+    # Decayed rows are no sample from any one model, so they have no likelihood.
+    deviance = only(xp.where(exact, -np.inf, deviance), ~has_decayed(model)[..., None])
+    parameters = (model.rank.astype(n.dtype) + model.absorbed.astype(n.dtype) + 1)[..., None]
     statistics = {
         "sigma": terms.sigma,
-        "r2": only(1 - unexplained if instrumented else (explained / divisor) ** 2, total > 0),
-        "adjusted_r2": only(1 - unexplained * (terms.df + df_model) / terms.df, total > 0),
+        "r2": only(1 - unexplained if instrumented else r2, total > 0),
+        "adjusted_r2": only(1 - unexplained * (df + df_model) / df, total > 0),
         "f": f,
-        "f_p": f_tail(f, df_model, terms.df),
+        "f_p": f_tail(f, df_model, df),
         "log_likelihood": -deviance / 2,
         "aic": deviance + 2 * parameters,
         "bic": deviance + xp.log(n) * parameters,
     }
-    return {name: only(value, terms.defined) for name, value in statistics.items()}
+    return {name: only(value, terms.defined[..., None]) for name, value in statistics.items()}
+
+
+def _squares_at_zero(model: Fit) -> Float[Array, "*batch k"]:
+    """Zero, with the derivatives of the residual norm's square where that norm is 0."""
+    kept = geometry(model)
+    squares = xp.where(by_output(model, kept.residual_norm) == 0, by_output(model, model.rss), 0)
+    return variation(squares) / xp.where(kept.mean_decay > 0, kept.mean_decay, 1)[..., None]
 
 
 @at_once

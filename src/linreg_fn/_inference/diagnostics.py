@@ -4,28 +4,35 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
-from linreg_fn._inference import arguments, audit
-from linreg_fn._inference.residuals import Sample, Standardised, centring_of, standardise
+from linreg_fn._data.arguments import Weights
+from linreg_fn._data.rows import Rows
+from linreg_fn._data.table import ArrayLike
+from linreg_fn._inference import arguments
 from linreg_fn._inference.results import Influence
+from linreg_fn._inference.scores import (
+    Block,
+    Faults,
+    check_belongs,
+    checksums,
+    leverage_error,
+    mismatches,
+    scores_of,
+    unless_foreign,
+)
 from linreg_fn._inference.terms import (
-    invalidate,
     is_exact,
     is_least_squares,
-    only,
     rounding_norm,
-    terms_of,
     total_weight,
     with_outputs,
 )
-from linreg_fn._inputs import ArrayLike
-from linreg_fn._model import Fit, geometry
-from linreg_fn._numerics import at_once, positions, stop_gradient, xp
-from linreg_fn._numerics.linalg import matmul
+from linreg_fn._runtime.dispatch import at_once
+from linreg_fn._runtime.linalg import matmul
+from linreg_fn._runtime.namespace import only, positions, stop_gradient, xp
+from linreg_fn._solver.fit import Fit
 
 
-def influence(
-    model: Fit, x: ArrayLike, y: ArrayLike, *, weights: ArrayLike | None = None
-) -> Influence:
+def influence(model: Fit, x: ArrayLike, y: ArrayLike, *, weights: Weights = None) -> Influence:
     """Leverages, and what leaving out each row would do, without refitting.
 
     With residual e, leverage h and r = √weight·e / (σ√(1 − h)), the leave-one-out residual is
@@ -37,7 +44,7 @@ def influence(
         model: A fit, as for `infer`, without fixed effects or instruments.
         x: The features that were fitted. Other data raise a `ValueError`, or give NaN if traced.
         y: The outputs that were fitted.
-        weights: The weights of the fit.
+        weights: The weights of the fit. With `Counts`, the results are those of one copy of a row.
 
     Examples:
         >>> from linreg_fn import fit, influence
@@ -46,32 +53,30 @@ def influence(
         >>> print(f"{rows.leverage[4]:.2f}, {rows.loo_residual[4]:.2f}")
         0.60, 1.50
     """
-    audit.check_not_batch(model, "influence")
+    arguments.check_not_batch(model, "influence")
     arguments.check_model(model, "influence")
     arguments.check_has_leverages(model, "influence", "To see what a row does, refit without it.")
-    problem = audit.read_rows(model, x, y, weights)
-    sample = Sample.of(problem)
-    result, faults = _influence(arguments.unnamed(model), sample)
-    audit.check_belongs(model, problem, faults, result)
+    rows = arguments.read_fitted_rows(model, x, y, weights)
+    result, faults = _influence(arguments.unnamed(model), rows)
+    check_belongs(model, rows, faults, result)
     return result
 
 
 @at_once
-def _influence(model: Fit, sample: Sample) -> tuple[Influence, audit.Faults]:
-    terms, centring = terms_of(model), centring_of(model, sample)
-    rows = standardise(centring, sample)
-    total = audit.checksums(rows)
-    faults, error = audit.mismatches(centring, total), audit.leverage_error(model, total)
-    foreign = faults["weights"] | faults["values"]
-    leverage = invalidate(rows.leverage, foreign | geometry(model).penalised)[:, None]
-    live, share = rows.live[:, None], rows.share[:, None]
+def _influence(model: Fit, rows: Rows) -> tuple[Influence, Faults]:
+    scores = scores_of(model, rows)
+    terms, block = scores.terms, scores.evaluate(leverages=True)
+    total = checksums(block)
+    faults, error = mismatches(scores, total), leverage_error(scores, total)
+    leverage = unless_foreign(block.leverage, scores, faults)[:, None]
+    live, share = block.live[:, None], block.of_one(block.share)[:, None]
 
     alone = 1 - leverage <= error
     slack = xp.where(alone, 1, 1 - leverage)
     predictable = terms.defined & ~alone
     noisy = ~is_exact(model)[None]
-    spread = terms.sigma / (centring.unit * xp.sqrt(total_weight(model)))
-    residual = rows.residual / xp.where(noisy, spread[None], 1)
+    spread = terms.sigma / (scores.unit * xp.sqrt(total_weight(model)))
+    residual = block.residual / xp.where(noisy, spread[None], 1)
     squared = share * residual * residual / slack
     cooks = squared * leverage / (slack * xp.maximum(model.rank, 1).astype(slack.dtype))
 
@@ -81,7 +86,7 @@ def _influence(model: Fit, sample: Sample) -> tuple[Influence, audit.Faults]:
     # It cancels most for a gross outlier, so the worst row's is summed from the other residuals.
     largest = xp.argmax(xp.where(alone, 0, squared), axis=0).astype(np.int32)
     worst = positions(slack)[:, None] == largest[None]
-    summed = _rss_without(model, rows, residual, worst, slack)[None] / terms.df
+    summed = _rss_without(block, residual, worst, slack)[None] / terms.df
     noise = rounding_norm(model) / xp.where(noisy[0], terms.residual_norm, 1)
     left = xp.where(worst, summed, left)
     cancelled = xp.where(worst, summed <= (error / slack + noise[None]) ** 2, cancelled)
@@ -92,7 +97,7 @@ def _influence(model: Fit, sample: Sample) -> tuple[Influence, audit.Faults]:
     fields = {
         "studentized": only(studentized, live & predictable & noisy & (terms.df > 1)),
         "cooks_distance": only(cooks, predictable & (noisy | ~live)),
-        "loo_residual": only(rows.residual * centring.unit[None] / slack, live & predictable),
+        "loo_residual": only(block.residual * scores.unit[None] / slack, live & predictable),
     }
     result = Influence(
         leverage=only(xp.where(alone, 1, leverage)[:, 0], is_least_squares(model)),
@@ -102,18 +107,19 @@ def _influence(model: Fit, sample: Sample) -> tuple[Influence, audit.Faults]:
 
 
 def _rss_without(
-    model: Fit,
-    rows: Standardised,
+    block: Block,
     residual: Float[Array, "n k"],
     dropped: Bool[Array, "n k"],
     slack: Float[Array, "n 1"],
 ) -> Float[Array, " k"]:
-    """Σ share·residual² of the fit without one row i of each output.
+    """Σ share·residual² of the fit without one copy of a row i of each output.
 
     Dropping row i adds hⱼᵢ·eᵢ/(1 − hᵢ) to residual j, where h is the hat matrix.
     """
-    push = xp.where(dropped, rows.share[:, None] * residual / slack, 0)
-    moved = residual + matmul(rows.basis, matmul(rows.basis.T, push))
-    if geometry(model).has_intercept:
+    share, one = block.share[:, None], block.of_one(block.share)[:, None]
+    push = xp.where(dropped, one * residual / slack, 0)
+    moved = residual + matmul(block.basis, matmul(block.basis.T, push))
+    if block.has_intercept:
         moved = moved + push.sum(axis=0, keepdims=True)
-    return xp.where(dropped, 0, rows.share[:, None] * moved * moved).sum(axis=0)
+    of_other_copies = 0 if block.counts is None else share - one
+    return (xp.where(dropped, of_other_copies, share) * moved * moved).sum(axis=0)

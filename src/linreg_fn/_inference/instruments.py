@@ -1,24 +1,65 @@
-"""The first stage of a fit with instruments, which its sandwich needs and the fit does not keep."""
+"""What a sandwich needs and a fit does not keep: its rows less the effects, and its first stage."""
 
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
-from linreg_fn._estimators.panel import Columns, as_given, fit_on_nothing, independent_columns
-from linreg_fn._inference import arguments
-from linreg_fn._inference.terms import demeaning_error, zero_unless
-from linreg_fn._inputs import Problem, Status, as_float, check_rows, is_traced, read_table, unsplit
-from linreg_fn._model import Fit, geometry
-from linreg_fn._numerics import as_operand, at_once, stop_gradient, xp
-from linreg_fn._numerics.linalg import matmul
-from linreg_fn._solver import Solution, least_squares
+from linreg_fn._data.reading import read_table
+from linreg_fn._data.rows import Rows
+from linreg_fn._data.status import Status, is_fault
+from linreg_fn._data.table import Table
+from linreg_fn._estimators.panel.dummies import Ways
+from linreg_fn._estimators.panel.instruments import (
+    as_instruments,
+    centred,
+    first_stage,
+    with_instruments,
+)
+from linreg_fn._estimators.panel.noise import NoisyColumns, NoisyRows
+from linreg_fn._estimators.panel.within import absorb, read_ways
+from linreg_fn._inference.terms import demeaning_error
+from linreg_fn._runtime.dispatch import intermediate
+from linreg_fn._runtime.namespace import invalidate, xp
+from linreg_fn._runtime.placement import is_traced
+from linreg_fn._solver.fit import Fit, geometry
 
 
-def project(model: Fit, problem: Problem, instruments: object) -> Float[Array, "n p"] | None:
-    """The features as the instruments predict them, less their means. None without instruments."""
-    if geometry(model).method != "instruments":
+def read_fitted_with(
+    model: Fit, rows: Rows, instruments: object, effects: object, num_effects: object
+) -> tuple[Table | None, Ways]:
+    """The instruments and the fixed effects that the caller says `model` was fitted with."""
+    z = _read_instruments(model, rows, instruments)
+    return z, _read_effects(model, rows, effects, num_effects)
+
+
+def as_fitted(
+    model: Fit, rows: Rows, z: Table | None, ways: Ways
+) -> tuple[Rows, Float[Array, "n p"] | None]:
+    """The rows that the solver saw, and with instruments the centred features that they predict.
+
+    With `ways`, the rows and the instruments are those that the fit was given. Without, they are
+    already demeaned. A fault raises, or if traced makes y NaN and is the rows' status.
+    """
+    if z is None and not ways:
+        return rows, None
+    if z is None:
+        within, _ = absorb(replace(rows, columns=geometry(model).columns), ways)
+        projected = None
+    else:
+        within, columns = with_instruments(rows, z, ways, intercept=geometry(model).has_intercept)
+        columns = columns if ways else _allow_for_demeaning(columns, model.absorbed)
+        projected = centred(first_stage(within, columns)[0])
+    if ways:
+        _check_absorbed(model, within)
+    y, status = _after_faults(within, model.absorbed if ways else within.absorbed)
+    fitted = replace(rows, x=within.x, y=y, status=status)
+    return fitted if rows.weights is None else replace(fitted, weights=within.weights), projected
+
+
+def _read_instruments(model: Fit, rows: Rows, instruments: object) -> Table | None:
+    if not geometry(model).estimator.instrumented:
         if instruments is not None:
             raise ValueError(
                 "instruments were given, but model was fitted without any. Leave them out, or fit "
@@ -28,44 +69,46 @@ def project(model: Fit, problem: Problem, instruments: object) -> Float[Array, "
     if instruments is None:
         raise ValueError(
             "model was fitted with instruments, and its covariance needs them. Pass the z of "
-            "`fit_iv` as instruments=z, demeaned if the fit had groups."
+            "`fit_iv` as instruments=z, and its groups, if it had any, as effects=groups."
         )
-    table, n = read_table(instruments, "instruments"), len(problem.x)
-    if table.values.ndim not in (1, 2) or len(table.values) != n:
+    return as_instruments(read_table(instruments, "instruments"), rows)
+
+
+def _read_effects(model: Fit, rows: Rows, effects: object, num_effects: object) -> Ways:
+    if effects is None:
+        if num_effects is not None:
+            raise ValueError("num_effects was given without effects.")
+        return ()
+    # Under a trace only the intercept is known, and no fit has both.
+    if geometry(model).has_intercept or not (is_traced(model) or np.asarray(model.absorbed)):
         raise ValueError(
-            f"instruments must have shape ({n},) or ({n}, m), one row for each row of x, "
-            f"not {table.values.shape}."
+            "effects were given, but model was fitted without any. Leave them out, or fit with "
+            "fit_effects(x, y, groups)."
         )
-    z = unsplit(as_float(table, arguments.dtype_of(model), keep="spread", weights=problem.weights))
-    z = as_operand(z[:, None] if z.ndim == 1 else z)
-    weights = as_operand(np.ones(n, z.dtype) if problem.weights is None else problem.weights)
-    intercept = geometry(model).has_intercept
-    about = fit_on_nothing(stop_gradient(z), stop_gradient(weights), intercept)
-    if not is_traced(about) and np.asarray(about.status) == Status.INVALID_INPUT:
-        check_rows([*problem.tables, table._replace(values=z)], problem.weights)
-    (columns,) = as_given(z, about.geometry, widths=(z.shape[1],))
-    kept = independent_columns(_allow_for_demeaning(columns, model.absorbed), weights, intercept)
-    stage = least_squares(z, problem.x, weights, None, intercept=intercept, columns=kept)
-    return _centred_prediction(stage, z, weights)
+    return read_ways(effects, num_effects, rows, names=("effects", "num_effects"))
 
 
-@partial(at_once, intermediate=True)
-def _allow_for_demeaning(z: Columns, absorbed: Int[Array, ""]) -> Columns:
+def _check_absorbed(model: Fit, within: NoisyRows) -> None:
+    if is_traced(model, within):
+        return
+    if (found := int(within.absorbed)) != (expected := int(model.absorbed)):
+        raise ValueError(
+            f"These effects take {found} degrees of freedom, but those of model took {expected}. "
+            "Pass as effects the groups that it was fitted with, every way of them, and the same "
+            "rows and weights."
+        )
+
+
+@intermediate
+def _after_faults(within: NoisyRows, absorbed: Int[Array, ""]) -> tuple[Array, Array]:
+    """y and the status, where another count of effects than `absorbed` is a fault too."""
+    status = xp.where(within.absorbed == absorbed, within.status, Status.INVALID_INPUT.value)
+    return invalidate(within.y, is_fault(status)), status
+
+
+@intermediate
+def _allow_for_demeaning(z: NoisyColumns, absorbed: Int[Array, ""]) -> NoisyColumns:
     """Instruments that differ only by effects still differ, once demeaned, by its rounding."""
     return z._replace(
         noise=z.noise + xp.where(absorbed > 0, demeaning_error(z.noise) * z.spread, 0)
     )
-
-
-@partial(at_once, intermediate=True)
-def _centred_prediction(
-    stage: Solution, z: Float[Array, "n m"], weights: Float[Array, " n"]
-) -> Float[Array, "n p"]:
-    centred = zero_unless(z - stage.geometry.x_mean[None], xp.isfinite(z))
-    prediction = matmul(centred, stage.coef)
-    if not stage.geometry.has_intercept:
-        return prediction
-    # Far from zero the rounding of the means of z is a visible part of a centred row.
-    share = weights / xp.where(stage.n_obs > 0, stage.geometry.weight_sum, 1)
-    offset = matmul(share, zero_unless(prediction, share[:, None] > 0))
-    return prediction - stop_gradient(offset)[None]

@@ -1,32 +1,23 @@
 """Intervals for new rows."""
 
 import math
-import warnings
-from functools import partial
 from typing import Literal
 
 import numpy as np
 from jax import Array
 from jaxtyping import Float
 
+from linreg_fn._data.arguments import Counts, read_features
+from linreg_fn._data.reading import check_indexes
+from linreg_fn._data.table import ArrayLike
 from linreg_fn._inference import arguments
 from linreg_fn._inference.distributions import critical_value
-from linreg_fn._inference.terms import by_output, combine, is_estimable, only, terms_of, zero_unless
-from linreg_fn._inputs import (
-    ArrayLike,
-    Numbers,
-    caller_level,
-    check_indexes,
-    is_traced,
-    read_features,
-    unsplit,
-)
-from linreg_fn._model import Fit, geometry
-from linreg_fn._numerics import at_once, xp
-from linreg_fn._numerics.linalg import epsilon, matmul, norm
-
-# Sums of weights of 0 and 1 are exact but for a few roundings of the total.
-_UNIT_WEIGHT_EPS = 8
+from linreg_fn._inference.terms import by_output, combine, is_estimable, terms_of
+from linreg_fn._runtime.dispatch import at_once
+from linreg_fn._runtime.linalg import matmul, norm
+from linreg_fn._runtime.namespace import invalidate, only, xp, zero_unless
+from linreg_fn._runtime.placement import Numbers, check_room, is_traced, unsplit
+from linreg_fn._solver.fit import Fit, geometry
 
 
 def predict_interval(
@@ -45,13 +36,15 @@ def predict_interval(
     Args:
         model: A fit, as for `infer`, without fixed effects or instruments.
         x: New rows, as for `predict`.
-        weights: The precision of each new row, 1 by default, on the scale of the fit's weights.
+        weights: The precision of each new row, on the scale of the fit's weights, or one for all.
+            It is 1 by default, but a prediction interval needs it if the fit had a live weight
+            other than 1. Masks, counts and decay are no weights. It cannot be `Counts`.
         level: The confidence level.
         kind: "prediction" covers a new observation. "confidence" covers its mean, and so lacks
             the term 1/weight.
 
-    Warns:
-        UserWarning: If a concrete fit had weights, and a prediction interval is given none.
+    Raises:
+        ValueError: If `weights` is needed and missing. A traced fit gives NaN.
 
     Examples:
         >>> from linreg_fn import fit, predict_interval
@@ -68,19 +61,23 @@ def predict_interval(
         raise ValueError(f'kind must be "prediction" or "confidence", not {kind!r}.')
     rows = unsplit(read_features(x, model.coef, model.feature_names))
     check_indexes(x=x, weights=weights)
-    precision = _read_precision(1.0 if weights is None else weights, model, rows.shape[:-1])
-    tail = arguments.read_tail(level, model)
-    if weights is None and kind == "prediction" and _had_weights(model):
-        warnings.warn(
-            "model was fitted with weights, and predict_interval was given none, so it takes each "
-            "new row to have weight 1. Pass weights=, on the scale of the fit's, or weights=1 to "
-            'confirm it. kind="confidence" needs none.',
-            stacklevel=caller_level(),
+    precision = None if weights is None else _read_precision(weights, model, rows.shape[:-1])
+    tail, noisy = arguments.read_tail(level, model), kind == "prediction"
+    if weights is None and noisy and not is_traced(model) and np.asarray(geometry(model).weighted):
+        raise ValueError(
+            "model was fitted with weights, so a prediction interval needs those of the new rows. "
+            "Pass weights=, on the scale of the fit's. A confidence interval needs none."
         )
-    return _interval(arguments.unnamed(model), rows, precision, tail, noisy=kind == "prediction")
+    check_room(*2 * [(rows.shape[:-1] + model.rss.shape, rows.dtype)])
+    return _interval(arguments.unnamed(model), rows, precision, tail, noisy=noisy)
 
 
 def _read_precision(weights: object, model: Fit, shape: tuple[int, ...]) -> Numbers:
+    if isinstance(weights, Counts):
+        raise TypeError(
+            "The weights of new rows are precisions, not Counts: all copies of a row have the same "
+            "interval. Pass the precision of one copy, or m times that for the mean of m copies."
+        )
     precision = arguments.read_numbers(weights, "weights", model)
     if precision.shape not in ((), shape):
         raise ValueError(
@@ -95,33 +92,21 @@ def _read_precision(weights: object, model: Fit, shape: tuple[int, ...]) -> Numb
     return precision
 
 
-def _had_weights(model: Fit) -> bool:
-    """Whether a concrete fit had a live row of a weight other than 1.
-
-    The arithmetic and the geometric mean are both 1 only if every weight is.
-    """
-    sums = model.n_obs, geometry(model).weight_sum, geometry(model).log_weight_sum
-    if is_traced(sums):
-        return False
-    n, total, log_total = (float(np.asarray(value)) for value in sums)
-    return max(abs(total - n), abs(log_total)) > _UNIT_WEIGHT_EPS * epsilon(model.coef) * n
-
-
-@partial(at_once, static_argnames=["noisy"])
+@at_once
 def _interval(
     model: Fit,
     x: Float[Array, "*n p"],
-    weights: Float[Array, "..."],
+    given: Float[Array, "..."] | None,
     tail: Float[Array, ""],
     *,
     noisy: bool,
 ) -> tuple[Array, Array]:
-    shape, terms = geometry(model), terms_of(model)
-    rows = zero_unless(x.reshape(math.prod(x.shape[:-1]), x.shape[-1]), shape.columns[None])
-    weights = xp.broadcast_to(weights, x.shape[:-1]).ravel()
+    kept, terms = geometry(model), terms_of(model)
+    rows = zero_unless(x.reshape(math.prod(x.shape[:-1]), x.shape[-1]), kept.columns[None])
+    weights = xp.broadcast_to(xp.ones_like(tail) if given is None else given, x.shape[:-1]).ravel()
     live = xp.isfinite(rows).all(axis=1) & xp.isfinite(weights) & (weights > 0)
     # Like `predict`, this answers in the precision of x where that is more than the model's.
-    x_mean, y_mean, coef = (a.astype(x.dtype) for a in (shape.x_mean, shape.y_mean, model.coef))
+    x_mean, y_mean, coef = (a.astype(x.dtype) for a in (kept.x_mean, kept.y_mean, model.coef))
     centred = zero_unless(rows - x_mean[None], live[:, None])
     prediction = by_output(model, y_mean)[None] + matmul(centred, by_output(model, coef))
 
@@ -130,6 +115,8 @@ def _interval(
     sources = xp.concatenate([combine(model, ones, centred), noise[:, None]], axis=1)
     critical, has_critical = critical_value(tail, terms.df)
     half_width = (critical * xp.outer(norm(sources, axis=1), terms.sigma)).astype(x.dtype)
+    if noisy and given is None:
+        half_width = invalidate(half_width, kept.weighted)
     known = live & is_estimable(model, ones, centred) & terms.defined & has_critical
     lower, upper = (
         only(limit, known[:, None]).reshape(x.shape[:-1] + model.rss.shape)

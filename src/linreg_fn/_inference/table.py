@@ -4,14 +4,14 @@ import html
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
-from jax.tree_util import register_dataclass
 from numpy.typing import NDArray
 
-from linreg_fn._model.display import align, printable, show
+from linreg_fn._data.display import align, printable, show
+from linreg_fn._runtime.records import register_record
 
 # R's marks, and the p-value below which R prints a bound.
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
@@ -22,7 +22,7 @@ _CAPTION_NUMBERS = ("level", "df", "df_model", "n_obs", "exact", "masked", "abso
 _Numbers = Mapping[str, NDArray[np.float64]]
 
 
-@register_dataclass
+@register_record
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Caption:
     """What the table says beyond the public fields of an `Inference`.
@@ -38,6 +38,8 @@ class Caption:
         terms: The label of each term.
         classical: Whether the covariance is the classical one.
         instrumented: Whether the fit is two-stage least squares.
+        kind: That of the `Covariance`, if one was given.
+        labels: Those of the fit. They are no part of the pytree.
     """
 
     level: Array
@@ -50,13 +52,8 @@ class Caption:
     terms: tuple[str, ...] = field(metadata={"static": True})
     classical: bool = field(metadata={"static": True})
     instrumented: bool = field(metadata={"static": True})
-
-    def __setstate__(self, state: dict[str, Array]) -> None:
-        """Unpickle. What an earlier release did not keep is that of a plain fit."""
-        if "masked" not in state:
-            zero = np.zeros_like(state["n_obs"])
-            self.__dict__.update(masked=zero, absorbed=zero, instrumented=False)
-        self.__dict__.update(state)
+    kind: str | None = field(default=None, metadata={"static": True})
+    labels: NDArray[Any] | None = field(default=None, metadata={"dropped": True})
 
 
 class CoefficientTable(NamedTuple):
@@ -114,7 +111,8 @@ def _footer(caption: Caption, numbers: _Numbers) -> list[str]:
     def figure(name: str, spec: str = ".4g") -> str:
         return show(float(numbers[name]), spec)
 
-    df_residual = figure("df_residual", ".0f")
+    # Effective rows need not be a whole number.
+    df_residual = figure("df_residual", ".2f").removesuffix(".00")
     lines = [
         _LEGEND,
         f"Residual standard error: {figure('sigma')} on {df_residual} degrees of freedom"
@@ -139,7 +137,8 @@ def _footer(caption: Caption, numbers: _Numbers) -> list[str]:
             " are those within them."
         )
     if not caption.classical:
-        lines.append("Standard errors come from the covariance that was given.")
+        named = f"{caption.kind} covariance" if caption.kind else "covariance"
+        lines.append(f"Standard errors come from the {named} that was given.")
     if numbers["df"] != numbers["df_residual"] and not np.isnan(numbers["df_residual"]):
         lines.append(f"Tests and intervals use t with {figure('df', '.10g')} degrees of freedom.")
     if masked := int(numbers["masked"]):

@@ -3,26 +3,25 @@
 from jax import Array
 from jaxtyping import Bool, Float
 
+from linreg_fn._data.table import ArrayLike
 from linreg_fn._inference import arguments
 from linreg_fn._inference.distributions import f_tail
 from linreg_fn._inference.results import WaldTest
 from linreg_fn._inference.terms import (
+    SINGULAR_EPS,
+    about_mean,
     by_output,
     combine,
     is_estimable,
-    only,
-    ratio,
     terms_of,
     with_outputs,
 )
-from linreg_fn._inputs import ArrayLike
-from linreg_fn._model import Fit, geometry
-from linreg_fn._numerics import at_once, lapack, map_over, positions, stop_gradient, xp
-from linreg_fn._numerics.linalg import epsilon, matmul, norm, power_of_two, root
-
-# A matrix counts as singular within this many eps of one that is, each entry being measured
-# against the terms that were summed to give it. Such a sum is usually off by a few eps.
-_SINGULAR_EPS = 16
+from linreg_fn._runtime import lapack
+from linreg_fn._runtime.control import map_over
+from linreg_fn._runtime.dispatch import at_once
+from linreg_fn._runtime.linalg import epsilon, matmul, norm, power_of_two
+from linreg_fn._runtime.namespace import only, positions, stop_gradient, xp
+from linreg_fn._solver.fit import Fit, geometry
 
 _MESSAGES = {
     "not finite": "contrast and value must be finite.",
@@ -57,7 +56,7 @@ def wald_test(
     """Test the r restrictions Cw = value by F = dᵀ(CVCᵀ)⁻¹d / r, where d = Cw − value.
 
     If the restrictions are redundant or not estimable, or CVCᵀ is singular, a concrete call raises
-    a `ValueError` and a traced one gives NaN. `p` has no derivative.
+    a `ValueError` and a traced one gives NaN.
 
     Args:
         model: A fit, as for `infer`. Each output is tested by itself.
@@ -66,7 +65,8 @@ def wald_test(
             names and "(Intercept)".
         value: A scalar or one number a restriction, with or without the outputs' trailing axis.
         covariance: V, as for `infer`. The classical one by default.
-        df: The denominator degrees of freedom, by default the residual ones.
+        df: The denominator degrees of freedom, by default those of a `Covariance`, or else the
+            residual ones.
 
     Examples:
         Is the line y = x, of intercept 0 and slope 1?
@@ -101,7 +101,7 @@ def wald_test(
         rows.reshape(r, q),
         target.reshape(r if target.ndim else 1, -1),
         arguments.read_covariance(covariance, model),
-        arguments.read_df(df, model),
+        arguments.read_df(df, covariance, model),
     )
     arguments.refuse(faults, _MESSAGES, test)
     return test
@@ -115,16 +115,15 @@ def _wald(
     covariance: Float[Array, "q q ..."] | None,
     df: Float[Array, ""] | None,
 ) -> tuple[WaldTest, dict[str, Array]]:
-    shape, terms = geometry(model), terms_of(model)
-    constant, centred = xp.zeros_like(contrast[:, 0]), contrast
-    if shape.has_intercept:
-        constant = contrast[:, 0]
-        centred = contrast[:, 1:] - xp.outer(constant, shape.x_mean)
+    kept, terms = geometry(model), terms_of(model)
+    constant, centred = about_mean(model, contrast)
     gap = matmul(contrast, terms.estimate) - value
-    distance, dependent = _classical_distance(model, constant, centred, gap)
+    exact = terms.sigma == 0
+    in_sigmas = gap / xp.where(exact, 1, terms.sigma)[None]
+    distance, dependent = _classical_distance(model, constant, centred, in_sigmas)
     unknown = singular = xp.zeros(gap.shape[1], bool)
     if covariance is None:
-        distance = ratio(distance, terms.sigma)
+        distance = xp.where(exact, stop_gradient(norm(gap) / terms.sigma), distance)
     else:
         matrices = by_output(model, covariance)
         distance, unknown, singular = map_over(
@@ -132,13 +131,13 @@ def _wald(
         )
     faults = {
         "not finite": ~(xp.isfinite(contrast).all() & xp.isfinite(value).all()),
-        "masked": ((centred != 0) & ~shape.columns[None]).any(),
+        "masked": ((centred != 0) & ~kept.columns[None]).any(),
         "not estimable": ~is_estimable(model, constant, centred).all(),
         "dependent": dependent,
     }
     known = terms.defined & ~xp.stack(list(faults.values())).any() & ~unknown & ~singular
     restrictions = xp.full_like(terms.df, len(contrast))
-    f = with_outputs(model, only(distance**2 / restrictions, known))
+    f = with_outputs(model, only(distance / restrictions, known))
     p = f_tail(f, restrictions, terms.df if df is None else df)
     faults |= {"unknown": unknown.any(), "singular": singular.any()}
     return WaldTest(f=f, df=restrictions, p=p), faults
@@ -147,7 +146,7 @@ def _wald(
 def _classical_distance(
     model: Fit, constant: Float[Array, " r"], centred: Float[Array, "r p"], gap: Float[Array, "r k"]
 ) -> tuple[Float[Array, " k"], Bool[Array, ""]]:
-    """√(gapᵀ(BBᵀ)⁻¹gap) for B = CT, by a QR of Bᵀ, and whether the rows of B are dependent."""
+    """gapᵀ(BBᵀ)⁻¹gap for B = CT, by a QR of Bᵀ, and whether the rows of B are dependent."""
     rows, r = combine(model, constant, centred), len(gap)
     rows = xp.pad(rows, ((0, 0), (0, max(0, r - rows.shape[1]))))
     summands = matmul(xp.abs(centred), xp.abs(geometry(model).whitener.T))
@@ -164,7 +163,7 @@ def _classical_distance(
 def _given_distance(
     contrast: Float[Array, "r q"], covariance: Float[Array, "q q"], gap: Float[Array, " r"]
 ) -> tuple[Float[Array, ""], Bool[Array, ""], Bool[Array, ""]]:
-    """√(gapᵀ(CVCᵀ)⁻¹gap), whether it needs a NaN of V, and whether CVCᵀ is singular."""
+    """gapᵀ(CVCᵀ)⁻¹gap, whether it needs a NaN of V, and whether CVCᵀ is singular."""
     involved, finite = (contrast != 0).any(axis=0), xp.isfinite(covariance)
     unknown = (involved[:, None] & involved[None] & ~finite).any()
     covariance = xp.where(finite, covariance, 0)
@@ -181,14 +180,14 @@ def _given_distance(
 
 
 def _distance(covariance: Float[Array, "r r"], gap: Float[Array, "r k"]) -> Float[Array, " k"]:
-    """√(gapᵀ·covariance⁻¹·gap) for each output, where the covariance is the identity in value.
+    """gapᵀ·covariance⁻¹·gap for each output, where the covariance is the identity in value.
 
     Any change of basis keeps the distance, so the factor that whitened both needs no derivative.
     """
     unit = power_of_two(norm(gap, axis=0))
     gap = gap / unit[None]
     solved = lapack.solve_near_identity(lambda v: matmul(covariance, v), gap)
-    return unit * root((gap * solved).sum(axis=0))
+    return unit * (gap * solved).sum(axis=0) * unit
 
 
 def _is_singular(inverse: Float[Array, "r r"], *, power: int) -> Bool[Array, ""]:
@@ -197,4 +196,4 @@ def _is_singular(inverse: Float[Array, "r r"], *, power: int) -> Bool[Array, ""]
     L factors a matrix whose entries are off by eps: as L·Qᵀ for power 1, and as L·Lᵀ for power 2.
     """
     magnified: Array = norm(inverse, axis=1).max() ** power * epsilon(inverse)
-    return ~(_SINGULAR_EPS * magnified < 1)
+    return ~(SINGULAR_EPS * magnified < 1)

@@ -1,20 +1,16 @@
 """Chunks of rows on the host: their few sizes, their faults and the order of their columns."""
 
+from dataclasses import replace
+
+import jax
 import numpy as np
 
-from linreg_fn._inputs import (
-    MASK_ROWS,
-    Names,
-    Numbers,
-    Table,
-    check_rows,
-    is_readable,
-    listing,
-    unsplit,
-)
-from linreg_fn._scale.algebra import tally_rows
-from linreg_fn._scale.tally import Tally
-from linreg_fn._solver import runs_in_place
+from linreg_fn._data.rows import Rows, padded
+from linreg_fn._data.table import Names, listing
+from linreg_fn._runtime.kernel import runs_in_place
+from linreg_fn._runtime.placement import is_readable, is_traced
+from linreg_fn._solver.summation import check_room_for_sums, sum_rows
+from linreg_fn._solver.sums import Sums
 
 # Each size compiles once. Padding to the largest costs milliseconds, and compiling a second.
 SIZES = (256, 4096, 65536)
@@ -22,35 +18,27 @@ SIZES = (256, 4096, 65536)
 MAX_ENTRIES = 2**22
 
 
-def sizes(x: Numbers, y: Numbers, weights: Numbers | None) -> list[int]:
+def sizes(rows: Rows) -> list[int]:
     """The row counts to which these rows are worth padding: none, if they need no compilation."""
-    arrays = [a for a in (x, y, weights) if a is not None]
-    if runs_in_place(*arrays) or not all(map(is_readable, arrays)):
+    if runs_in_place(rows) or not all(map(is_readable, jax.tree.leaves(rows))):
         return []
-    return [size for size in SIZES if size * (x.shape[1] + y.shape[1]) <= MAX_ENTRIES] or [SIZES[0]]
+    most = max(MAX_ENTRIES // (rows.x.shape[1] + rows.y.shape[1]), 1)
+    return [size for size in SIZES if size <= most] or [most]
 
 
-def tally_padded(x: Numbers, y: Numbers, weights: Numbers | None) -> Tally:
-    """`tally_rows`, after dead rows have made them up to the least of `sizes` that holds them."""
-    size = next((size for size in sizes(x, y, weights) if size >= len(x)), None)
-    if size is None:
-        return tally_rows(unsplit(x), unsplit(y), None if weights is None else unsplit(weights))
-    filled = [np.zeros((size, *shape), x.dtype) for shape in (x.shape[1:], y.shape[1:], ())]
-    for target, values in zip(filled, (x, y, 1 if weights is None else weights), strict=True):
-        target[: len(x)] = values
-    return tally_rows(*filled)
+def sum_chunk(rows: Rows) -> Sums:
+    """`sum_rows`, after dead rows have made them up to the least of `sizes` that holds them."""
+    for size in sizes(rows):
+        if size >= len(rows):
+            check_room_for_sums(rows)
+            longer = padded(jax.tree.map(np.asarray, rows), size)
+            return sum_rows(replace(longer, weights=longer.row_weights))
+    return sum_rows(rows)
 
 
-def is_finite(tally: Tally) -> bool:
-    """Whether a concrete tally took in no bad row."""
-    return bool(np.isfinite(np.asarray(tally.sums.words)[0]).all())
-
-
-def check_chunk(tables: list[Table], weights: Numbers | None, advice: str = MASK_ROWS) -> None:
-    """Raise on a bad weight, or on NaN or inf in a live row. A chunk need have no live row."""
-    if weights is not None and not (is_readable(weights) and np.asarray(weights).any()):
-        return
-    check_rows(tables, weights, advice)
+def is_spoilt(sums: Sums) -> bool:
+    """Whether sums are known to have taken in a bad row."""
+    return not (is_traced(sums) or np.isfinite(np.asarray(sums.words)[0]).all())
 
 
 def column_order(names: Names, wanted: Names, argument: str) -> list[int] | None:

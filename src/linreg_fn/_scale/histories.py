@@ -4,21 +4,42 @@ Concrete labels and times are worked on by NumPy, with all their digits whether 
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Bool
 
-from linreg_fn._inputs import Grouping, Numbers, Table, as_float, default_float
-from linreg_fn._numerics import xp
+from linreg_fn._data.labels import Grouping
+from linreg_fn._data.precision import as_float, default_float
+from linreg_fn._data.table import Table
+from linreg_fn._runtime.dispatch import intermediate
+from linreg_fn._runtime.namespace import as_operand, set_at, stop_gradient, xp
+from linreg_fn._runtime.placement import Numbers, is_numpy
 from linreg_fn._scale.ranges import MAX_HALVINGS
-from linreg_fn._scale.times import Clock, Span
-from linreg_fn._scale.windows import Windows
+from linreg_fn._scale.times import Clock, Length
 
 # NumPy's stable sort is a radix sort on keys of this many bits, and ten times slower on longer.
 _RADIX_BITS = 16
+
+
+class Windows(NamedTuple):
+    """Window i covers the rows `order[start[i]:end[i]]`, and its fit is member `order[i]`.
+
+    Attributes:
+        start: `(m,)` int32, never decreasing.
+        end: The same, and above `start`.
+        order: A permutation of the rows, if there is a window for each. None leaves them in place.
+        halvings: For each row in that order, how often the weights of earlier rows halve on the way
+            to it from the one before. None keeps the weights as they are.
+    """
+
+    start: Numbers
+    end: Numbers
+    order: Numbers | None = None
+    halvings: Numbers | None = None
 
 
 def trailing_windows(
@@ -62,6 +83,32 @@ def trailing_windows(
     return Windows(start, end, order, halvings), bad if order is None else bad.at[order].set(bad)
 
 
+@intermediate
+def has_faded(windows: Windows, weights: Array | None, least: Array) -> Bool[Array, " n"]:
+    """Whether fewer than `least` live rows of each trailing fit are recent, in the rows' order.
+
+    A row is recent while its factor is at least √eps of that of the fit's last live row.
+    """
+    assert windows.halvings is not None
+    halvings, end, order = as_operand(windows.halvings), as_operand(windows.end), windows.order
+    n, span = len(halvings), np.finfo(halvings.dtype).nmant / 2
+    # A longer step says no more, and would cost the later ones their digits.
+    steps = xp.minimum(stop_gradient(halvings), 2 * span)
+    clock = xp.cumsum(steps, dtype=np.float64 if is_numpy(steps) else None)
+    if weights is not None:  # Count in live rows.
+        live = (weights if order is None else weights[order]) > 0
+        number = xp.cumsum(live, dtype=np.int32)
+        clock, end = (
+            set_at(xp.pad(clock, (0, 1)), xp.where(live, number - 1, n), clock),
+            number[end - 1],
+        )
+    last, first = (
+        xp.take(clock, xp.clip(end - back, 0, n - 1)) for back in (1, xp.maximum(least, 1))
+    )
+    faded = last - first > span
+    return faded if order is None else set_at(faded, order, faded)
+
+
 def _histories(labels: Grouping | None, n: int) -> tuple[Numbers | None, Numbers, Numbers]:
     """The rows by label, and for each in that order where its label's rows start and end."""
     if labels is None:
@@ -80,7 +127,7 @@ def _histories(labels: Grouping | None, n: int) -> tuple[Numbers | None, Numbers
     return order.astype(np.int32), last - xp.take(sizes, ordered), last
 
 
-def _first_within(times: Numbers, window: Span, first: Numbers) -> Numbers:
+def _first_within(times: Numbers, window: Length, first: Numbers) -> Numbers:
     """For each row i, the first of its history with t > tᵢ − window, found by bisection."""
     length: Numbers
     if isinstance(window, Array):
@@ -115,7 +162,7 @@ def _elapsed(later: Numbers, earlier: Numbers) -> Numbers:
     return difference.astype(f"u{later.itemsize}") if _is_whole(later) else difference
 
 
-def _halvings(gaps: Numbers, halflife: Span, dtype: np.dtype[Any]) -> Numbers:
+def _halvings(gaps: Numbers, halflife: Length, dtype: np.dtype[Any]) -> Numbers:
     if isinstance(halflife, Array) or isinstance(gaps, Array):
         halflife = halflife.astype(dtype) if isinstance(halflife, Array) else float(halflife)
         return jnp.minimum(gaps.astype(dtype) / jnp.where(halflife > 0, halflife, 1), MAX_HALVINGS)
@@ -140,7 +187,7 @@ def _in_history(flags: Array, first: Numbers, last: Numbers) -> Array:
     return counts[last] > counts[first]
 
 
-def _on_device(times: Numbers, *spans: Span | None) -> tuple[Any, ...]:
+def _on_device(times: Numbers, *spans: Length | None) -> tuple[Any, ...]:
     """Host times as JAX holds them, and the spans in their new unit. Whole times stay exact."""
     if jax.dtypes.canonicalize_dtype(times.dtype) == times.dtype:
         return jnp.asarray(times), *spans

@@ -1,92 +1,141 @@
-"""What groups and windows share: a batch of tallies, solved member by member."""
+"""What groups and windows share: a batch of sums, solved member by member."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
+from jaxtyping import Bool, Int
 
-from linreg_fn._inputs import Numbers, Problem, Status, static_integer, unsplit
-from linreg_fn._inputs.table import SupportsArray
-from linreg_fn._model import Fit, as_fit
-from linreg_fn._numerics import as_jax
-from linreg_fn._numerics.autodiff import differentiated_as
-from linreg_fn._scale.algebra import per_feature, solve_tally
+from linreg_fn._data.faults import check_penalty
+from linreg_fn._data.reading import check_flag, static_integer
+from linreg_fn._data.rows import Rows, read_penalty, without_mask
+from linreg_fn._data.status import Status
+from linreg_fn._data.table import SupportsArray
+from linreg_fn._runtime.autodiff import differentiated_as
+from linreg_fn._runtime.dispatch import compiled, intermediate
+from linreg_fn._runtime.kernel import Kernel
+from linreg_fn._runtime.linalg import epsilon
+from linreg_fn._runtime.namespace import stop_gradient, xp
+from linreg_fn._runtime.placement import is_numpy
 from linreg_fn._scale.ranges import map_slabs, slab_size, slabs, take
-from linreg_fn._scale.tally import Tally
-from linreg_fn._solver import (
-    Solution,
-    failed,
-    on_engine,
-    runs_in_place,
-    single_output,
-)
+from linreg_fn._solver.conclusion import conclude, linear_in_y
+from linreg_fn._solver.fit import Fit, failed
+from linreg_fn._solver.least_squares import as_vector, native_fit
+from linreg_fn._solver.summation import solve_sums
+from linreg_fn._solver.sums import Sums
 
 Column: TypeAlias = SupportsArray | Sequence[object]
 """One value of any kind for each row."""
 
-# No call has more rows than this, so no larger `min_rows` means anything else.
+# The most that `min_rows` can hold.
 _MOST_ROWS = 2**31 - 1
 
 
-def read_min_rows(value: object, default: int) -> int:
-    """The argument `min_rows`."""
-    least = default if value is None else static_integer(value, "min_rows")
-    if least < 0:
-        raise ValueError(f"min_rows must not be negative, but is {least}.")
-    return min(least, _MOST_ROWS)
+def members_kernel(
+    symbol: str, portable: Callable[..., Fit], count: Callable[..., int]
+) -> Kernel[Fit]:
+    """A kernel of `(rows, ridge, min_rows, membership, **options)` that gives `count` fits.
+
+    The portable twin is composed of operations on sums, so it also gives the derivatives.
+    """
+
+    def lengths(rows: Rows, *others: object, **options: object) -> dict[str, int]:
+        return {"m": rows.x.shape[1], "g": count(others[-1], **options)}
+
+    def rule(_: Fit, *arguments: object, **options: Hashable) -> Fit:
+        return compiled(portable, *arguments, **options)
+
+    derivative = partial(differentiated_as, rule)
+    return Kernel(
+        symbol=symbol, portable=portable, result=native_fit, lengths=lengths, derivative=derivative
+    )
 
 
 def fit_members(
-    portable: Callable[..., Solution],
-    native: Callable[..., Solution],
-    problem: Problem,
+    kernel: Kernel[Fit],
+    rows: Rows,
     membership: object,
-    **options: int,
+    ridge: object,
+    min_rows: object,
+    *,
+    intercept: object,
+    faded: Callable[[Array], Array] | None = None,
+    **options: Hashable,
 ) -> Fit:
-    """Run a kernel of `(x, y, weights, ridge, membership, **options)` on the engine in use.
+    """Read the arguments that groups and windows share, and run their kernel.
 
-    The portable one is composed of operations on tallies, so it also gives the derivatives.
+    Under decay, `faded(min_rows)` says which members have that many rows only with those that have
+    decayed away.
     """
-    x, y = unsplit(problem.x), unsplit(as_matrix(problem.y))
-    weights = None if problem.weights is None else unsplit(problem.weights)
-    arguments = x, y, weights, per_feature(problem.ridge, x.shape[1]), membership
-    plain = partial(on_engine, portable, native, **options)
-    rule = partial(jax.jit(portable, static_argnames=list(options)), **options)
-    solution = differentiated_as(plain, rule, *arguments)
-    return finished(solution, problem.y.shape[1:], problem.feature_names)
+    intercept, penalty = check_flag(intercept, "intercept"), read_penalty(ridge, rows)
+    check_penalty(penalty, rows.source.feature_names)
+    least: Any = _free_terms(penalty, rows.columns, p=rows.x.shape[1], intercept=intercept)
+    if min_rows is not None:
+        if (least := static_integer(min_rows, "min_rows")) < 0:
+            raise ValueError(f"min_rows must not be negative, but is {least}.")
+        least = np.array(min(least, _MOST_ROWS), np.int32)
+
+    def estimate(rows: Rows) -> Fit:
+        arguments = without_mask(rows), as_vector(penalty), least, membership
+        models = kernel(*arguments, intercept=intercept, **options)
+        return models if faded is None else _unless_decayed_away(models, faded(least), least)
+
+    return conclude(linear_in_y(estimate, rows), rows.source)
 
 
 def solve_members(
-    tallies: Tally, ridge: Array | None, *, p: int, intercept: bool, min_rows: int
-) -> Solution:
-    """The solution of each of a batch of tallies."""
+    members: Sums,
+    ridge: Array | None,
+    columns: Array | None,
+    min_rows: Int[Array, ""],
+    *,
+    intercept: bool,
+    keep_empty: bool,
+) -> Fit:
+    """The fit of each of a batch of sums. With `keep_empty`, one of no row is never too short."""
 
-    def solve(tally: Tally) -> Solution:
-        solution = solve_tally(tally, ridge, None, p=p, intercept=intercept)
-        if not min_rows:
-            return solution
-        # A series starts with short windows, so their NaN must stay out of the rows' gradients.
-        short = tally.sums.count[1] < min_rows
-        refused = failed(lax.stop_gradient(solution), short, Status.TOO_FEW_ROWS)
-        chosen: Solution = jax.tree.map(partial(jnp.where, short), refused, solution)
-        return chosen
+    def solve(sums: Sums) -> Fit:
+        model = solve_sums(sums, ridge, columns, intercept=intercept)
+        high, low = sums.census.count
+        short = (high == 0) & (low < min_rows.astype(low.dtype)) & ((low > 0) | (not keep_empty))
+        return _too_few(model, short)
 
-    count, d = tallies.anchor.shape
-    return map_slabs(jax.vmap(solve), take(tallies, slabs(count, slab_size(d * d))), count)
-
-
-def finished(solution: Solution, outputs: tuple[int, ...], names: tuple[str, ...] | None) -> Fit:
-    """The `Fit` of an engine's solution, for a `y` whose trailing shape is `outputs`."""
-    solution = solution if outputs else single_output(solution)
-    return as_fit(solution if isinstance(solution.coef, Array) else as_jax(solution), names)
+    count, c = members.anchor.shape
+    return map_slabs(jax.vmap(solve), take(members, slabs(count, slab_size(c * c))), count)
 
 
-def as_matrix(y: Numbers) -> Numbers:
-    """Targets with an axis for the outputs."""
-    if y.ndim == 2:
-        return y
-    return (np.asarray(y) if runs_in_place(y) else y)[:, None]
+def _unless_decayed_away(models: Fit, faded: Array, least: Array) -> Fit:
+    """Refuse the members that the decay of their rows has cost a term, or half their digits."""
+    lost = _is_lost(models.status, models.error_bound, models.n_obs, faded, least)
+    return models if is_numpy(lost) and not lost.any() else _too_few(models, lost)
+
+
+@intermediate
+def _is_lost(status: Array, bound: Array, n_obs: Array, faded: Array, least: Array) -> Array:
+    unsure: Array = (status == Status.RANK_DEFICIENT.value) | (bound > epsilon(bound) ** 0.5)
+    gone = (status == Status.EMPTY.value) & (n_obs > 0) & (least > 0)
+    return (faded & unsure) | gone
+
+
+@intermediate
+def _too_few(model: Fit, short: Bool[Array, "*batch"]) -> Fit:
+    """A series starts with short windows, so their NaN must stay out of the rows' gradients."""
+    refused = failed(stop_gradient(model), xp.where(short, Status.TOO_FEW_ROWS.value, 0))
+
+    def choose(a: Array, b: Array) -> Array:
+        return xp.where(short[(..., *[None] * (a.ndim - short.ndim))], a, b)
+
+    chosen: Fit = jax.tree.map(choose, refused, model)
+    return chosen
+
+
+@intermediate
+def _free_terms(ridge: Array | None, columns: Array | None, *, p: int, intercept: bool) -> Array:
+    """How many terms only the rows can determine, and at least 1."""
+    free = np.ones(p, bool) if columns is None else columns
+    if ridge is not None:
+        free = free & (xp.broadcast_to(ridge, (p,)) == 0)
+    return xp.maximum(xp.sum(free) + int(intercept), 1).astype(np.int32)

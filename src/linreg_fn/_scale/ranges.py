@@ -1,11 +1,10 @@
-"""The tallies of many ranges of consecutive parts, none of which is ever subtracted.
+"""The sums of many ranges of consecutive parts, none of which is ever subtracted.
 
 A range is one run of 2ᵏ parts for each bit k of its length, and a run is two runs of half its
 length. So a part enters only the ranges that hold it, by at most two additions for each bit.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -14,12 +13,12 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from linreg_fn._numerics.control import varying_with
-from linreg_fn._numerics.scaling import ZERO_EXPONENT
-from linreg_fn._scale.algebra import add, discount
-from linreg_fn._scale.tally import Tally
+from linreg_fn._runtime.control import varying_with
+from linreg_fn._runtime.scaling import ZERO_EXPONENT
+from linreg_fn._solver.summation import add, decayed
+from linreg_fn._solver.sums import Sums
 
-# After this many halvings every weight has underflowed.
+# After this many halvings no weight can count beside a new one, whatever their precisions.
 MAX_HALVINGS = 2.0**12
 # Entries in a slab's largest array: what fits a CPU's cache, and what keeps an accelerator busy.
 _CPU_ENTRIES, _ACCELERATOR_ENTRIES = 2**17, 2**23
@@ -31,7 +30,7 @@ _Result = TypeVar("_Result")
 class _Runs(NamedTuple):
     """Runs of parts, weighted as at their last, and how often the weights before them halve."""
 
-    tally: Tally
+    sums: Sums
     halvings: Float[Array, " runs"] | None
 
     def at(self, index: Int[Array, " m"]) -> "_Runs":
@@ -39,24 +38,26 @@ class _Runs(NamedTuple):
 
     def emptied(self) -> "_Runs":
         """As many runs of no parts. With exponents of 0, adding a tiny column would underflow."""
-        tally, halvings = jax.tree.map(jnp.zeros_like, self)
-        sums = tally.sums._replace(exponent=tally.sums.exponent + ZERO_EXPONENT)
-        return _Runs(replace(tally, sums=sums), halvings)
+        sums, halvings = jax.tree.map(jnp.zeros_like, self)
+        return _Runs(sums._replace(exponent=sums.exponent + ZERO_EXPONENT), halvings)
 
     def after(self, earlier: "_Runs") -> "_Runs":
         if self.halvings is None or earlier.halvings is None:
-            return _Runs(jax.vmap(add)(self.tally, earlier.tally), None)
-        decayed = jax.vmap(discount)(earlier.tally, jnp.exp2(-self.halvings))
-        return _Runs(jax.vmap(add)(self.tally, decayed), self.halvings + earlier.halvings)
+            return _Runs(jax.vmap(add)(self.sums, earlier.sums), None)
+        # Whole powers of four go apart from the factor, which would underflow.
+        fours = jnp.floor(lax.stop_gradient(self.halvings) / 2)
+        power = jnp.maximum(-fours, ZERO_EXPONENT).astype(np.int32)
+        older = jax.vmap(decayed)(earlier.sums, jnp.exp2(2 * fours - self.halvings), power)
+        return _Runs(jax.vmap(add)(self.sums, older), self.halvings + earlier.halvings)
 
 
 def range_sums(
-    parts: Tally,
+    parts: Sums,
     start: Int[Array, " m"],
     end: Int[Array, " m"],
     halvings: Float[Array, " parts"] | None,
     longest: int,
-) -> Tally:
+) -> Sums:
     """The sum of `parts[start:end]` for each range, of which none is longer than `longest`.
 
     On reaching part j, the weights of all earlier ones are halved `halvings[j]` times.
@@ -77,7 +78,7 @@ def range_sums(
     state = varying_with((runs, runs.at(start).emptied()), (runs, length))
     sizes = 1 << np.arange(longest.bit_length(), dtype=start.dtype)
     covered: _Runs = lax.scan(step, state, sizes)[0][1]
-    return covered.tally
+    return covered.sums
 
 
 def take(tree: _Tree, index: Array | np.ndarray) -> _Tree:

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from linreg_fn._inputs import FLOAT32, MAX_MOVE, Table
-from linreg_fn._scale.sums import Sums
+from linreg_fn._data.precision import FLOAT32, MAX_MOVE, SMALLEST, blurred
+from linreg_fn._data.table import Table
+from linreg_fn._solver.sums import Sums
 
-# XLA flushes anything smaller to zero.
-_SMALLEST = float(np.finfo(np.float32).tiny)
 # A deviation below this part of a column's size is the rounding of its sum of squares.
 _NO_DEVIATION = 2.0**-20
 
@@ -31,10 +30,11 @@ class Rounding:
         if not live.any():
             return
         words, exponent = np.asarray(unweighted.words, float), np.asarray(unweighted.exponent)
-        gram = np.ldexp(words.sum(axis=0), np.add.outer(exponent, exponent))
-        self.count += gram[0, 0]
-        self.total += gram[0, 1:]
-        self.squares += gram.diagonal()[1:]
+        totals, *_, squares = words.sum(axis=0)
+        count, *totals = np.ldexp(totals, exponent[0] + exponent)
+        self.count += count
+        self.total += totals
+        self.squares += np.ldexp(squares, 2 * exponent)[1:]
         for rows, end in zip(parts, np.cumsum([a.shape[1] for a in parts]), strict=True):
             if not np.can_cast(rows.dtype, FLOAT32):
                 # NumPy reduces long rows many times faster than narrow columns.
@@ -46,20 +46,15 @@ class Rounding:
         deviation = np.sqrt(np.maximum(self.squares / count - (self.total / count) ** 2, 0))
         # A constant column is exempt, unless it rounds to zero.
         size = np.abs(self.low)
-        exempt = (self.low == self.high) & (deviation <= _NO_DEVIATION * size) & (size >= _SMALLEST)
+        exempt = (self.low == self.high) & (deviation <= _NO_DEVIATION * size) & (size >= SMALLEST)
         for at in np.flatnonzero((self.move > MAX_MOVE * deviation) & ~exempt)[:1].tolist():
-            other = "change its units" if self.move[at] < _SMALLEST else "subtract an origin"
-            raise ValueError(
-                f"{x.place(at) if at < p else y.place(at - p)} does not fit in float32: rounding "
-                f"would move its values by up to {self.move[at]:.3g}, and their standard deviation "
-                f"is {deviation[at]:.3g}. Either enable x64 with "
-                f'jax.config.update("jax_enable_x64", True), or {other} in every chunk.'
-            )
+            place, move = x.place(at) if at < p else y.place(at - p), self.move[at]
+            raise blurred(place, move, deviation[at], tiny=move < SMALLEST, when="in every chunk")
 
     def _round(self, columns: NDArray[Any], at: slice) -> None:
         columns = columns.astype(np.float64, copy=False)
         rounded = columns.astype(np.float32)
-        rounded[np.abs(rounded) < _SMALLEST] = 0
+        rounded[np.abs(rounded) < SMALLEST] = 0
         self.move[at] = np.maximum(self.move[at], np.abs(columns - rounded).max(axis=1))
         self.low[at] = np.minimum(self.low[at], columns.min(axis=1))
         self.high[at] = np.maximum(self.high[at], columns.max(axis=1))

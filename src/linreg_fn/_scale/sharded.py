@@ -1,21 +1,23 @@
 """`fit_sharded`: one fit of rows that are split over the devices of a mesh."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Float
 
-from linreg_fn._inputs import ArrayLike, check_flag, read_problem
-from linreg_fn._model import Fit, checked_fit
-from linreg_fn._scale.algebra import solve_tally, tally_rows
+from linreg_fn._data.arguments import Weights
+from linreg_fn._data.reading import check_flag
+from linreg_fn._data.rows import Rows, padded, read_penalty, read_rows
+from linreg_fn._data.table import ArrayLike
+from linreg_fn._runtime.process import enter_jax
 from linreg_fn._scale.exchange import add_across
-from linreg_fn._scale.members import as_matrix
-from linreg_fn._solver import Solution, single_output
+from linreg_fn._solver.conclusion import conclude, linear_in_y
+from linreg_fn._solver.fit import Fit
+from linreg_fn._solver.summation import solve_sums, sum_rows
 
 _Tree = TypeVar("_Tree")
 
@@ -26,9 +28,10 @@ def fit_sharded(
     *,
     mesh: Mesh,
     axis_name: str | tuple[str, ...],
-    weights: ArrayLike | None = None,
+    weights: Weights = None,
     ridge: ArrayLike = 0.0,
     intercept: bool = True,
+    columns: ArrayLike | None = None,
 ) -> Fit:
     """Fit rows that are split over a mesh axis. Devices exchange summaries, never rows.
 
@@ -41,9 +44,10 @@ def fit_sharded(
         y: `(n,)` or `(n, k)`.
         mesh: The devices. Static under `jit`.
         axis_name: The axis or axes of `mesh` over which to split the rows. Static under `jit`.
-        weights: `(n,)` precision weights or a mask.
+        weights: As for `fit`.
         ridge: As for `fit`.
         intercept: As for `fit`.
+        columns: As for `fit`.
 
     Examples:
         >>> import jax
@@ -58,37 +62,28 @@ def fit_sharded(
     axes = axis_name if isinstance(axis_name, tuple) else (axis_name,)
     if not axes or not all(axis in mesh.axis_names for axis in axes):
         raise ValueError(f"axis_name must be among the axes {mesh.axis_names}, not {axis_name!r}.")
-    problem = read_problem(x, y, weights, ridge)
-    arrays = problem.x, problem.y, problem.weights, problem.ridge
-    solution = _solve_sharded(*arrays, mesh=mesh, axes=axes, intercept=intercept)
-    return checked_fit(problem, solution)
+    rows = read_rows(x, y, weights, columns=columns)
+    penalty = read_penalty(ridge, rows)
+    enter_jax()
+    estimate = partial(_solve_sharded, ridge=penalty, mesh=mesh, axes=axes, intercept=intercept)
+    return conclude(linear_in_y(estimate, rows), rows.source, ridge=penalty)
 
 
 @partial(jax.jit, static_argnames=("mesh", "axes", "intercept"))
 def _solve_sharded(
-    x: Float[Array, "n p"],
-    y: Float[Array, "n ..."],
-    weights: Float[Array, " n"] | None,
-    ridge: Array | None,
-    *,
-    mesh: Mesh,
-    axes: tuple[str, ...],
-    intercept: bool,
-) -> Solution:
-    if spare := -len(x) % math.prod(mesh.shape[axis] for axis in axes):
-        rows = x, y, jnp.ones(len(x), x.dtype) if weights is None else weights
-        x, y, weights = (jnp.pad(a, [(0, spare)] + [(0, 0)] * (a.ndim - 1)) for a in rows)
+    rows: Rows, ridge: Array | None, *, mesh: Mesh, axes: tuple[str, ...], intercept: bool
+) -> Fit:
+    def on_each_device(own: Rows, shared: tuple[Array | None, Array | None]) -> Fit:
+        ridge, columns = shared
+        total = add_across(sum_rows(replace(own, columns=columns)), axes)
+        return solve_sums(total, ridge, columns, intercept=intercept)
 
-    def on_each_device(rows: tuple[Array, Array, Array | None], ridge: Array | None) -> Solution:
-        x, y, weights = rows
-        total = add_across(tally_rows(x, as_matrix(y), weights), axes)
-        solution = solve_tally(total, ridge, None, p=x.shape[1], intercept=intercept)
-        return solution if y.ndim == 2 else single_output(solution)
-
+    devices = math.prod(mesh.shape[axis] for axis in axes)
+    even = padded(replace(rows, columns=None), len(rows) + -len(rows) % devices)
     split, whole = PartitionSpec(axes), PartitionSpec()  # type: ignore[no-untyped-call]
     solve = jax.shard_map(on_each_device, mesh=mesh, in_specs=(split, whole), out_specs=whole)
-    solution: Solution = solve(_placed((x, y, weights), mesh, axes), _placed(ridge, mesh, ()))
-    return solution
+    model: Fit = solve(_placed(even, mesh, axes), _placed((ridge, rows.columns), mesh, ()))
+    return model
 
 
 def _placed(arrays: _Tree, mesh: Mesh, axes: tuple[str, ...]) -> _Tree:

@@ -1,47 +1,45 @@
 """`fit_stream`: one pass over chunks of any sizes, in constant memory."""
 
 import math
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import reduce
-from typing import Any
 
 import jax
 import numpy as np
 
-from linreg_fn._inputs import (
-    FLOAT32,
-    ArrayLike,
-    Names,
-    Numbers,
-    Table,
-    as_float,
-    check_flag,
-    check_indexes,
-    check_penalty,
-    default_float,
-    is_readable,
-    read_problem,
-    read_ridge,
-    read_table,
-    read_weights,
-)
-from linreg_fn._model import Fit
-from linreg_fn._scale.algebra import add, narrow
-from linreg_fn._scale.chunks import check_chunk, column_order, is_finite, sizes, tally_padded
-from linreg_fn._scale.members import as_matrix
+from linreg_fn._data.arguments import Weights, as_column, read_mask, read_ridge, read_weights
+from linreg_fn._data.faults import Source, Spelling, check_penalty, check_status
+from linreg_fn._data.precision import FLOAT32, Keep, default_float
+from linreg_fn._data.reading import check_flag, check_indexes, read_table
+from linreg_fn._data.rows import Rows, check_shapes, rows_of, unmasked
+from linreg_fn._data.status import Status
+from linreg_fn._data.table import ArrayLike, Names, Table
+from linreg_fn._native.allowance import TooLargeError
+from linreg_fn._runtime.control import opaque
+from linreg_fn._runtime.dispatch import intermediate
+from linreg_fn._runtime.namespace import as_operand, xp
+from linreg_fn._runtime.placement import is_numpy, is_readable, is_traced
+from linreg_fn._scale.chunks import column_order, is_spoilt, sizes, sum_chunk
 from linreg_fn._scale.rounding import Rounding
-from linreg_fn._scale.summary import Summary, solve
-from linreg_fn._scale.tally import Tally
+from linreg_fn._scale.summary import Summary, plain_fit, summary_of
+from linreg_fn._solver.fit import Fit
+from linreg_fn._solver.summation import add
+from linreg_fn._solver.sums import Sums
 
-_MASK_CHUNK = "To leave such rows out, make the chunk (x, y, mask), where mask = MASK"
+_OF_A_CHUNK = Spelling(
+    leave_out="To leave such rows out, make the chunk (x, y, mask), where mask = MASK"
+)
 
 
 def fit_stream(
-    chunks: Iterable[Sequence[ArrayLike | None]],
+    chunks: Iterable[Sequence[Weights]],
     *,
     ridge: ArrayLike = 0.0,
     intercept: bool = True,
+    columns: ArrayLike | None = None,
     progress: bool = False,
 ) -> Fit:
     """Fit rows that come in chunks, reading each once and keeping none.
@@ -54,6 +52,7 @@ def fit_stream(
             may be empty. Named columns are matched to those of the first chunk that has names.
         ridge: As for `fit`.
         intercept: As for `fit`.
+        columns: As for `fit`.
         progress: Whether to show a progress bar.
 
     Raises:
@@ -71,64 +70,63 @@ def fit_stream(
     with _watched(chunks, progress) as source:
         for number, chunk in enumerate(source):
             with _numbered(number):
-                x, y, weights, dtype = _read_chunk(chunk)
+                x, y, weights = _read_chunk(chunk)
                 if not len(x.values):
                     continue
             if stream is None:
-                stream = _Stream(x, y, dtype)
-                check_penalty(read_ridge(ridge, stream.p, dtype, x.names), x.names)
+                stream = _Stream(x, y, columns)
+                check_penalty(read_ridge(ridge, stream.p, default_float(), x.names), x.names)
             with _numbered(number):
-                stream.append(x, y, weights, dtype)
+                stream.append(x, y, weights)
     if stream is None:
         raise ValueError("There is no live row: chunks gave no rows. Was the iterator used up?")
-    return solve(stream.summary(), ridge=ridge, intercept=intercept)
+    return plain_fit(stream.summary(), ridge, stream.columns, intercept=intercept)
 
 
 class _Stream:
-    """The tally so far. It is in the widest float there is, since any later chunk may need it."""
+    """The sums so far. They are in the widest float there is, since any later chunk may need it."""
 
-    def __init__(self, x: Table, y: Table, dtype: np.dtype[Any]) -> None:
-        self.p, self.outputs, self.dtype = x.values.shape[1], y.values.shape[1:], dtype
+    def __init__(self, x: Table, y: Table, columns: object) -> None:
+        self.p, self.outputs, self.dtype = x.values.shape[1], y.values.shape[1:], FLOAT32
         self.names: list[Names] = [None, None]
+        self.columns = read_mask(columns, self.p, x.names)
         self.rounding = Rounding(self.p + math.prod(self.outputs))
-        self.total: Tally | None = None
+        self.total: Sums | None = None
 
-    def append(self, x: Table, y: Table, weights: Numbers | None, dtype: np.dtype[Any]) -> None:
+    def append(self, x: Table, y: Table, weights: object) -> None:
         x, y = self._aligned(x, 0, (self.p,)), self._aligned(y, 1, self.outputs)
-        self.dtype = max(self.dtype, dtype, key=lambda each: each.itemsize)
-        if all(values is None or is_readable(values) for values in (x.values, y.values, weights)):
-            part = self._tally(x, y, weights)
-        else:
-            rows = read_problem(x.values, y.values, weights, like=np.zeros(0, default_float()))
-            part = tally_padded(rows.x, as_matrix(rows.y), rows.weights)
+        if self.dtype != default_float():
+            *_, self.dtype = read_weights(weights, len(x.values), x.values, y.values)
+        # `Rounding` judges concrete chunks, all together.
+        traced = is_traced(x.values, y.values, weights, self.columns)
+        rows = self._rows(x, y, weights, keep="spread" if traced else None)
+        part = sum_chunk(rows) if traced else _sum_in_pieces(rows)
+        if is_spoilt(part):
+            self._rows(x, y, weights, keep="range")  # The cast itself may have overflowed.
+            check_status(Status.INVALID_INPUT, rows.source, part)
+        if default_float() == FLOAT32 and not traced:
+            self._note_rounding(x, y, rows, part)
         self.total = part if self.total is None else add(self.total, part)
 
     def summary(self) -> Summary:
         x, y = np.empty((0, self.p)), np.empty((0, *self.outputs))
         self.rounding.check(Table("x", x, self.names[0]), Table("y", y, self.names[1]))
         assert self.total is not None
-        total = self.total if self.dtype == default_float() else narrow(self.total)
-        return Summary(
-            feature_names=self.names[0], _output_names=None, _outputs=self.outputs, _tally=total
+        total = self.total if self.dtype == default_float() else _narrowed(self.total)
+        return summary_of(total, Source(self.names[0], None, self.outputs))
+
+    def _rows(self, x: Table, y: Table, weights: object, keep: Keep) -> Rows:
+        widest = np.zeros(0, default_float())
+        return rows_of(
+            x, y, weights, columns=self.columns, like=widest, spelling=_OF_A_CHUNK, keep=keep
         )
 
-    def _tally(self, x: Table, y: Table, weights: Numbers | None) -> Tally:
-        """The tally of a concrete chunk, which is searched only once it is known to be bad."""
-        wide = default_float()
-        rows = as_matrix(as_float(x, wide)), as_matrix(as_float(y, wide))
-        part = _tally_in_pieces(
-            *rows, None if weights is None else weights.astype(wide, copy=False)
-        )
-        if not is_finite(part):
-            check_chunk([x, y], weights, _MASK_CHUNK)
-            for table in (x, y):
-                as_float(table, wide, keep="range", weights=weights)
-        if wide == FLOAT32:
-            live = np.ones(len(rows[0]), bool) if weights is None else np.asarray(weights) > 0
-            unweighted = part if weights is None else _tally_in_pieces(*rows, live.astype(wide))
-            given = [np.asarray(as_matrix(table.values)) for table in (x, y)]
-            self.rounding.add(given, live, unweighted.sums)
-        return part
+    def _note_rounding(self, x: Table, y: Table, rows: Rows, sums: Sums) -> None:
+        live = rows.row_weights > 0
+        if rows.weights is not None:
+            sums = _sum_in_pieces(replace(rows, weights=live.astype(FLOAT32), counts=None))
+        given = unmasked(replace(rows, x=as_operand(x.values))), y.values.reshape(rows.y.shape)
+        self.rounding.add([np.asarray(a) for a in given], np.asarray(live), sums)
 
     def _aligned(self, table: Table, at: int, expected: tuple[int, ...]) -> Table:
         if table.values.ndim == 2:
@@ -143,16 +141,29 @@ class _Stream:
         return table
 
 
-def _tally_in_pieces(x: Numbers, y: Numbers, weights: Numbers | None) -> Tally:
+def _sum_in_pieces(rows: Rows) -> Sums:
     """Cut rows that are too many to pad, so that no new length is ever compiled."""
-    size = max(sizes(x, y, weights), default=len(x))
-    pieces = (slice(start, start + size) for start in range(0, len(x), size))
-    parts = (tally_padded(x[at], y[at], None if weights is None else weights[at]) for at in pieces)
-    return reduce(add, parts)
+    size = max(sizes(rows), default=len(rows))
+    pieces = (slice(start, start + size) for start in range(0, len(rows), size))
+    return reduce(add, (sum_chunk(rows.map(operator.itemgetter(at))) for at in pieces))
 
 
-def _read_chunk(chunk: object) -> tuple[Table, Table, Numbers | None, np.dtype[Any]]:
-    """A chunk's x as a matrix and its y, both uncast, its weights, and the dtype that it needs."""
+@intermediate
+def _narrowed(sums: Sums) -> Sums:
+    """Sums of float64 words, in float32 ones."""
+    hi, lo, _ = sums.words
+    words = []
+    for _ in range(3):
+        # The barrier keeps XLA from dropping a round trip through the shorter type.
+        word = (hi + lo).astype(np.float32)
+        words.append(word if is_numpy(word) else opaque(word))
+        hi = hi - words[-1].astype(hi.dtype)
+    short: Sums = jax.tree.map(lambda a: a.astype(np.float32) if a.dtype == lo.dtype else a, sums)
+    return short._replace(words=xp.stack(words))
+
+
+def _read_chunk(chunk: object) -> tuple[Table, Table, object]:
+    """A chunk's x as a matrix and its y, both uncast, and its weights."""
     if not isinstance(chunk, tuple | list):
         raise TypeError(f"a chunk is (x, y) or (x, y, weights), not {type(chunk).__name__}.")
     if len(chunk) not in (2, 3):
@@ -163,17 +174,11 @@ def _read_chunk(chunk: object) -> tuple[Table, Table, Numbers | None, np.dtype[A
         for item in (*chunk, None)[:3]
     )
     check_indexes(x=x, y=y, weights=weights)
-    features, target = read_table(x, "x"), read_table(y, "y")
-    # Stand-ins that need no cast get the usual check of shapes.
-    zero = np.zeros((), FLOAT32)
-    shaped = read_problem(*(np.broadcast_to(zero, t.values.shape) for t in (features, target)))
-    row_weights, dtype = read_weights(weights, len(shaped.x), features.values, target.values)
-    return (
-        features._replace(values=features.values.reshape(shaped.x.shape)),
-        target,
-        row_weights,
-        dtype,
-    )
+    features, targets = read_table(x, "x"), read_table(y, "y")
+    check_shapes(features, targets)
+    if features.values.ndim == 1:
+        features = features._replace(values=as_column(features.values))
+    return features, targets, weights
 
 
 @contextmanager
@@ -181,7 +186,7 @@ def _numbered(number: int) -> Iterator[None]:
     try:
         yield
     except (TypeError, ValueError) as error:
-        kind = TypeError if isinstance(error, TypeError) else ValueError
+        kind = next(k for k in (TooLargeError, TypeError, ValueError) if isinstance(error, k))
         raise kind(f"In chunk {number} (counting from 0): {error}") from None
 
 

@@ -8,40 +8,49 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import register_dataclass
+from jax import Array
+from jaxtyping import Int, UInt32
 
-from linreg_fn._inputs import (
-    ArrayLike,
-    Status,
-    Table,
-    as_float,
-    check_flag,
-    check_penalty,
-    is_readable,
-    is_traced,
-    listing,
-    read_mask,
-    read_problem,
-    read_ridge,
-    read_table,
-    warn_if_deficient,
-)
-from linreg_fn._model import Fit
-from linreg_fn._numerics import as_jax, is_numpy
-from linreg_fn._scale import algebra
-from linreg_fn._scale.chunks import check_chunk, column_order, is_finite, tally_padded
-from linreg_fn._scale.exchange import add_across
-from linreg_fn._scale.members import as_matrix, finished
-from linreg_fn._scale.sums import COUNT_BASE
-from linreg_fn._scale.tally import Tally
+from linreg_fn._data.arguments import Weights, read_mask, read_ridge
+from linreg_fn._data.faults import Source, check_status
+from linreg_fn._data.reading import read_table
+from linreg_fn._data.rows import read_rows
+from linreg_fn._data.status import Status
+from linreg_fn._data.table import ArrayLike, listing
+from linreg_fn._runtime.dispatch import at_once
+from linreg_fn._runtime.namespace import xp
+from linreg_fn._runtime.placement import Numbers, as_jax, is_readable, is_traced
+from linreg_fn._runtime.records import register_record
+from linreg_fn._scale.chunks import column_order, is_spoilt, sum_chunk
+from linreg_fn._scale.exchange import add_across, add_all
+from linreg_fn._scale.seal import ALTERED, is_well_typed, opened, seal_of
+from linreg_fn._solver.conclusion import conclude
+from linreg_fn._solver.fit import Fit
+from linreg_fn._solver.summation import add, decayed, solve_sums
+from linreg_fn._solver.sums import COUNT_BASE, Sums
+
+SUMMARY_FAULTS = {
+    Status.EMPTY: (
+        "There is no live row: no row of positive weight was summarized, or all have "
+        "been discounted to nothing."
+    ),
+    Status.INVALID_INPUT: (
+        "The summary took in NaN, inf, a negative weight or a factor out of range. Or a traced "
+        "call found that its leaves had been changed by arithmetic, where merge was needed."
+    ),
+}
 
 
-@register_dataclass
+@register_record
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Summary:
     """All that a fit needs of any number of rows, in O(p²) numbers. It is a pytree.
 
     `summarize` makes one, `merge` joins them, `discount` ages one, and `solve` gives the `Fit`.
+
+    Whole summaries may be stacked, sliced and selected leaf by leaf, and all zeros are the summary
+    of no rows. Arithmetic on the leaves, such as `psum`, is no merge. Its result is refused by a
+    `ValueError`, or where it is traced gives `Status.INVALID_INPUT`.
 
     Attributes:
         feature_names: The column names of a data frame, or `None`. Static.
@@ -50,23 +59,30 @@ class Summary:
     feature_names: tuple[str, ...] | None = field(metadata={"static": True})
     _output_names: tuple[str, ...] | None = field(metadata={"static": True})
     _outputs: tuple[int, ...] = field(metadata={"static": True})
-    _tally: Tally
+    _sums: Sums
+    _seal: UInt32[Array, "*batch"]
+    # Whether it was sealed here, and has not been taken apart as a pytree since.
+    _whole: bool = field(default=False, metadata={"dropped": True})
 
     @property
     def n_obs(self) -> int:
         """The exact number of rows of positive weight, of one concrete summary."""
-        _check_single(self, "n_obs")
-        high, low = np.asarray(self._tally.sums.count).tolist()
+        check_summary(self, "n_obs")
+        high, low = np.asarray(sums_of(self).census.count).tolist()
         return int(high * COUNT_BASE + low)
 
     def __repr__(self) -> str:
-        count = self._tally.sums.count
+        count = self._sums.census.count
         if not isinstance(count, jax.Array | np.ndarray):
             return f"Summary({count!r})"
-        parts = [f"batch={count.shape[:-1]}"] if count.ndim > 1 else []
-        if count.ndim == 1 and not is_traced(count):
-            parts.append(f"n_obs={self.n_obs}")
-        parts.append(f"features={_width(self)}")
+        try:
+            _check_types(self)
+            parts = [f"batch={count.shape[:-1]}"] if count.ndim > 1 else []
+            if count.ndim == 1 and not is_traced(self):
+                parts.append(f"n_obs={self.n_obs}")
+        except ValueError:
+            return "Summary(with leaves that were changed by arithmetic, and not by merge)"
+        parts.append(f"features={self._sums.p}")
         parts += [f"outputs={k}" for k in self._outputs]
         parts.append(f"dtype={_dtype(self)}")
         if self.feature_names is not None:
@@ -78,7 +94,7 @@ def summarize(
     x: ArrayLike,
     y: ArrayLike,
     *,
-    weights: ArrayLike | None = None,
+    weights: Weights = None,
     axis_name: str | tuple[str, ...] | None = None,
 ) -> Summary:
     """Reduce rows to their Gram matrix, Σ weightᵢ·aᵢaᵢᵀ for a = [1, x, y], in twice the precision.
@@ -88,7 +104,7 @@ def summarize(
     Args:
         x: Features, `(n,)` or `(n, p)`, or a data frame.
         y: `(n,)` or `(n, k)`.
-        weights: `(n,)` precision weights or a mask. A row of weight zero does not exist.
+        weights: `(n,)` precision weights, a mask or `Counts`. A row of weight zero does not exist.
         axis_name: Inside `shard_map`, the mesh axis or axes over which the rows are split. Every
             device then gets the summary of them all.
 
@@ -100,20 +116,12 @@ def summarize(
         >>> summarize([1.0, 2.0, 3.0], [2.0, 4.0, 7.0])
         Summary(n_obs=3, features=1, dtype=float32)
     """
-    problem = read_problem(x, y, weights)
-    x, y, weights = problem.x, problem.y, problem.weights
-    total = tally_padded(x, as_matrix(y), weights)
-    if axis_name is not None:
-        total = add_across(total, axis_name)
-    if not is_traced(total, x, y, weights) and not is_finite(total):
-        check_chunk(problem.tables, weights)
-        raise ValueError("A live row holds NaN or inf, or a weight is negative.")
-    return Summary(
-        feature_names=problem.feature_names,
-        _output_names=problem.output_names if y.ndim == 2 else None,
-        _outputs=y.shape[1:],
-        _tally=_on_device(total),
-    )
+    rows = read_rows(x, y, weights)
+    sums = sum_chunk(rows)
+    sums = sums if axis_name is None else add_across(sums, axis_name)
+    if is_spoilt(sums):
+        check_status(Status.INVALID_INPUT, rows.source, sums)
+    return summary_of(sums, rows.source)
 
 
 def merge(a: Summary, b: Summary, *more: Summary) -> Summary:
@@ -131,7 +139,7 @@ def merge(a: Summary, b: Summary, *more: Summary) -> Summary:
     """
     summaries = (a, b, *more)
     for summary in summaries:
-        _check_single(summary, "merge")
+        check_summary(summary, "merge")
     first = replace(
         a,
         feature_names=next((s.feature_names for s in summaries if s.feature_names), None),
@@ -140,19 +148,21 @@ def merge(a: Summary, b: Summary, *more: Summary) -> Summary:
     parts = [_aligned(summary, first, at) for at, summary in enumerate(summaries)]
     if more and is_traced(parts):
         stacked = jax.tree.map(lambda *fields: jnp.stack(fields), *parts)
-        return replace(first, _tally=algebra.add_all(stacked))
-    return replace(first, _tally=_on_device(reduce(algebra.add, parts)))
+        return summary_of(add_all(stacked), source_of(first))
+    return summary_of(reduce(add, parts), source_of(first))
 
 
 def discount(summary: Summary, factor: ArrayLike) -> Summary:
     """The summary of the same rows, with every weight times `factor`. `n_obs` stays as it is.
 
     Discounting before each `merge` weighs rows by their age, and so gives recursive least squares
-    with forgetting. It is differentiable in `factor`.
+    with forgetting. It is differentiable in `factor`. Decay is not precision: with factors d,
+    `infer` counts (Σd)²/Σd² effective rows.
 
     Args:
         summary: The rows so far.
-        factor: One number above 0 and at most 1. A half-life of h steps is 2^(−1/h).
+        factor: One number from 0 to 1. A half-life of h steps is 2^(−1/h). Zero is a reset: it
+            gives the summary of no rows, whatever they held.
 
     Raises:
         ValueError: A concrete `factor` is out of that range. A traced one leaves that to the status
@@ -163,80 +173,67 @@ def discount(summary: Summary, factor: ArrayLike) -> Summary:
         >>> round(solve(merge(discount(old, 0.5), new)).coef.item(), 4)
         2.0
     """
-    _check_single(summary, "discount")
+    check_summary(summary, "discount")
     given = read_table(factor, "factor").values
     if given.shape != ():
         raise ValueError(f"factor must be one number, not an array of shape {given.shape}.")
+    dtype, power = _dtype(summary), 0
+    number: Numbers
     if is_readable(given):
-        given = np.asarray(given)
-        if not 0 < given <= 1:
-            raise ValueError(f"factor must be above 0 and at most 1, not {given}.")
-        number = as_float(Table("factor", given), _dtype(summary), keep="range")
+        if not 0 <= (value := np.asarray(given)) <= 1:
+            raise ValueError(f"factor must be from 0 to 1, not {value}.")
+        power = min((math.frexp(value)[1] + 1) // 2, 0)  # It may be below the range of `dtype`.
+        number = np.array(math.ldexp(value, -2 * power), dtype)
     else:
-        number = jnp.where((given > 0) & (given <= 1), jnp.asarray(given, _dtype(summary)), np.nan)
-    return replace(summary, _tally=_on_device(algebra.discount(summary._tally, number)))
+        number = jnp.where((given >= 0) & (given <= 1), jnp.asarray(given, dtype), np.nan)
+    older = decayed(sums_of(summary), number, np.array(power, np.int32))
+    return summary_of(older, source_of(summary))
 
 
-def solve(
-    summary: Summary,
-    *,
-    ridge: ArrayLike = 0.0,
-    intercept: bool = True,
-    columns: ArrayLike | None = None,
-) -> Fit:
-    """The `Fit` of the rows of a summary, in O(p³) whatever their number.
-
-    `ridge`, `intercept` and `columns` are those of `fit`, so one summary serves any number of
-    penalties and of subsets of its features. The rows are gone, and cannot refine the answer.
-
-    Raises:
-        ValueError: A concrete summary has no live row or took in a bad one, or a ridge is negative.
-
-    Examples:
-        >>> model = solve(summarize([1.0, 2.0, 3.0], [3.0, 5.0, 7.0]))
-        >>> round(float(model.coef[0]), 4), round(float(model.intercept), 4)
-        (2.0, 1.0)
-    """
-    _check_single(summary, "solve")
-    intercept = check_flag(intercept, "intercept")
-    p, names = _width(summary), summary.feature_names
-    penalty, mask = read_ridge(ridge, p, _dtype(summary), names), read_mask(columns, p, names)
-    solution = algebra.solve_tally(summary._tally, penalty, mask, p=p, intercept=intercept)
-    if not is_traced(solution.status, solution.coef):
-        status = Status(np.asarray(solution.status).item())
-        if status in (Status.EMPTY, Status.INVALID_INPUT):
-            check_penalty(penalty, names)
-            raise ValueError(
-                "There is no live row: no row of positive weight was summarized."
-                if status == Status.EMPTY
-                else "The summary took in NaN, inf, a negative weight or a factor out of range."
-            )
-        warn_if_deficient(solution, names, mask)
-    return finished(solution, summary._outputs, names)
+def summary_of(sums: Sums, source: Source) -> Summary:
+    """The public form of `sums`, in JAX arrays and sealed."""
+    names, output_names, outputs, *_ = source
+    sums, seal = as_jax((sums, seal_of(sums)))
+    return Summary(
+        feature_names=names,
+        _output_names=output_names if outputs else None,
+        _outputs=outputs,
+        _sums=sums,
+        _seal=seal,
+        _whole=True,
+    )
 
 
-def _width(summary: Summary) -> int:
-    return summary._tally.anchor.shape[-1] - 1 - math.prod(summary._outputs)
+def sums_of(summary: Summary) -> Sums:
+    """The sums of a summary or of a batch, unless their leaves have been changed."""
+    _check_types(summary)
+    return summary._sums if summary._whole else opened(summary._sums, summary._seal)
+
+
+def plain_fit(summary: Summary, ridge: object, columns: object, *, intercept: bool) -> Fit:
+    """The least-squares fit of one summary, as the caller gets it."""
+    sums, source = sums_of(summary), source_of(summary)
+    penalty = read_ridge(ridge, sums.p, _dtype(summary), source.feature_names)
+    mask = read_mask(columns, sums.p, source.feature_names)
+    model = solve_sums(sums, penalty, mask, intercept=intercept)
+    return conclude(model, source, ridge=penalty, explain=SUMMARY_FAULTS.get)
+
+
+def source_of(summary: Summary) -> Source:
+    """What a summary still knows of its rows' arguments."""
+    return Source(summary.feature_names, summary._output_names, summary._outputs)
 
 
 def _dtype(summary: Summary) -> np.dtype[Any]:
-    return summary._tally.anchor.dtype
+    return summary._sums.anchor.dtype
 
 
-def _on_device(tally: Tally) -> Tally:
-    """The native engine's NumPy results as JAX arrays, beside the arrays that are already."""
-    if is_traced(tally):
-        return tally
-    leaves, tree = jax.tree.flatten(tally)
-    fresh = iter(as_jax([leaf for leaf in leaves if is_numpy(leaf)]))
-    moved: Tally = jax.tree.unflatten(tree, [next(fresh) if is_numpy(a) else a for a in leaves])
-    return moved
-
-
-def _check_single(summary: object, function: str) -> None:
+def check_summary(summary: object, function: str) -> None:
+    """Refuse anything but one `Summary` that the public `function` can take."""
     if not isinstance(summary, Summary):
         raise TypeError(f"{function} takes a Summary, not {type(summary).__name__}.")
-    if batch := summary._tally.sums.count.shape[:-1]:
+    _check_types(summary)
+    if batch := summary._sums.census.count.shape[:-1]:
         raise ValueError(
             f"{function} is for one summary, but this is a batch of shape {batch}. Use jax.vmap, "
             "or take one with jax.tree.map(lambda field: field[i], summary)."
@@ -246,16 +243,21 @@ def _check_single(summary: object, function: str) -> None:
         raise ValueError(f"The summary is {dtype}, and {function} would round it. Enable x64.")
 
 
-def _aligned(summary: Summary, first: Summary, at: int) -> Tally:
-    """The tally of summary number `at`, with the columns of `first`."""
-    p, part = _width(first), summary._tally
+def _check_types(summary: Summary) -> None:
+    if not (summary._whole or is_well_typed(summary._sums, summary._seal)):
+        raise ValueError(ALTERED)
+
+
+def _aligned(summary: Summary, first: Summary, at: int) -> Sums:
+    """The sums of summary number `at`, with the columns of `first`."""
+    p = first._sums.p
     try:
         features = column_order(summary.feature_names, first.feature_names, "x")
         outputs = column_order(summary._output_names, first._output_names, "y")
     except ValueError as error:
         raise ValueError(f"Cannot merge summary {at} (counting from 0): {error}") from None
-    if (_width(summary), summary._outputs) != (p, first._outputs):
-        shapes = [f"x {('n', _width(s))} and y {('n', *s._outputs)}" for s in (first, summary)]
+    if (summary._sums.p, summary._outputs) != (p, first._outputs):
+        shapes = [f"x {('n', s._sums.p)} and y {('n', *s._outputs)}" for s in (first, summary)]
         raise ValueError("Cannot merge summaries of {} with {}.".format(*shapes).replace("'", ""))
     if _dtype(summary) != _dtype(first):
         raise ValueError(
@@ -263,7 +265,20 @@ def _aligned(summary: Summary, first: Summary, at: int) -> Tally:
             "it lacks. Cast the rows to one dtype before summarize."
         )
     if features is None and outputs is None:
-        return part
+        return sums_of(summary)
     k = math.prod(first._outputs)
     order = [0, *(1 + j for j in features or range(p)), *(1 + p + j for j in outputs or range(k))]
-    return algebra.reorder(part, np.array(order, np.int32))
+    return _reordered(sums_of(summary), np.array(order, np.int32))
+
+
+@at_once
+def _reordered(sums: Sums, order: Int[Array, " c"]) -> Sums:
+    """The same rows, with column `order[j]` of [1, x, y] as column j. Terms stay before outputs."""
+    q = 1 + sums.p
+    entries = ..., xp.pad(order[:q], (0, 1), constant_values=q)[:, None], order[None]
+    return sums._replace(
+        words=sums.words[entries],
+        exponent=sums.exponent[order],
+        perturbation=sums.perturbation[entries],
+        anchor=sums.anchor[order],
+    )

@@ -12,17 +12,14 @@ from jax import Array
 from narwhals.stable.v1.dependencies import get_pandas
 from numpy.typing import NDArray
 
-from linreg_fn._inputs import (
-    Numbers,
-    as_frame,
-    is_readable,
-    read_table,
-    refuse_names,
-    static_integer,
-)
+from linreg_fn._data.foreign import join_masks
+from linreg_fn._data.frames import as_frame
+from linreg_fn._data.reading import read_table, static_integer
+from linreg_fn._data.text import refuse_names
+from linreg_fn._runtime.placement import Numbers, is_readable
 
 # A length of time: exact, or else infinite or traced.
-Span = Fraction | float | Array
+Length = Fraction | float | Array
 
 # NumPy's units of time. Months and years have no fixed length, so they have a scale of their own.
 _MONTHS = {"Y": 12, "M": 1}
@@ -34,8 +31,8 @@ class Clock(NamedTuple):
     """Each row's time, and lengths in the same unit. Without `times` the unit is a row."""
 
     times: Numbers | None
-    window: Span | None
-    halflife: Span | None
+    window: Length | None
+    halflife: Length | None
 
 
 def read_clock(times: object, window: object, halflife: object, n: int) -> Clock:
@@ -56,7 +53,7 @@ def read_clock(times: object, window: object, halflife: object, n: int) -> Clock
 def _read_times(value: object, n: int) -> Numbers:
     if isinstance(value, str):
         refuse_names(value, "times")
-    column: Numbers | None = _read_dates(value)
+    column: Numbers | None = _read_dates(value := join_masks(value))
     if column is None:
         try:
             column = read_table(value, "times").values
@@ -104,6 +101,8 @@ def _read_dates(value: Any) -> NDArray[Any] | None:
 def _as_numpy_time(item: Any) -> object:
     """A date or a duration as NumPy's, None for a missing one, and anything else as it is."""
     pandas = get_pandas()
+    if np.ma.is_masked(item):
+        return None
     if (pandas and item is pandas.NaT) or (isinstance(item, float) and math.isnan(item)):
         return None
     if pandas and isinstance(item, pandas.Timestamp | pandas.Timedelta):
@@ -131,7 +130,7 @@ def _read_duration(value: object, argument: str) -> np.timedelta64:
     return span
 
 
-def _read_number(value: object, argument: str) -> Span:
+def _read_number(value: object, argument: str) -> Length:
     if isinstance(value, timedelta | np.timedelta64):
         raise TypeError(
             f"{argument} is a timedelta, so times must be dates. Pass dates as times, or a plain "
@@ -140,7 +139,7 @@ def _read_number(value: object, argument: str) -> Span:
     if isinstance(value, Array | np.ndarray) and value.shape == ():
         if not is_readable(value):
             return value  # type: ignore[return-value]
-        value = value.item()
+        value = math.nan if np.ma.is_masked(value) else value.item()
     if not isinstance(value, Real) or isinstance(value, bool):
         raise TypeError(f"{argument} must be one number, not {type(value).__name__}.")
     number: Any = value.item() if isinstance(value, np.generic) else value
@@ -151,7 +150,7 @@ def _read_number(value: object, argument: str) -> Span:
 
 def _in_ticks(
     dates: NDArray[Any], durations: dict[str, np.timedelta64]
-) -> tuple[NDArray[np.int64], dict[str, Span]]:
+) -> tuple[NDArray[np.int64], dict[str, Length]]:
     """Dates and durations as multiples of the dates' own unit, so that none is rounded."""
     unit = {argument: np.datetime_data(span.dtype)[0] for argument, span in durations.items()}
     monthly = np.datetime_data(dates.dtype)[0] in _MONTHS
@@ -169,7 +168,7 @@ def _in_ticks(
         name, count = np.datetime_data(dtype)
         return scale[name] * count
 
-    lengths: dict[str, Span] = {
+    lengths: dict[str, Length] = {
         argument: Fraction(int(span.astype(np.int64)) * tick(span.dtype), tick(dates.dtype))
         for argument, span in durations.items()
     }

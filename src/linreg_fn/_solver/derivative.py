@@ -23,82 +23,60 @@ weight is under a square root. F is defined by FGFᵀ = I and by its rows lying 
 
 up to a rotation, which no statistic sees. The right-hand sides hold only the data, w and F, all of
 which now have derivatives. So the same rule gives every higher order.
-"""
 
-from dataclasses import replace
+`normal_equation.py` solves for the part in the range, and `null_space.py` for the rest. A small
+ridge makes G far worse conditioned than dw is, which `tall_ridge.py` and `wide_ridge.py` allow for.
+"""
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from linreg_fn._inputs import Status
-from linreg_fn._numerics.linalg import reciprocal
-from linreg_fn._numerics.tangents import ZERO, with_tangents
-from linreg_fn._solver.results import Solution, Solved
+from linreg_fn._data.status import is_fault
+from linreg_fn._runtime.autodiff import ZERO, with_tangents
+from linreg_fn._runtime.linalg import reciprocal
+from linreg_fn._solver.fit import Fit, Solved, geometry, updated
+from linreg_fn._solver.normal_equation import NormalEquation
+from linreg_fn._solver.null_space import NullSpace
 from linreg_fn._solver.scaled_problem import Change, Design, ScaledProblem, weigh
+from linreg_fn._solver.tall_ridge import GuardedEquation, RefinedEquation
+from linreg_fn._solver.wide_ridge import WideEquation
 
 
-def with_solution_derivatives(solved: Solved, design: Design) -> Solution:
-    """The solution of `design` that an engine found, with its derivatives in `design`."""
-    return with_tangents(_tangents, solved, design).solution
+def with_fit_derivatives(solved: Solved, design: Design) -> Fit:
+    """The fit of `design` that an engine found, with its derivatives in `design`."""
+    return with_tangents(_tangents, solved, design).fit
 
 
 def _tangents(solved: Solved, design: Design, tangent: Design) -> Solved:
     """The rule. It is linear in `tangent`, and JAX transposes it for a gradient."""
     with jax.default_matmul_precision("highest"):
-        at = ScaledProblem(solved, design)
-        d = at.change(tangent)
-        moved = _solution_tangent(solved.solution, at, d)
-        if at.gain is None:
-            return Solved(moved)
-        # The residual is exact in value only. `ScaledProblem` gives it its derivatives.
-        return Solved(moved, _gain_tangent(at, d, at.gain) * at.per_x * at.root_weights, ZERO)
+        at = ScaledProblem(solved.fit, design)
+        d, null = at.change(tangent), NullSpace(at)
+        if solved.pseudoinverse is not None and solved.residual is not None:
+            wide = WideEquation(at, solved.pseudoinverse, solved.residual)
+            # The residual is exact in value only. `WideEquation` gives it its derivatives.
+            return Solved(_fit_tangent(wide, null, d), wide.pseudoinverse_tangent(d, null), ZERO)
+        equation = NormalEquation(at)
+        if design.ridge is not None:
+            equation = RefinedEquation(at, null) if at.weights.ndim == 1 else GuardedEquation(at)
+        return Solved(_fit_tangent(equation, null, d))
 
 
-def _coef_tangent(at: ScaledProblem, d: Change, w: Array, s: Array, ds: Array) -> Array:
-    """dw, given the weighted residual s = Wr, and its tangent at fixed w."""
-    g = d.x.T @ s - d.ridge * w
-    if at.gain is None:
-        return at.solve(g + at.x.T @ ds) + _null_part(at, d, w)
-    # G⁺ magnifies by 1/ridge whatever rounding leaves outside the range of Xᵀ. So K takes the terms
-    # that lie inside, and with them a ridge that grows as a whole, since Λw = Xᵀs.
-    t = s * d.growth
-    # The derivative of s/λ cancels at a small λ. Refining on Xᵀt = dΛ·w restores its digits.
-    t -= weigh(at.weights, at.gain @ (at.x.T @ t - d.grown * w))
-    return at.solve(g) + at.gain.T @ (ds - t) + _null_part(at, d, w, at.gain)
-
-
-def _null_part(at: ScaledProblem, d: Change, v: Array, gain: Array | None = None) -> Array:
-    """N·dG·G⁺v: how v must leave the range of G now, to stay in it as G moves."""
-    # Weights on the diagonal cannot turn the range, and saying so keeps their rounding out of it.
-    dW = d.weights if at.weights.ndim == 2 else ZERO
-    if d.x is ZERO and dW is ZERO:
-        return ZERO
-    F, v = at.whitener, v / at.metric
-    Xu = at.x @ (F.T @ (F @ v)) if gain is None else gain @ v
-    return at.to_null_space(d.x.T @ weigh(at.weights, Xu) + at.x.T @ weigh(dW, Xu))
-
-
-def _whitener_tangent(at: ScaledProblem, d: Change) -> Array:
+def _whitener_tangent(at: ScaledProblem, null: NullSpace, d: Change) -> Array:
     F = at.whitener
-    half = F @ (at.x.T @ (_half(at, d, at.x, d.x) @ F.T) + d.ridge * F.T * 0.5)
-    return (half + half.T) @ F * -0.5 + _null_part(at, d, F.T).T
+    half = F @ (at.x.T @ (_half(at, d, at.x, d.x) @ F.T) + at.scaled_ridge(d.ridge) * F.T * 0.5)
+    return (half + half.T) @ F * -0.5 + null.part(d, F.T, NormalEquation(at).fitted).T
 
 
-def _gain_tangent(at: ScaledProblem, d: Change, gain: Array) -> Array:
-    """dKᵀ. K = G⁺Xᵀ holds the coefficients of n more outputs, those with Wy = I."""
-    K, W, identity = gain.T, at.weights, jnp.eye(len(gain), dtype=gain.dtype)
-    fitted = at.x @ K + at.per_weight
-    s = at.refined(identity - weigh(W, fitted).T, weigh(W, gain).T).T
-    return _coef_tangent(at, d, K, s, -weigh(d.weights, fitted) - weigh(W, d.x @ K)).T
-
-
-def _solution_tangent(solution: Solution, at: ScaledProblem, d: Change) -> Solution:
+def _fit_tangent(equation: NormalEquation, null: NullSpace, d: Change) -> Fit:
     """dw, and by the chain rule the tangents of the other fields, in the caller's units."""
-    X, W, w, r, geometry = at.x, at.weights, at.coef, at.residual, solution.geometry
+    at, r = equation.at, equation.residual
+    model, X, W, w, kept = at.model, at.x, at.weights, at.coef, geometry(at.model)
+    if d.weights is not ZERO:
+        r = at.unexplained(r)
     dr = d.y - d.x @ w
-    ds = weigh(d.weights, r) + weigh(W, dr)
-    dw = _coef_tangent(at, d, w, weigh(W, r), ds)
+    dw = equation.tangent(d, weigh(d.weights, r) + weigh(W, dr)) + null.part(d, w, equation.fitted)
     # The coefficients' share in ½·d(rss) is −rᵀWX·dw, and XᵀWr = Λw.
     half_rss = (r * _half(at, d, r, dr)).sum(0) - (at.ridge * w * dw).sum(0)
 
@@ -110,26 +88,22 @@ def _solution_tangent(solution: Solution, at: ScaledProblem, d: Change) -> Solut
 
     # The sums of weights have no unit through which an invalid fit would make them NaN. They take
     # that of its error bound, since `debug_nans` objects to a literal one.
-    valid = jnp.where(solution.status < Status.INVALID_INPUT.value, 1, solution.error_bound)
-    logs = (d.weights * reciprocal(W)).sum() if W.ndim == 1 else ZERO
-    fixed: Solution = jax.tree.map(lambda _: ZERO, solution)
-    return replace(
-        fixed,
+    valid = jnp.where(is_fault(model.status), model.error_bound, 1)
+    logs = (d.weights * at.counts * reciprocal(W)).sum() if W.ndim == 1 else ZERO
+    return updated(
+        jax.tree.map(lambda _: ZERO, model),
         coef=dw * at.per_x.T * at.y_unit[None],
-        intercept=(mean(r, dr) - geometry.x_mean * at.per_x[0] @ dw) * at.y_unit,
+        intercept=(mean(r, dr) - kept.x_mean * at.per_x[0] @ dw) * at.y_unit,
         rss=half_rss * 2 * at.y_unit * at.y_unit,
-        geometry=replace(
-            fixed.geometry,
-            x_mean=mean(X, d.x) * at.x_unit,
-            y_mean=mean(at.y, d.y) * at.y_unit,
-            x_norm=norm(X, d.x, geometry.x_norm, at.x_unit),
-            y_norm=norm(at.y, d.y, geometry.y_norm, at.y_unit),
-            explained_norm=norm(X @ w, d.x @ w + X @ dw, geometry.explained_norm, at.y_unit),
-            residual_norm=half_rss * reciprocal(geometry.residual_norm / at.y_unit) * at.y_unit,
-            weight_sum=(at.one @ weigh(d.weights, at.one[:, None]))[0] * valid,
-            log_weight_sum=logs * valid,
-            whitener=_whitener_tangent(at, d) * at.per_x,
-        ),
+        x_mean=mean(X, d.x) * at.x_unit,
+        y_mean=mean(at.y, d.y) * at.y_unit,
+        x_norm=norm(X, d.x, kept.x_norm, at.x_unit),
+        y_norm=norm(at.y, d.y, kept.y_norm, at.y_unit),
+        explained_norm=norm(X @ w, d.x @ w + X @ dw, kept.explained_norm, at.y_unit),
+        residual_norm=half_rss * reciprocal(kept.residual_norm / at.y_unit) * at.y_unit,
+        weight_sum=(at.one @ weigh(d.weights, at.one[:, None]))[0] * valid,
+        log_weight_sum=logs * valid,
+        whitener=_whitener_tangent(at, null, d) * at.per_x,
     )
 
 

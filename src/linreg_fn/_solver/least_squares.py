@@ -1,17 +1,22 @@
-"""The one differentiable entry to the solver: values from an engine, derivatives from the rule."""
+"""`Rows` → `Fit`: values from an engine, and derivatives from the rule."""
 
-import jax.numpy as jnp
+from collections.abc import Mapping
+from dataclasses import replace
+
+import jax
 import numpy as np
 from jax import Array
 
-from linreg_fn._inputs import Numbers, unsplit
-from linreg_fn._numerics import as_jax
-from linreg_fn._solver import native, portable
-from linreg_fn._solver.derivative import with_solution_derivatives
-from linreg_fn._solver.dispatch import compiled, is_unplaced, runs_in_place, staged_on_engine
-from linreg_fn._solver.results import Solution
+from linreg_fn._data.rows import Rows, padded
+from linreg_fn._runtime.dispatch import intermediate
+from linreg_fn._runtime.kernel import Kernel, engine
+from linreg_fn._runtime.linalg import epsilon, norm, reciprocal
+from linreg_fn._runtime.namespace import as_operand, stop_gradient, xp
+from linreg_fn._runtime.placement import Numbers, on_host, placed_like, with_last_axis
+from linreg_fn._solver.derivative import with_fit_derivatives
+from linreg_fn._solver.fit import Fit, Solved, failed, fit_of, geometry
+from linreg_fn._solver.portable.solve import solve_rows
 from linreg_fn._solver.scaled_problem import Design
-from linreg_fn._solver.solutions import single_output
 
 # The portable engine compiles for seconds at each shape. So a concrete problem is padded with dead
 # rows to a power of two, if it then has at most this many entries, which take milliseconds.
@@ -19,86 +24,86 @@ PADDED_UP_TO = 2**22
 LEAST_PADDED_ROWS = 128
 
 
-def least_squares(
-    x: Numbers,
-    y: Numbers,
-    weights: Numbers | None,
-    ridge: Numbers | None,
-    *,
-    intercept: bool,
-    columns: Numbers | None = None,
-) -> Solution:
-    """Minimise Σ weights·(y − intercept − x·coef)² + Σ ridge·coef², for arrays of one float dtype.
+def least_squares(rows: Rows, ridge: Numbers | None = None, *, intercept: bool) -> Fit:
+    """Minimise Σ weights·(y − intercept − x·coef)² + Σ ridge·coef², where `ridge` is () or (p,).
 
-    `x` is (n, p), `y` is (n,) or (n, k), `ridge` is () or (p,), and `columns` is a (p,) mask of the
-    features that exist. Faults in the data are reported in the status, never raised.
+    Faults in the data are reported in the status, never raised. So is one that `rows` came with.
     """
-    if len(x) == 0:  # One dead row poses the same problem, and has a first row to read.
-        x, y, weights = (np.zeros((1, *s), x.dtype) for s in (x.shape[1:], y.shape[1:], ()))
-    arrays = x, y, weights, ridge, columns
-    if runs_in_place(*arrays):
-        return as_jax(least_squares_in_place(*arrays[:4], intercept=intercept, columns=columns))
-    if is_unplaced(*arrays):
-        return compiled(_differentiable, *_padded(*arrays), intercept=intercept)
-    gathered = (None if a is None else unsplit(a) for a in arrays)
-    return compiled(_differentiable, *gathered, intercept=intercept)
+    problem = padded(rows), as_vector(ridge)
+    if engine() == "portable" and on_host(problem):
+        model = placed_like(problem, SOLVE_ROWS(*_shared_form(*problem), intercept=intercept).fit)
+    else:
+        model = SOLVE_ROWS(*problem, intercept=intercept).fit
+    if rows.counts is not None:
+        model = allow_for_products(model)
+    return model if rows.status is None else failed(model, rows.status)
 
 
-def least_squares_in_place(
-    x: Numbers,
-    y: Numbers,
-    weights: Numbers | None,
-    ridge: Numbers | None,
-    *,
-    intercept: bool,
-    columns: Numbers | None = None,
-) -> Solution:
-    """The native engine's solution, in NumPy arrays, for concrete data of at least one row.
-
-    It compiles nothing, copies no data, and starts no backend of JAX.
-    """
-    targets = np.asarray(y)[:, None] if y.ndim == 1 else y
-    ridges = None if ridge is None else np.full(x.shape[1], np.asarray(ridge))
-    solution = native.solve(x, targets, weights, ridges, columns, intercept=intercept).solution
-    return single_output(solution) if y.ndim == 1 else solution
+def least_squares_in_numpy(rows: Rows, ridge: Numbers | None, *, intercept: bool) -> Fit:
+    """The same, from NumPy arrays and in them. The native engine needs no JAX, so it can fork."""
+    if engine() == "portable":
+        model: Fit = jax.device_get(least_squares(rows, ridge, intercept=intercept))
+        return model
+    return SOLVE_ROWS.native(rows, as_vector(ridge), intercept=intercept).fit
 
 
-def _differentiable(
-    x: Array,
-    y: Array,
-    weights: Array | None,
-    ridge: Array | None,
-    columns: Array | None,
-    *,
-    intercept: bool,
-) -> Solution:
-    targets = y[:, None] if y.ndim == 1 else y
-    ridges = None if ridge is None else jnp.broadcast_to(ridge, x.shape[1:])
-    solved = staged_on_engine(
-        *(x, targets, weights, ridges, columns),
-        portable=portable.solve,
-        native=native.solve,
-        intercept=intercept,
-    )
-    design = Design(x, targets, weights, ridge)
-    solution = with_solution_derivatives(solved, design)
-    return single_output(solution) if y.ndim == 1 else solution
+def as_vector(ridge: Numbers | None) -> Numbers | None:
+    """A ridge as the engines take it: one value for all the features, or one for each."""
+    return ridge if ridge is None or ridge.ndim else with_last_axis(ridge)
 
 
-def _padded(
-    x: Numbers, y: Numbers, weights: Numbers | None, ridge: Numbers | None, columns: Numbers | None
-) -> tuple[Numbers | None, ...]:
+def native_fit(arrays: Mapping[str, Array], *_: object, intercept: bool, **__: object) -> Fit:
+    """The fit whose arrays a kernel returned."""
+    return fit_of({**arrays, "has_intercept": intercept})
+
+
+def _native_solved(arrays: dict[str, Array], *_: object, intercept: bool) -> Solved:
+    of_wide = arrays.pop("pseudoinverse", None), arrays.pop("residual", None)
+    return Solved(native_fit(arrays, intercept=intercept), *of_wide)
+
+
+def _lengths(rows: Rows, ridge: Array | None, **_: object) -> dict[str, int]:
+    n, p = rows.x.shape
+    return {"m": n, "r": n} if n < p and ridge is not None else {"m": min(n, p)}
+
+
+def _derivative(solved: Solved, rows: Rows, ridge: Array | None, **_: object) -> Solved:
+    design = Design(rows.x, rows.y, rows.weights, ridge, counts=rows.counts)
+    return Solved(with_fit_derivatives(solved, design))
+
+
+SOLVE_ROWS = Kernel(
+    symbol="solve_rows",
+    portable=solve_rows,
+    result=_native_solved,
+    lengths=_lengths,
+    derivative=_derivative,
+)
+
+
+def _shared_form(rows: Rows, ridge: Numbers | None) -> tuple[Rows, Numbers | None]:
     """The same problem, in a form that many others share with it."""
-    n, p = x.shape
-    rows = max(1 << (n - 1).bit_length(), LEAST_PADDED_ROWS)
-    if n < p or rows * (p + y.size // n) > PADDED_UP_TO:
-        return x, y, weights, ridge, columns
+    (n, p), k = rows.x.shape, rows.y.shape[1]
+    size = max(1 << (n - 1).bit_length(), LEAST_PADDED_ROWS)
+    if n < p or size * (p + k) > PADDED_UP_TO:
+        return rows, ridge
+    longer = padded(jax.tree.map(np.asarray, rows), size)
+    weights = longer.row_weights
+    columns = as_operand(np.ones(p, bool)) if rows.columns is None else longer.columns
+    ridges = None if ridge is None else np.full(p, np.asarray(ridge), rows.x.dtype)
+    return replace(longer, weights=weights, columns=columns, status=None), ridges
 
-    def longer(a: Numbers) -> Numbers:
-        return np.pad(np.asarray(a), [(0, rows - n)] + [(0, 0)] * (a.ndim - 1))
 
-    return (
-        *map(longer, (x, y, np.ones(n, x.dtype) if weights is None else weights)),
-        np.full(p, 0 if ridge is None else np.asarray(ridge), x.dtype),
-        np.ones(p, bool) if columns is None else columns,
-    )
+@intermediate
+def allow_for_products(model: Fit) -> Fit:
+    """Widen the error bound by the rounding of each count·weight.
+
+    A relative change of eps in the weights changes the residual by at most eps·‖r‖, and so term j
+    by ‖Fⱼ‖ times that. The intercept moves by at most what the mean and the other terms do.
+    """
+    kept = stop_gradient(geometry(model))
+    root = xp.sqrt(kept.weight_sum)
+    gain = 1 + xp.sum(xp.hypot(kept.x_norm, root * kept.x_mean) * norm(kept.whitener))
+    misfit = xp.max(kept.residual_norm * reciprocal(xp.hypot(kept.y_norm, root * kept.y_mean)))
+    error = xp.where(kept.weighted, epsilon(root) * gain * misfit, 0)
+    return replace(model, error_bound=model.error_bound + error)

@@ -1,22 +1,21 @@
 """A solved problem and a change of its data, in the form that `derivative.py` works on.
 
-The columns are centred, and scaled to a norm of 1. Without that, the products of a derivative would
-overflow in units that the derivative itself survives. The symbols are those of `derivative.py`.
+The columns are centred, and scaled to a norm near 1. Without that, the products of a derivative
+would overflow in units that the derivative itself survives. The symbols are those of
+`derivative.py`.
 """
 
-from functools import cached_property
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
-from linreg_fn._numerics.autodiff import variation, variation_times
-from linreg_fn._numerics.control import when
-from linreg_fn._numerics.linalg import reciprocal
-from linreg_fn._numerics.tangents import ZERO, masked
-from linreg_fn._solver.results import Solved
+from linreg_fn._data.rows import differentiable_rows
+from linreg_fn._data.status import Status
+from linreg_fn._runtime.autodiff import ZERO, masked
+from linreg_fn._runtime.linalg import epsilon, power_of_two, reciprocal, root
+from linreg_fn._solver.fit import Fit, geometry
 
 
 class Design(NamedTuple):
@@ -25,179 +24,117 @@ class Design(NamedTuple):
     Attributes:
         x: Features.
         y: Targets.
-        weights: The diagonal of W, or all of a symmetric W. A Gram matrix is the W of a few rows
-            that span the data.
-        ridge: A scalar, or one value a feature.
+        weights: The diagonal of W; or a Gram matrix in the layout of `Sums`, which is the W of a
+            few rows that span the data. Each output has a last row of its own, where x is zero.
+        ridge: One value for all the features, or one for each.
         one: The intercept's column, if it is not all ones.
+        counts: Those of `Rows`.
     """
 
     x: Float[Array, "n p"]
     y: Float[Array, "n k"]
-    weights: Float[Array, " n"] | Float[Array, "n n"] | None
-    ridge: Float[Array, "*p"] | None
+    weights: Float[Array, " n"] | Float[Array, "n c"] | None
+    ridge: Float[Array, " #p"] | None
     one: Float[Array, " n"] | None = None
+    counts: Float[Array, " n"] | None = None
 
 
 class Change(NamedTuple):
-    """A tangent of the data in scaled units. Any part may be `ZERO`.
-
-    dΛ = ridge + grown, where grown = growth·Λ is the change of a ridge as a whole.
-    """
+    """A tangent of the data, all scaled but that of the ridge. Any part may be `ZERO`."""
 
     x: Array
     y: Array
     weights: Array
     ridge: Array
-    growth: Array
-    grown: Array
 
 
 def weigh(weights: Array, a: Array) -> Array:
-    """W·a."""
-    return weights[:, None] * a if weights.ndim == 1 else weights @ a
+    """W·a, where `a` has a column for each output, or else is made of the terms."""
+    if weights.ndim == 1 or a is ZERO:
+        return weights[:, None] * a
+    q = len(weights) - 1
+    terms, cross, own = weights[:q, :q], weights[:q, q:], weights[q:, q:]
+    if a.shape[1] != own.shape[1]:  # Only terms multiply the result, so none reads its last row.
+        return jnp.pad(terms @ a[:q], ((0, 1), (0, 0)))
+    last = jnp.sum(cross * a[:q], axis=0, keepdims=True) + own * a[q:]
+    return jnp.vstack([terms @ a[:q] + cross * a[q:], last])
 
 
 class ScaledProblem:
-    """X, W, Λ, w, r and F in units of `x_unit` and `y_unit`, and the maps G⁺ and N."""
+    """X, W, Λ, w, r and F in units of `x_unit` and `y_unit`, which are powers of two."""
 
-    def __init__(self, solved: Solved, design: Design) -> None:
-        self._solved, self._design = solved, design
-        solution, geometry = solved.solution, solved.solution.geometry
+    def __init__(self, model: Fit, design: Design) -> None:
+        self.model, self.design, kept = model, design, geometry(model)
         (n, p), dtype = design.x.shape, design.x.dtype
-        self._columns = geometry.columns
-        ridge = jnp.zeros(p, dtype)
+        self.columns, self.empty = kept.columns, model.status == Status.EMPTY.value
+        self.given_ridge = jnp.zeros(p, dtype)
         if design.ridge is not None:
-            ridge = jnp.where(self._columns, design.ridge, ridge)
+            self.given_ridge = jnp.where(self.columns, design.ridge, self.given_ridge)
+        self.penalised = self.given_ridge > 0
 
         # Units and origins are constants. In an invalid fit they are NaN, and so is every tangent.
-        fixed = lax.stop_gradient(geometry)
-        self._size = jnp.maximum(fixed.x_norm, jnp.sqrt(lax.stop_gradient(ridge)))
-        self.x_unit, self.y_unit = (jnp.where(a == 0, 1, a) for a in (self._size, fixed.y_norm))
+        fixed = lax.stop_gradient(kept)
+        self.size = jnp.maximum(fixed.x_norm, jnp.sqrt(lax.stop_gradient(self.given_ridge)))
+        self.x_unit, self.y_unit = (
+            jnp.where(jnp.isnan(a), a, power_of_two(a)) for a in (self.size, fixed.y_norm)
+        )
         self.per_x, self.per_y = 1 / self.x_unit[None], 1 / self.y_unit[None]
         self.one = jnp.ones(n, dtype) if design.one is None else design.one
+        self.origin = fixed.x_mean[None] * self.per_x
         x = (design.x - self.one[:, None] * fixed.x_mean[None]) * self.per_x
         y = (design.y - self.one[:, None] * fixed.y_mean[None]) * self.per_y
-        x = masked(self._columns[None], x)
+        x = masked(self.columns[None], x)
 
-        # A dead row has a derivative in its weight, unless it is too large to be given any.
-        self.weights, self._rows = self.one if design.weights is None else design.weights, None
+        self.counts = 1 if design.counts is None else design.counts
+        self.weights, self.rows = self.one if design.weights is None else design.weights, None
         if design.weights is not None and self.weights.ndim == 1:
-            self._rows = (self.weights != 0) | jnp.isfinite((x * x).sum(1) + (y * y).sum(1))
-            x, y = masked(self._rows[:, None], x), masked(self._rows[:, None], y)
-            self.weights = masked(self._rows, self.weights)
+            self.rows = differentiable_rows(self.weights, x, y)
+            x, y = masked(self.rows[:, None], x), masked(self.rows[:, None], y)
+            self.weights = masked(self.rows, self.weights)
 
         # A mean is rounded to the size of the data, not of its spread, so centre once more.
-        self.per_weight = reciprocal(geometry.weight_sum) if geometry.has_intercept else ZERO
-        self.share = weigh(self.weights, self.one[:, None]).T * self.per_weight
+        self.per_weight = reciprocal(kept.weight_sum) if kept.has_intercept else ZERO
         self.x, self.y = self.centred(x), self.centred(y)
-        self.ridge = ridge[:, None] * self.per_x.T * self.per_x.T
-        self.coef = solution.coef * self.x_unit[:, None] * self.per_y
-        self.whitener = geometry.whitener * self.x_unit[None]
+        self.ridge = self.scaled_ridge(self.given_ridge)
+        self.coef = model.coef * self.x_unit[:, None] * self.per_y
         self.residual = self.y - self.x @ self.coef
-        self.gain: Array | None = None
-        if solved.pseudoinverse is not None and solved.residual is not None:
-            self._take_rows(solved.pseudoinverse, solved.residual)
+        self.whitener = kept.whitener * self.x_unit[None]
+        if design.ridge is not None and n >= p:
+            # An empty fit reports zeros, but its G is Λ.
+            alone = reciprocal(root(lax.stop_gradient(self.ridge[:, 0])))
+            self.whitener += jnp.diag(masked(self.empty, alone))
 
     def change(self, tangent: Design) -> Change:
         """The tangent of the data in these units, less the rows and columns that do not exist."""
         dx, dy, dweights, dridge = (ZERO if a is None else a for a in tangent[:4])
-        if self._rows is not None:
-            dx, dy = masked(self._rows[:, None], dx), masked(self._rows[:, None], dy)
-            dweights = masked(self._rows, dweights)
-        growth, grown, ridge = ZERO, ZERO, self._design.ridge
-        if self.gain is not None and ridge is not None and ridge.ndim == 0:
-            whole = (ridge > 0) & ~jnp.any(self._free)
-            grown, dridge = masked(whole, dridge), masked(~whole, dridge)
-            growth = grown * reciprocal(ridge)
-        dx = masked(self._columns[None], dx) * self.per_x
-        dridge, grown = (
-            masked(self._columns, a)[:, None] * self.per_x.T * self.per_x.T for a in (dridge, grown)
-        )
-        return Change(dx, dy * self.per_y, dweights, dridge, growth, grown)
+        if self.rows is not None:
+            dx, dy = masked(self.rows[:, None], dx), masked(self.rows[:, None], dy)
+            dweights = masked(self.rows, dweights)
+        dx = masked(self.columns[None], dx) * self.per_x
+        return Change(dx, dy * self.per_y, dweights, dridge)
+
+    def scaled_ridge(self, ridge: Array) -> Float[Array, "p 1"]:
+        """A ridge or its tangent in these units."""
+        return masked(self.columns, ridge)[:, None] * self.per_x.T * self.per_x.T
 
     def centred(self, a: Array) -> Array:
         """`a` less its weighted mean, if there is an intercept."""
-        return a - self.one[:, None] * (self.share @ a)
+        one, W = self.one[:, None], self.weights
+        if W.ndim == 1:
+            return a - one * ((weigh(W, one).T * self.per_weight) @ a)
+        return a - one * (one.T @ weigh(W, a) * self.per_weight)
 
-    def solve(self, g: Array) -> Array:
-        """G⁺g."""
-        X, W, F = self.x, self.weights, self.whitener
-        if self.gain is None:
-            return F.T @ (F @ g)
-        # Take off the part of g that is XᵀW·t, which K solves, before dividing by a small ridge.
-        t = self.gain @ g
-        g = g - X.T @ weigh(W, t)
-        # F eliminates the features without a ridge. What is left is Λh, and G⁺Λ = I − KWX.
-        free = F.T @ (F @ g)
-        h = reciprocal(masked(~self._free, self.ridge)) * (g - X.T @ weigh(W, X @ free))
-        return free + h + self.gain.T @ weigh(W, t - X @ h)
+    def unexplained(self, residual: Array) -> Array:
+        """The residual that each row would have at the least positive weight.
 
-    def refined(self, residual: Array, coef: Array) -> Array:
-        """The residual of `coef`, corrected by what it leaves of the normal equation.
-
-        A small ridge all but interpolates wide data, and the difference y − Xw cancels.
+        That is 0 for a dead row that would be the first to determine some terms without a ridge.
         """
-        assert self.gain is not None
-        misfit = self.x.T @ weigh(self.weights, residual) - self.ridge * coef
-        return self.centred(residual - self.gain @ misfit)
-
-    def to_null_space(self, v: Array) -> Array:
-        """N·v, where v and the result are coefficients in the caller's units, both scaled.
-
-        In scaled units N is oblique, and N·metric = N·metric·Nᵀ. The second projection removes what
-        the first leaves, which is κ²·eps.
-        """
-        dependent = self._dependent[:, None]
-        # N is 0 at full rank, and has no columns for the features with a ridge.
-        F = masked(jnp.any(dependent), self.whitener)
-        R = masked(jnp.any(dependent) & (dependent | (self.ridge == 0)).T, self._factor)
-
-        def project(a: Array, b: Array, v: Array) -> Array:
-            # Estimable features have zeros in N, but a change can mix them into a dependence.
-            part = masked(dependent, v)
-            part -= lax.stop_gradient(a).T @ (lax.stop_gradient(b) @ part)
-            return masked(dependent, part) - variation_times(a, b, v)
-
-        return project(F, R, project(R, F, v) * self.metric)
-
-    @cached_property
-    def metric(self) -> Array:
-        """The squared units, relative to the smallest in a dependence: the norm is the caller's.
-
-        An estimable feature matters only if a change mixes it into a dependence, and then as one
-        over this. That is capped at 1/√eps, or its rounding would swamp every other direction.
-        """
-        info, unit = np.finfo(self.x.dtype), self.x_unit
-        among = self._dependent & (self._size > 0)
-        least = jnp.min(unit, where=among | ~jnp.any(among), initial=np.inf)
-        floor = jnp.where(self._dependent, info.tiny**0.5, info.eps**0.5)
-        return jnp.clip(jnp.square(unit / least), floor, info.tiny**-0.5)[:, None]
-
-    @cached_property
-    def _dependent(self) -> Array:
-        return self._columns & ~self._solved.solution.estimable
-
-    @cached_property
-    def _free(self) -> Array:
-        """The features of a wide fit that have no ridge, or one too small for the engine to see."""
-        return jnp.any(self.whitener != 0, axis=0)[:, None]
-
-    @cached_property
-    def _factor(self) -> Array:
-        """R = FG, so that N = I − FᵀR. A fit of full rank has no use for it, and skips it."""
-
-        def factor(F: Array, X: Array, W: Array) -> Array:
-            return weigh(W, X @ F.T).T @ X
-
-        return when(jnp.any(self._dependent), factor, self.whitener, self.x, self.weights)
-
-    def _take_rows(self, pseudoinverse: Array, residual: Array) -> None:
-        """Read K and r of a wide ridged fit. The engine's have a factor √W, and no dead rows."""
-        live = self.weights[:, None] > 0
-        self.root_weights = jnp.sqrt(jnp.where(live, lax.stop_gradient(self.weights)[:, None], 1))
-        self.gain = pseudoinverse / self.root_weights * self.x_unit[None]
-        if self._design.weights is not None:
-            self.gain += lax.stop_gradient(masked(~live, self.solve(self.x.T).T))
-        computed = self.refined(self.residual, self.coef)
-        exact = residual / self.root_weights * self.per_y + variation(computed)
-        self.residual = jnp.where(live, exact, computed)
+        kept = lax.stop_gradient(geometry(self.model))
+        absorbed: Bool[Array, " #n"] = (self.empty & kept.has_intercept)[None]
+        if self.rows is not None:
+            X, v = lax.stop_gradient(self.x), kept.null_vector * self.x_unit
+            v = masked(~jnp.any(self.penalised & (v != 0)), v)
+            rounding = (jnp.abs(X) + jnp.abs(self.origin)) @ jnp.abs(v)
+            absorbed |= (self.weights == 0) & (jnp.abs(X @ v) > epsilon(v) ** 0.5 * rounding)
+            absorbed |= self.empty & jnp.any((X != 0) & ~self.penalised[None], axis=1)
+        return masked(~absorbed[:, None], residual)

@@ -11,24 +11,27 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-import jax
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from linreg_fn._model.result import Fit
+from linreg_fn._runtime.process import enter_jax
+from linreg_fn._runtime.records import check_width
 from linreg_fn._scale.summary import Summary
+from linreg_fn._solver.fit import Fit
 from linreg_fn._storage.layout import (
     FORMAT,
     LAYOUTS,
+    PLAIN_KINDS,
     VERSION,
     Arrays,
     Declared,
     check_layout,
+    check_numbers,
     check_size,
 )
 from linreg_fn._storage.migration import migrate
-from linreg_fn._storage.values import check_numbers, from_arrays, to_arrays
+from linreg_fn._storage.values import from_arrays, to_arrays
 
 # The header is read before the layout is known. Each of its members is one word.
 _MAX_HEADER_BYTES = 512
@@ -38,10 +41,11 @@ def save(path: str | os.PathLike[str], value: Fit | Summary) -> None:
     """Write a `Fit` or a `Summary`, batched or not, as a versioned `.npz` file with no pickle.
 
     The write is atomic: if it fails or the process dies, an earlier file at `path` stays whole.
-    The file gets exactly the name given.
+    The file gets exactly the name given. A fit's `labels` are saved with it.
 
     Raises:
-        ValueError: The arrays hold more than 2 GiB, which `load` would refuse.
+        ValueError: The arrays hold more than 2 GiB, which `load` would refuse; or a label is of a
+            type that a file cannot hold, such as a class of your own.
         OSError: `path` cannot be written, or is a folder, a pipe, a device or a loop of links.
 
     Examples:
@@ -57,8 +61,8 @@ def save(path: str | os.PathLike[str], value: Fit | Summary) -> None:
         raise TypeError(f"save takes the path first, then the {kind}: save(path, value).")
     with suppress(FileNotFoundError):
         _check_regular_file(path, "save")
-    arrays = to_arrays(value)
     try:
+        arrays = to_arrays(value)
         check_size(sum(array.nbytes for array in arrays.values()))
         declared = {name: Declared(array.shape, array.dtype) for name, array in arrays.items()}
         check_layout(VERSION, str(arrays["kind"]), declared)
@@ -101,6 +105,7 @@ def load(path: str | os.PathLike[str]) -> Fit | Summary:
         ...     load(pathlib.Path(folder, "line.npz"))
         Fit(coef=[2], intercept=1, ...)
     """
+    enter_jax()
     _check_regular_file(path, "load")
     with Path(path).open("rb") as file:
         try:
@@ -150,12 +155,7 @@ def _read(file: IO[bytes]) -> Arrays:
         declared = {name: _declared(archive, info) for name, info in members.items()}
         check_size(sum(math.prod(shape) * dtype.itemsize for shape, dtype in declared.values()))
         check_layout(version, str(header("kind")), declared)
-        real = declared["log_weight_sum"].dtype.newbyteorder("=")
-        if jax.dtypes.canonicalize_dtype(real) != real:
-            raise ValueError(
-                "it holds float64, which would be rounded to float32 with x64 off. Enable x64 "
-                'with jax.config.update("jax_enable_x64", True)'
-            )
+        check_width(declared["log_weight_sum"].dtype.newbyteorder("="), "it")
         return {name: _array(archive, info) for name, info in members.items()}
 
 
@@ -170,7 +170,7 @@ def _declared(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Declared:
         shape, _, dtype = npy.read_array_header_1_0(member)
         size = math.prod(shape) * dtype.itemsize
         check_size(size)
-        if dtype.kind not in "biufU" or not dtype.itemsize:
+        if dtype.kind not in PLAIN_KINDS or not dtype.itemsize:
             raise ValueError(f"{info.filename} holds {dtype}, not numbers or text")
         if min(shape, default=0) < 0 or member.tell() + size != info.file_size:
             raise ValueError(f"it is damaged: {info.filename} is not of the size that it declares")

@@ -1,16 +1,23 @@
-"""`anova`: classical F tests of terms in turn, or between nested models."""
+"""`anova`: F tests of whole terms, or between nested models, under the model's covariance."""
 
 from itertools import pairwise
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
 from scipy import special
 from scipy.linalg import norm
 
-from linreg_fn._model import Fit
-from linreg_fn.formula._frames import Floats, Frame, write_frame
+from linreg_fn._data.rows import Rows
+from linreg_fn._estimators.panel.noise import as_given
+from linreg_fn._estimators.panel.within import absorb
+from linreg_fn._solver.fit import Fit
+from linreg_fn.formula._frames import Floats, Frame, Mask, write_frame
+from linreg_fn.formula._margins import factors_of, marginal_contrasts
 from linreg_fn.formula._model import LinearModel, check_models
-from linreg_fn.formula._sample import residual_df
+from linreg_fn.formula._prediction import random_effects
+from linreg_fn.formula._regressions import ModelMatrix, Within, residual_df, take_out_effects
+from linreg_fn.formula._restrictions import f_statistic, left_over, restrictions, uncorrelated
 
 # Residuals are computed, and their angles are granted half the digits.
 _ANGLE = np.finfo(np.float64).eps ** 0.5
@@ -18,13 +25,31 @@ _ANGLE = np.finfo(np.float64).eps ** 0.5
 _ROUNDING = 1e4 * np.finfo(np.float64).eps
 
 
-def anova(*models: LinearModel) -> Frame:
-    """The analysis of variance, as in R: a frame of `term`, `df`, `sum_sq`, `f` and `p`.
+class _Test(NamedTuple):
+    """A row of the table."""
 
-    For one model, each term is tested after those before it and the fixed effects, and the last
-    row is "Residuals". For several, each has a row that tests it against the one before, so the
-    first row is NaN. The variance is that of the largest model. The tests are classical: for one
-    under another covariance, use `LinearModel.test`.
+    df: float
+    sum_sq: float = np.nan
+    f: float = np.nan
+    p: float = np.nan
+
+
+def anova(*models: LinearModel, type: Literal[1, 2, 3] | None = None) -> Frame:
+    """The analysis of variance, as in R and car: a frame of `term`, `df`, `sum_sq`, `f` and `p`.
+
+    One model has a row for each term, which is tested beside the fixed effects. With classical
+    errors the last row is "Residuals". With others the tests are Wald's, and `sum_sq` is NaN. A
+    test that the data or the covariance do not determine is NaN.
+
+    Several models each have a row that tests it against the one before, under the covariance of
+    the larger, so the first row is NaN. A classical test has the variance of the largest model. A
+    step that adds fixed effects has only that test, and its `term` says so.
+
+    Args:
+        *models: One model, or nested ones of the same rows.
+        type: For one model, what a term is tested after. 1: the terms before it. 2: all that do
+            not contain it. 3: all the others, as if every factor had sum-to-zero contrasts. The
+            default is 1 with classical errors. With others it is 2, and 1 is refused.
 
     Raises:
         ValueError: If a model has instruments, or if the models are not nested or differ in their
@@ -40,52 +65,152 @@ def anova(*models: LinearModel) -> Frame:
         1  Residuals   2     4.0   NaN    NaN
     """
     check_models(models, "anova")
-    if any(model._sample.z is not None for model in models):
+    if any(model._matrix.instruments is not None for model in models):
         raise ValueError(
             "anova is not defined with instruments, whose sums of squares do not add up. Use "
             'model.test("a = 0, b = 0").'
         )
-    columns = _sequential(models[0]) if len(models) == 1 else _nested(models)
-    return write_frame(columns, models[0]._library)
-
-
-def _sequential(model: LinearModel) -> dict[str, Floats]:
-    sample, owners = model._sample, model._encoding.design.terms
-    terms = list(dict.fromkeys(owners))
+    if type is not None and len(models) > 1:
+        raise ValueError("type is for the terms of one model. Leave it out to compare several.")
     with jax.enable_x64(True):
-        fits = [sample.regress(sample.x[:, : owners.index(term)], sample.y) for term in terms]
-    last = {"df": residual_df(model.fit), "sum_sq": float(model.fit.rss), "f": np.nan, "p": np.nan}
-    steps = _test_steps([*fits, model.fit])
-    columns = {name: np.append(values, last[name]) for name, values in steps.items()}
-    return {"term": np.array([*terms, "Residuals"]), **columns}
+        rows = _of_terms(models[0], type) if len(models) == 1 else _nested(models)
+    columns = {name: np.array([getattr(test, name) for _, test in rows]) for name in _Test._fields}
+    terms = np.array([term for term, _ in rows], str)
+    return write_frame({"term": terms, **columns}, models[0]._library)
 
 
-def _nested(models: tuple[LinearModel, ...]) -> dict[str, Floats]:
-    for a, b in pairwise(models):
-        _check_comparable(a, b)
-        _check_nested(*sorted((a, b), key=lambda model: -residual_df(model.fit)))
-    steps = _test_steps([model.fit for model in models])
-    columns = {name: np.append(np.nan, values) for name, values in steps.items()}
-    return {"term": np.array([model._description.formula for model in models]), **columns}
+def _of_terms(model: LinearModel, kind: object) -> list[tuple[str, _Test]]:
+    classical = model._covariance is None
+    if kind is None:
+        kind = 1 if classical else 2
+    if isinstance(kind, bool) or not isinstance(kind, int | np.integer) or kind not in (1, 2, 3):
+        raise ValueError(f"type must be 1, 2 or 3, not {kind!r:.40}.")
+    if kind == 1 and not classical:
+        raise ValueError(
+            "Type 1 splits the sum of squares, which needs classical errors, and those of the "
+            f"model are {model._description.covariance}. Use type=2 or type=3."
+        )
+    design, rows = model._encoding.design, []
+    tester, factors = _Tester(model, take_out_effects(model._matrix), {}), factors_of(design)
+    contrasts = marginal_contrasts(design) if kind == 3 else {}
+    for term in dict.fromkeys(design.terms):
+        own, first = np.array(design.terms) == term, design.terms.index(term)
+        if kind == 1:
+            test = tester.columns(own, ~own & (np.arange(len(own)) > first))
+        elif kind == 2:
+            test = tester.columns(own, np.array([factors[first] < each for each in factors]))
+        elif contrasts[term][:, ~own].any():
+            test = tester.contrast(contrasts[term])
+        else:
+            test = tester.columns(own, np.zeros_like(own))
+        rows.append((term, test))
+    return rows + [("Residuals", _Test(residual_df(model.fit), float(model.fit.rss)))] * classical
 
 
-def _test_steps(fits: list[Fit]) -> dict[str, Floats]:
-    """The test of each fit against the one before. A step to a smaller one is negative, as in R."""
-    largest = min(fits, key=residual_df)
-    df = -np.diff([residual_df(each) for each in fits])
-    change = -np.diff([float(each.rss) for each in fits])
-    sum_sq = np.where(np.sign(df) * change > 0, change, 0)
+class _Tester(NamedTuple):
+    """Tests within one model. `fits` keeps those without some columns, by their mask."""
+
+    model: LinearModel
+    within: Within
+    fits: dict[bytes, Fit]
+
+    def columns(self, own: Mask, later: Mask) -> _Test:
+        """The test of some columns after all the others, but for the `later` ones."""
+        smaller, larger = self._without(own | later), self._without(later)
+        if self.model._covariance is None:
+            return _classical(smaller, larger, self.model.fit)
+        errors, df = self.model._combinations, int(larger.rank - smaller.rank)
+        if not df:
+            return _Test(0)
+        tested = self._leaving_out(own | later)
+        if len(tested) == df:
+            return _wald(self.model, tested)
+        if np.isnan(f_statistic(errors, tested)):
+            return _Test(df)
+        return _wald(self.model, uncorrelated(errors, tested, self._leaving_out(later)))
+
+    def contrast(self, rows: Floats) -> _Test:
+        """The test of combinations of the columns. Contrasts of one's own may span fewer."""
+        if (rank := np.linalg.matrix_rank(rows)) < len(rows):
+            rows = np.linalg.svd(rows, full_matrices=False)[0][:, :rank].T @ rows
+        return _wald(self.model, np.pad(rows, ((0, 0), (int(self.model._matrix.intercept), 0))))
+
+    def _leaving_out(self, columns: Mask) -> Floats:
+        """The restrictions under which the fit needs none of these columns."""
+        full, matrix = self.model.fit, self.model._matrix
+        df, estimable = int(full.rank - self._without(columns).rank), columns & full.estimable
+        if estimable.sum() == df:
+            return np.eye(len(columns) + matrix.intercept)[int(matrix.intercept) :][estimable]
+        found = _restrictions(matrix._replace(x=matrix.x[:, ~columns]), matrix, df)
+        assert found is not None
+        return found[0]
+
+    def _without(self, columns: Mask) -> Fit:
+        if (key := columns.tobytes()) not in self.fits:
+            self.fits[key] = self.within.regress(~columns) if columns.any() else self.model.fit
+        return self.fits[key]
+
+
+def _classical(before: Fit, after: Fit, largest: Fit) -> _Test:
+    """The test of a fit against the one before. A step to a smaller one is negative, as in R."""
+    df, change = residual_df(before) - residual_df(after), before.rss.item() - after.rss.item()
+    sum_sq = np.float64(change if np.sign(df) * change > 0 else 0)
     with np.errstate(all="ignore"):  # A term that adds nothing has no test.
-        f = sum_sq / df / (float(largest.rss) / residual_df(largest))
-    p = special.fdtrc(np.abs(df), residual_df(largest), f)
-    return {"df": df, "sum_sq": sum_sq, "f": f, "p": p}
+        f = sum_sq / df / (largest.rss.item() / residual_df(largest))
+    return _Test(df, sum_sq, f, special.fdtrc(abs(df), residual_df(largest), f))
+
+
+def _wald(model: LinearModel, contrast: Floats, value: Floats | float = 0.0) -> _Test:
+    covariance, df = model._covariance, len(contrast)
+    f = f_statistic(model._combinations, contrast, value)
+    if covariance is not None:
+        return _Test(df, np.nan, f, float(special.fdtrc(df, float(covariance.df), f)))
+    sum_sq = f * df * float(model.inference.sigma) ** 2
+    return _Test(df, sum_sq, f, float(special.fdtrc(df, residual_df(model.fit), f)))
+
+
+def _nested(models: tuple[LinearModel, ...]) -> list[tuple[str, _Test]]:
+    largest = min((model.fit for model in models), key=residual_df)
+    rows = [(models[0]._description.formula, _Test(np.nan))]
+    for before, after in pairwise(models):
+        _check_comparable(before, after)
+        smaller, larger = sorted((before, after), key=lambda model: -residual_df(model.fit))
+        _check_nested(smaller, larger)
+        term, test = after._description.formula, _classical(before.fit, after.fit, largest)
+        if larger._covariance is not None:
+            found = _restrictions(smaller._matrix, larger._matrix, int(abs(test.df)))
+            if found is None:
+                term += " (classical test: the fixed effects differ)"
+            else:
+                test = _wald(larger, *found)._replace(df=test.df)
+        rows.append((term, test))
+    return rows
+
+
+def _restrictions(
+    smaller: ModelMatrix, larger: ModelMatrix, df: int
+) -> tuple[Floats, Floats] | None:
+    """Those on the terms of the larger that give the smaller, or None if they involve effects."""
+    n, sums_of_effects = len(larger.y), random_effects(larger)[1]
+    offsets = [np.zeros(n) if each.offset is None else each.offset for each in (smaller, larger)]
+    terms = np.column_stack([*[np.ones(n)] * larger.intercept, larger.x])
+    outputs = np.column_stack([terms, offsets[0] - offsets[1], *sums_of_effects])
+    arrays: Any = smaller.x, outputs, smaller.weights
+    rows, ways = Rows(*arrays), smaller.ways
+    noisy = absorb(rows, ways)[0] if ways else as_given(rows, intercept=smaller.intercept)
+    left, target, of_effects = np.split(
+        left_over(jax.device_get(noisy))[0], [terms.shape[1], terms.shape[1] + 1], axis=1
+    )
+    if of_effects.any():
+        return None
+    return restrictions(left, df, target[:, 0] if target.any() else None)
 
 
 def _check_comparable(a: LinearModel, b: LinearModel) -> None:
     first, second = a._description, b._description
     both = f"{first.formula!r} and {second.formula!r}"
     same_mask = len(a.rows) != len(b.rows) or np.array_equal(a.rows, b.rows)
-    same_y = np.array_equal(a._sample.y, b._sample.y)
+    same_y = _same_response(a._matrix, b._matrix)
     counts = len(a.fitted), len(b.fitted)
     if (
         not same_mask
@@ -99,18 +224,28 @@ def _check_comparable(a: LinearModel, b: LinearModel) -> None:
         )
     if not same_y:
         raise ValueError(f"{both} have different responses, so they cannot be tested together.")
-    if not np.array_equal(
-        a._sample.scaled(np.ones(counts[0])), b._sample.scaled(np.ones(counts[0]))
+    if a.fit.n_obs != b.fit.n_obs or not np.array_equal(
+        a._matrix.scaled(np.ones(counts[0])), b._matrix.scaled(np.ones(counts[0]))
     ):
         raise ValueError(f"{both} have different weights, so they cannot be tested together.")
 
 
+def _same_response(a: ModelMatrix, b: ModelMatrix) -> bool:
+    """But for the rounding of taking an offset out and putting it back."""
+    if len(a.y) != len(b.y) or (a.offset is None and b.offset is None):
+        return np.array_equal(a.y, b.y)
+    parts = np.array(
+        [a.y, -b.y, *(s * m.offset for s, m in ((1, a), (-1, b)) if m.offset is not None)]
+    )
+    return bool((np.abs(parts.sum(0)) <= 4 * np.finfo(float).eps * np.abs(parts).sum(0)).all())
+
+
 def _check_nested(smaller: LinearModel, larger: LinearModel) -> None:
     """The residuals of the larger are orthogonal to all that it spans, the smaller's fit too."""
-    scaled = larger._sample.scaled
+    scaled = larger._matrix.scaled
     residuals, step = scaled(larger.residuals), scaled(smaller.residuals - larger.residuals)
     terms = sum(
-        norm(scaled(np.abs(model._sample.y) + np.abs(model._sample.x) @ np.abs(model.fit.coef)))
+        norm(scaled(np.abs(model._matrix.y) + np.abs(model._matrix.x) @ np.abs(model.fit.coef)))
         for model in (smaller, larger)
     )
     allowance = _ROUNDING * terms * (norm(residuals) + norm(step))

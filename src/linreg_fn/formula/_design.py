@@ -1,6 +1,10 @@
 """From the values of factors to the columns of a design, by formulaic's encoder."""
 
-from collections.abc import Mapping
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping
+from itertools import combinations
+from operator import attrgetter
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -10,11 +14,12 @@ from formulaic.materializers import NAAction, PandasMaterializer
 from formulaic.parser.types import Factor, Term
 from numpy.typing import NDArray
 
+from linreg_fn._data.precision import FLOAT64
+from linreg_fn._native.allowance import Layout, check_memory
 from linreg_fn.formula._factors import Values
-from linreg_fn.formula._frames import Floats
-from linreg_fn.formula._syntax import Formula, term_name
-
-_CONSTANT = Term([Factor("1", eval_method="literal")])
+from linreg_fn.formula._frames import Floats, listed
+from linreg_fn.formula._syntax import Formula
+from linreg_fn.formula._terms import expressions, is_number, term_name
 
 
 class Design(NamedTuple):
@@ -22,6 +27,7 @@ class Design(NamedTuple):
 
     Attributes:
         spec: formulaic's record of the constant, the exogenous terms and then some further ones.
+            Before a term come those of its margins that the effects absorb.
         order: Which of its columns are ours. The further terms come first, as in fixest.
         names: The name of each of ours.
         terms: The name of the term that each belongs to.
@@ -40,45 +46,132 @@ class Design(NamedTuple):
 
 
 def learn(
-    formula: Formula, further: list[Term], factors: Mapping[str, Values], n: int
+    formula: Formula,
+    further: list[Term],
+    factors: Mapping[str, Values],
+    n: int,
+    is_absorbed: Callable[[Floats], bool] | None = None,
 ) -> tuple[Design, Floats]:
-    """The design of the exogenous and some `further` terms, and its columns in the `n` rows."""
+    """The design of the exogenous and some `further` terms, and its columns in the `n` rows.
+
+    `is_absorbed` says whether the effects span a column, if there are any.
+    """
     further = [term for term in further if term not in formula.exogenous]
-    terms = [*[_CONSTANT] * formula.intercept, *map(_looked_up, [*formula.exogenous, *further])]
+    ours = [*formula.exogenous, *further]
+    # formulaic leaves a baseline out of a term for each margin that comes before it.
+    coded: dict[Term, None] = {}
+    for term in [
+        *sorted(formula.exogenous, key=attrgetter("degree")),
+        *sorted(further, key=attrgetter("degree")),
+    ]:
+        for margin in _margins(term, factors):
+            is_absent = not (margin in coded or margin in ours)
+            if is_absorbed and is_absent and is_absorbed(_generic(margin, factors)):
+                coded[margin] = None
+        coded[term] = None
+    terms = [*[_constant(factors)] * formula.intercept, *map(_looked_up, coded)]
     blank = ModelSpec(
         SimpleFormula(terms, _ordering="none"), output="numpy", na_action=NAAction.IGNORE
     )
+    _check_levels(ours, factors)
     matrix, spec = _materialise(blank, factors, n)
 
-    owners = [term for term, _, columns in spec.structure or () for _ in columns]
-    for term in terms:
-        if term not in owners:
+    places: dict[Term, list[int]] = {term: [] for term in terms}
+    for at, owner in enumerate(term for term, _, columns in spec.structure or () for _ in columns):
+        places[owner].append(at)
+    for term in ours:
+        if not places[term]:
             _refuse_single_level(term, factors)
-    first = [at for at, term in enumerate(owners) if term in further]
-    order = first + [at for at, term in enumerate(owners) if term in formula.exogenous]
-    names = tuple(spec.column_names[at] for at in order)
-    labels = tuple(term_name(owners[at]) for at in order)
-    design = Design(spec, np.array(order, np.intp), names, labels, len(first))
+            if term not in formula.instruments:
+                raise ValueError(f"The other terms already span {term_name(term)!r}. Take it out.")
+    owners = {at: term for term in [*further, *formula.exogenous] for at in places[term]}
+    names = tuple(spec.column_names[at] for at in owners)
+    counts = Counter([*names, *["(Intercept)"] * formula.intercept])
+    if repeated := [name for name, count in counts.items() if count > 1]:
+        raise ValueError(
+            f"Several terms are named {listed(repeated)}. Rename a column, or take one out."
+        )
+    labels, first = tuple(map(term_name, owners.values())), sum(len(places[t]) for t in further)
+    design = Design(spec, np.array(list(owners), np.intp), names, labels, first)
     return design, _columns(matrix, design.order)
 
 
+def _constant(factors: Mapping[str, Values]) -> Term:
+    """formulaic would take a column named "1" for it."""
+    one = "1"
+    while one in factors:
+        one += "0" if "." in one else "."
+    return Term([Factor(one, eval_method="literal")])
+
+
+def _margins(term: Term, factors: Mapping[str, Values]) -> list[Term]:
+    """The term without one or more of its factors of categories, the smallest first."""
+    parts = [factor for factor in term.factors if not is_number(factor)]
+    categories = [factor for factor in parts if factors[factor.expr].metadata.spans_intercept]
+    if categories and len(parts) < len(term.factors):  # formulaic may apply the number twice.
+        raise ValueError(f"In {term_name(term)!r}, a number cannot scale categories. Take it out.")
+    margins = [
+        Term(factor for factor in parts if factor not in left_out)
+        for count in range(len(categories), 0, -1)
+        for left_out in combinations(categories, count)
+    ]
+    return [margin for margin in margins if margin.factors]
+
+
+def _generic(term: Term, factors: Mapping[str, Values]) -> Floats:
+    """A random combination of a term's columns, which lies in a space only if they all do."""
+    generator, column = np.random.default_rng(0), np.ones(1)
+    for values in (factors[factor.expr] for factor in term.factors):
+        if values.levels is not None:
+            column = column * generator.standard_normal(len(values.levels))[values.data.codes]
+        else:
+            numbers = values.data.reshape(len(values.data), -1)
+            sizes = np.abs(numbers).max(axis=0)
+            # A power of two rounds nothing.
+            numbers = np.ldexp(numbers, -np.frexp(sizes)[1])
+            mix = generator.standard_normal(len(sizes)) if len(sizes) > 1 else np.ones(1)
+            column = column * (numbers @ mix)
+    return column
+
+
 def _looked_up(term: Term) -> Term:
-    """The same term, whose factors formulaic finds by name and does not evaluate again."""
+    """The same term in formulaic's own types, whose factors it finds by name."""
     return Term(
-        factor if factor.eval_method is Factor.EvalMethod.LITERAL else Factor(factor.expr)
-        for factor in term.factors
+        f if is_number(f) else Factor(f.expr, metadata={"times": f.metadata.get("times")})
+        for f in term.factors
     )
+
+
+def _check_levels(terms: list[Term], factors: Mapping[str, Values]) -> None:
+    """formulaic keeps columns by their levels' text, and skips any that starts with "__"."""
+    for name in (factor.text for factor in expressions(terms)):
+        if (levels := factors[name].levels) is not None and levels.dtype.kind == "O":
+            texts = Counter(map(str, levels))
+            if lost := [text for text, count in texts.items() if count > 1 or text[:2] == "__"]:
+                raise ValueError(
+                    f"{name!r} has the level {listed(lost)}, which cannot name a column: it starts "
+                    "with two underscores, or another level reads the same. Rename it."
+                )
 
 
 def _materialise(
     spec: ModelSpec, factors: Mapping[str, Values], n: int
 ) -> tuple[Floats, ModelSpec]:
+    check_memory([Layout((n, sum(_least_columns(term, factors) for term in spec.terms)), FLOAT64)])
     context = {name: values.for_formulaic() for name, values in factors.items()}
     try:
         matrix = PandasMaterializer(pd.DataFrame(index=range(n)), context).get_model_matrix(spec)
     except Exception as error:  # Contrasts are the caller's code, and may raise anything.
         raise ValueError(f"The terms {spec.formula} cannot be encoded: {error}") from None
     return np.asarray(matrix, np.float64), cast(ModelSpec, matrix.model_spec)
+
+
+def _least_columns(term: Term, factors: Mapping[str, Values]) -> int:
+    """With a baseline left out of each factor of categories."""
+    parts = [factors[factor.expr] for factor in term.factors if factor.expr in factors]
+    return math.prod(
+        math.prod(a.data.shape[1:]) if a.levels is None else len(a.levels) - 1 for a in parts
+    )
 
 
 def _columns(matrix: Floats, order: NDArray[np.intp]) -> Floats:

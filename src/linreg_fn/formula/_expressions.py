@@ -1,41 +1,50 @@
-"""A factor's Python code: which columns it reads, in what types, and its value."""
+"""A factor's Python code, read but not run: its name, its columns, and the rows that it needs."""
 
 import ast
 import builtins
-from collections.abc import Callable, Container, Iterable
-from typing import Any, NamedTuple
+import keyword
+import re
+from collections.abc import Container
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
-from formulaic.transforms import TRANSFORMS, C
-from formulaic.utils.code import sanitize_variable_names
-from formulaic.utils.layered_mapping import LayeredMapping
-from formulaic.utils.stateful_transforms import stateful_eval, stateful_transform
 
-from linreg_fn.formula._frames import Column, Columns, listed
+from linreg_fn.formula._functions import MODULES, SCOPE
 
 SCOPE_ADVICE = (
     "A formula sees the columns of data, and none of your variables. Put a name with spaces or "
     "signs in `backticks`."
 )
 
-State = dict[str, Any]
-"""What formulaic's transforms in one factor have learnt, such as a mean or knots."""
+STRING = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
+_WORDS = re.compile(rf"{STRING}|`[^`]*`|(?<![\w.])[^\W\d][\w.]*")
+# Python's other keywords, such as `class` and `yield`, can be nothing here but columns.
+_KEYWORDS = ("and", "or", "not", "in", "is", "if", "else", "for", "lambda", "True", "False", "None")
 
-# Calls whose value in a row comes from the rows before it.
-_LOOKING_BACK = frozenset({"lag", "shift", "diff", "pct_change", "rolling", "cumsum"})
+TIMED = ("lag", "lead", "diff")
+"""Our functions that go by time within a unit."""
+_BY_POSITION = re.compile(
+    "shift|diff|pct_change|rolling|expanding|ewm|[bf]fill|interpolate|roll|(nan)?cum.*"
+)
+_FILLING = re.compile(
+    "fillna|combine_first|replace|where|mask|(is|not)(na|null)|isnan|isfinite|fmax|fmin|nan.*"
+)
+# Each of these says what kind of term the whole factor is.
+_OUTERMOST = ("C", "i", "offset")
 
 
 class Expression(NamedTuple):
     """One factor of a term.
 
     Attributes:
-        text: formulaic's name for it.
+        text: Its name in tables, and its code.
         is_code: Whether it is Python code, and not just the name of a column.
         names: The variables that it reads.
         labels: Those of them that it marks as categories, as `C(g)` does.
-        is_whole: Whether it needs integers and booleans as such: for labels, or for `&` and `|`.
-        looks_back: Whether it reads earlier rows, as `lag(x)` does.
+        is_whole: Whether it needs integers and booleans as such, for labels.
+        looks_back: Whether it reads other rows by their order, as `lag(x)` and `x.cumsum()` do.
+        fills: Whether it may have a value where a column has none, as `x.fillna(0)` does.
+        by_formulaic: Whether a release fitted it, and so formulaic gave it its meaning.
     """
 
     text: str
@@ -44,126 +53,194 @@ class Expression(NamedTuple):
     labels: tuple[str, ...] = ()
     is_whole: bool = True
     looks_back: bool = False
+    fills: bool = False
+    by_formulaic: bool = True
 
     def columns(self, present: Container[str]) -> list[str]:
         """The names that must be columns: those that are, and those that are nothing else."""
         return [
             name
             for name in self.names
-            if name in present or not (self.is_code and (name in _SCOPE or name in vars(builtins)))
+            if name in present or not (self.is_code and (name in SCOPE or name in vars(builtins)))
         ]
 
+    def tree(self) -> ast.expr:
+        """Its syntax. A name keeps the backticks that it needs."""
+        return _parse(self.text, self.names) if self.is_code else ast.Name(f"`{self.text}`")
 
-def read_expression(text: str, *, is_code: bool) -> Expression:
-    """Inspect a factor without running it."""
+    def function(self) -> str | None:
+        """The name of the function whose call it is, if it is one."""
+        return function_of(self.tree())
+
+    def calls(self) -> list[ast.Call]:
+        """All the calls in it."""
+        return [node for node in ast.walk(self.tree()) if isinstance(node, ast.Call)]
+
+    def is_timed(self) -> bool:
+        """Whether it calls `lag`, `lead` or `diff`."""
+        return self.looks_back and any(function_of(call) in TIMED for call in self.calls())
+
+    def is_by_position(self) -> bool:
+        """Whether it has a method of pandas or NumPy that goes by the order of the rows."""
+        return self.looks_back and any(map(_is_by_position, self.calls()))
+
+    def is_grouped(self) -> bool:
+        """Whether it makes its own groups of rows."""
+        return any(called(call) == "groupby" for call in self.calls())
+
+    def is_transparent(self) -> bool:
+        """Whether it has only operators and functions that are known to go row by row."""
+        return all(map(_is_transparent, ast.walk(self.tree())))
+
+    def variables(self) -> set[str]:
+        """What it holds of its own row. A lag is another variable than the one it is a lag of."""
+        return _variables(self.tree()) & {*self.names, *map(ast.unparse, self.calls())}
+
+
+def read_expression(text: str, *, is_code: bool, columns: Container[str] = ()) -> Expression:
+    """Inspect a factor. The data's `columns` tell a name with a dot from an attribute."""
     if not is_code:
-        return Expression(text, False, (text,))
-    aliases: dict[str, str] = {}
-    nodes = list(ast.walk(ast.parse(sanitize_variable_names(text, {}, aliases), mode="eval")))
-    if any(isinstance(node, ast.BitXor) for node in nodes):
-        raise ValueError(f"In {text!r}, ^ is Python's exclusive or. Write ** for a power.")
+        return Expression(text, False, (text,), by_formulaic=False)
+    tree = _parse(text, columns)
+    nodes = list(ast.walk(tree))
+    _check_operators(text, nodes)
     calls = [node for node in nodes if isinstance(node, ast.Call)]
-    functions = {id(call.func) for call in calls}
+    for call in calls:
+        if call is not tree and function_of(call) in _OUTERMOST:
+            raise ValueError(
+                f"In {text!r}, {ast.unparse(call)} cannot be computed with. It must be a whole "
+                "factor, as in C(g):x, i(t, x) and offset(2 * x)."
+            )
+    others = {id(call.func) for call in calls} | {id(n.value) for n in nodes if in_module(n)}  # type: ignore[attr-defined]
+    variables = [node for node in nodes if isinstance(node, ast.Name) and id(node) not in others]
     bound = {node.arg for node in nodes if isinstance(node, ast.arg)}
-    variables = [node for node in nodes if isinstance(node, ast.Name) and id(node) not in functions]
     bound |= {node.id for node in variables if isinstance(node.ctx, ast.Store)}
-    names = [node.id for node in variables if node.id not in bound]
-    names += [str(a.value) for a in _first_arguments(calls, "Q") if isinstance(a, ast.Constant)]
-    categories = _first_arguments(calls, "C")
-    labels = [argument.id for argument in categories if isinstance(argument, ast.Name)]
-    logical = any(isinstance(node, ast.BitAnd | ast.BitOr | ast.Invert) for node in nodes)
+    names = [column_of(node) for node in [*variables, *calls]]
+    marks = isinstance(tree, ast.Call) and function_of(tree) in ("C", "i")
+    labels = [column_of(first) for first in calls[0].args[:1]] if marks else []
     return Expression(
-        text,
+        ast.unparse(tree),
         True,
-        tuple(aliases.get(name, name) for name in dict.fromkeys(names)),
-        tuple(aliases.get(name, name) for name in labels),
-        is_whole=logical or bool(categories),
-        looks_back=any(_called(call) in _LOOKING_BACK for call in calls),
+        tuple(name for name in dict.fromkeys(names) if name is not None and name not in bound),
+        tuple(name for name in labels if name is not None),
+        is_whole=marks,
+        looks_back=any(function_of(call) in TIMED or _is_by_position(call) for call in calls),
+        # True or a missing value is true, and false and a missing value is false.
+        fills=any(map(_fills, calls)) or any(isinstance(n, ast.BitAnd | ast.BitOr) for n in nodes),
+        by_formulaic=False,
     )
 
 
-def evaluate(expression: Expression, columns: Columns, state: State) -> Any:
-    """The value of a factor. Its transforms use `state`, or fill it if it is empty."""
-    if not expression.is_code:
-        return columns[expression.text]
-    data = {
-        name: _operand(columns[name], name in expression.labels, expression.is_whole)
-        for name in expression.names
-        if name in columns
-    }
-    scope = LayeredMapping(LayeredMapping(data, name="data"), _SCOPE)
-    try:
-        with np.errstate(all="ignore"):  # The caller looks for NaN and inf, and names them.
-            return stateful_eval(expression.text, scope, None, state, None)
-    except NameError as error:
-        raise ValueError(
-            f"{expression.text!r} calls {error.name!r}, which a formula does not know. It knows "
-            "formulaic's transforms, such as C, I, log, poly, bs and scale, and NumPy as np."
-        ) from None
-    except Exception as error:  # The caller's code may raise anything.
-        held = ", ".join(f"{name!r} holds {_describe(column)}" for name, column in data.items())
-        reason = str(error).rstrip(".")
-        raise ValueError(
-            f"{expression.text!r} cannot be computed: {reason}.{f' Column {held}.' * bool(held)}"
-        ) from None
+def column_of(node: ast.AST) -> str | None:
+    """The column that a node would name: `a`, `` `a b` `` or `Q("a b")`."""
+    match node:
+        case ast.Name(id=name):
+            return name[1:-1] if name.startswith("`") else name
+        case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=value)]):
+            return str(value)
+    return None
 
 
-def _called(call: ast.Call) -> str:
+def function_of(node: ast.AST) -> str | None:
+    """The name of the plain function that a node calls, if it does."""
+    return node.func.id if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) else None
+
+
+def called(call: ast.Call) -> str:
+    """The name of a function or a method."""
     return call.func.attr if isinstance(call.func, ast.Attribute) else ast.unparse(call.func)
 
 
-def _first_arguments(calls: list[ast.Call], function: str) -> list[ast.expr]:
-    return [call.args[0] for call in calls if _called(call) == function and call.args]
+def in_module(node: ast.AST) -> bool:
+    """Whether a node is a member of `np` or `contr`, whatever the columns are called."""
+    match node:
+        case ast.Attribute(value=ast.Name(id=name), attr=member) if name in MODULES:
+            return hasattr(SCOPE[name], member)
+    return False
 
 
-def _operand(column: Column, is_label: bool, is_whole: bool) -> Column:
-    """A column as code expects it: text as text, and numbers in a type that does not wrap."""
-    if is_label:
-        return column
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        if column.dtype.ordered:
-            return column
-        column = pd.Series(np.asarray(column))
-    if column.dtype.kind not in "biu":
-        return column
-    if is_whole and not column.hasnans:
-        return column.astype(bool if column.dtype.kind == "b" else np.int64)
-    return column.astype(np.float64)
+def sees_gaps(call: ast.Call) -> bool:
+    """Whether a call is to be given the rows in which an argument is missing."""
+    return _fills(call) or _is_by_position(call) or called(call) == "groupby"
 
 
-def _describe(column: Column) -> str:
-    kinds = {"O": "text or categories", "M": "dates", "m": "durations"}
-    return kinds.get(column.dtype.kind, "numbers")
+def _fills(call: ast.Call) -> bool:
+    options = {option.arg for option in call.keywords}
+    return bool(_FILLING.fullmatch(called(call)) or options & {"fill_value", "na"})
 
 
-def _categorical(data: Any, *options: Any, levels: Iterable[Any] | None = None, **more: Any) -> Any:
-    """formulaic's `C`, which would count a label that `levels` omits as the first level."""
-    if levels is not None:
-        levels = list(levels)
-        found = pd.Series(data).dropna().drop_duplicates().tolist()
-        if omitted := [label for label in found if label not in levels]:
-            raise ValueError(f"levels lacks {listed(omitted)}")
-    return C(data, *options, levels=levels, **more)
+def _is_by_position(call: ast.Call) -> bool:
+    return isinstance(call.func, ast.Attribute) and bool(_BY_POSITION.fullmatch(call.func.attr))
 
 
-def _learning_from_finite(transform: Callable[..., Any]) -> Callable[..., Any]:
-    """A transform of formulaic's, which would spread the NaN of one `log(x)` over every row."""
-
-    def apply(data: Any, *options: Any, _state: State, **more: Any) -> Any:
-        if not _state:
-            values = np.asarray(data, np.float64)
-            finite = np.isfinite(values).reshape(len(values), -1).all(axis=1)
-            transform(values[finite] if finite.any() else values, *options, _state=_state, **more)
-        return transform(data, *options, _state=_state, **more)
-
-    return stateful_transform(apply)
-
-
-def _exp10(x: Any) -> Any:
-    return 10.0**x
+def _is_transparent(node: ast.AST) -> bool:
+    match node:
+        case ast.Attribute(value=ast.Name(id="np"), attr=name):
+            member = getattr(np, name, None)
+            return member is np.where or (isinstance(member, np.ufunc) and not member.signature)
+        case ast.Attribute():
+            return in_module(node)
+        case ast.Call(func=ast.Name(id=name)):
+            return name in SCOPE or name in TIMED
+    return not isinstance(node, ast.Subscript | ast.Lambda | ast.comprehension | ast.MatMult)
 
 
-# formulaic's own exp10 is x¹⁰, and it lacks these functions of R's.
-_SCOPE: dict[str, Any] = TRANSFORMS | {"C": _categorical, "exp10": _exp10}
-_SCOPE |= {name: getattr(np, name) for name in ("sqrt", "log1p", "sin", "cos")}
-_SCOPE |= {name: _learning_from_finite(_SCOPE[name]) for name in ("center", "scale", "standardize")}
+def _variables(node: ast.AST) -> set[str]:
+    if (name := column_of(node)) is not None:
+        return {name}
+    if isinstance(node, ast.Call) and called(node) in ("lag", "lead", "shift"):
+        return {ast.unparse(node)}
+    return {name for child in ast.iter_child_nodes(node) for name in _variables(child)}
+
+
+def _parse(text: str, columns: Container[str]) -> ast.expr:
+    """Python reads a stand-in for each name that it would refuse or change, and we put it back."""
+    prefix = "_"
+    while prefix in text:
+        prefix += "_"
+    spellings: dict[str, str] = {}
+
+    def stand_in(match: re.Match[str]) -> str:
+        name = _awkward_name(match[0], columns, is_called=text.startswith("(", match.end()))
+        if name is None:
+            return match[0]
+        alias, inner = f"{prefix}{len(spellings)}", name.strip("`")
+        spellings[alias] = inner if inner.isidentifier() and not keyword.iskeyword(inner) else name
+        return f" {alias}{match[0][len(name) :]} "
+
+    tree = ast.parse(f"({_WORDS.sub(stand_in, text)}\n)", mode="eval").body
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):
+            node.id = spellings.get(node.id, node.id)
+    return tree
+
+
+def _awkward_name(word: str, columns: Container[str], *, is_called: bool) -> str | None:
+    """The start of a word, if it is a column that Python cannot name: `Sepal.Length`, or `µ`."""
+    if word[0] in "`'\"":
+        return word if word[0] == "`" else None
+    parts = word.split(".")
+    for count in range(len(parts) - is_called, 0, -1):
+        name = ".".join(parts[:count])
+        is_free = keyword.iskeyword(name) and name not in _KEYWORDS
+        if is_free or (name in columns and (count > 1 or not name.isascii())):
+            return name
+    return None
+
+
+def _check_operators(text: str, nodes: list[ast.AST]) -> None:
+    """Refuse what Python reads in one way and R in another."""
+    if any(isinstance(node, ast.BitXor) for node in nodes):
+        raise ValueError(f"In {text!r}, ^ is Python's exclusive or. Write ** for a power.")
+    for test in (node for node in nodes if isinstance(node, ast.Compare)):
+        for side in (test.left, *test.comparators):
+            # Parentheses would keep a side from the ends of the comparison.
+            is_bare = (
+                side.col_offset == test.col_offset or side.end_col_offset == test.end_col_offset
+            )
+            is_logical = isinstance(getattr(side, "op", None), ast.BitAnd | ast.BitOr | ast.Invert)
+            if is_logical and (is_bare or len(test.ops) > 1):
+                raise ValueError(
+                    f"In {text!r}, Python would apply &, | and ~ before it compares. Put each "
+                    "comparison in parentheses, as in I((a > 0) & (b > 0))."
+                )

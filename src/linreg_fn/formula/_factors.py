@@ -1,7 +1,7 @@
 """The values of factors in some rows, as float64 numbers or as categories."""
 
 import warnings
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,9 +11,12 @@ from formulaic.materializers.types.factor_values import FactorValuesMetadata
 from formulaic.parser.types import Factor
 from formulaic.utils.cast import as_columns
 
-from linreg_fn._inputs import caller_level
-from linreg_fn.formula._expressions import Expression, State, evaluate
+from linreg_fn._data.status import caller_level
+from linreg_fn.formula._evaluation import evaluate
+from linreg_fn.formula._expressions import Expression
 from linreg_fn.formula._frames import Columns, Floats, Mask, listed, unreadable
+from linreg_fn.formula._functions import State
+from linreg_fn.formula._time import Clock
 
 # Fewer levels than this may well be grades, such as 1, 2 and "3+". A file has few marks of a gap.
 _MANY_LEVELS = 12
@@ -56,24 +59,24 @@ class Values(NamedTuple):
         return FactorValues(data, self.metadata)
 
 
-class Learnt(NamedTuple):
-    """What a fit remembers of a factor, to give new rows the same meaning."""
-
-    expression: Expression
-    state: State
-    levels: Any
-
-
 def compute(
-    expression: Expression, columns: Columns, rows: Mask, state: State, *, as_labels: bool
+    expression: Expression,
+    columns: Columns,
+    rows: Mask,
+    state: State,
+    *,
+    as_labels: bool,
+    clock: Clock | None = None,
 ) -> Values:
-    """A factor in the chosen `rows`. Only a factor that looks back sees the others."""
-    seen = np.ones_like(rows) if expression.looks_back else rows
+    """A factor in the chosen `rows`. One that looks back sees all that are placed in time."""
+    seen = rows
+    if expression.looks_back:
+        seen = np.ones_like(rows) if clock is None else clock.placed
     used = {name: columns[name] for name in expression.names if name in columns}
     if not seen.all():
         used = {name: column[seen].reset_index(drop=True) for name, column in used.items()}
     expression = expression._replace(is_whole=expression.is_whole or as_labels)
-    value = evaluate(expression, used, state)
+    value = evaluate(expression, used, state, clock)
     return _normalise(value, expression.text, int(seen.sum()), state, as_labels).take(rows[seen])
 
 
@@ -90,32 +93,6 @@ def without_unused_levels(values: Values) -> Values:
     if occurs.all():
         return values
     return values._replace(data=values.data.set_categories(values.levels[occurs]))
-
-
-def recompute(factor: Learnt, columns: Columns, rows: Mask, *, as_labels: bool = False) -> Values:
-    """A factor in new rows, with the transforms and the levels of the fit."""
-    name, categorical = factor.expression.text, factor.levels is not None
-    as_labels = as_labels or (categorical and not factor.expression.is_code)
-    values = compute(factor.expression, columns, rows, factor.state, as_labels=as_labels)
-    if categorical != (values.levels is not None):
-        held = ("numbers", "text or categories")
-        raise ValueError(
-            f"{name!r} held {held[categorical]} in the fit, but holds {held[not categorical]} now."
-        )
-    if not categorical:
-        return values
-    known = values.data.set_categories(factor.levels)
-    if (unseen := pd.isna(known) & ~values.undefined()).any():
-        raise unseen_levels(name, values.data[unseen].unique().tolist(), factor.levels.tolist())
-    return values._replace(data=known)
-
-
-def unseen_levels(name: str, unseen: Iterable[object], known: Iterable[object]) -> ValueError:
-    """The error for new rows of which the model knows nothing."""
-    return ValueError(
-        f"{name!r} has the level {listed(unseen)}, which no row of the fit had. The model "
-        f"knows {listed(known)}."
-    )
 
 
 def as_numbers(values: Values, role: str) -> Floats:

@@ -14,7 +14,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from linreg_fn._inputs import as_frame, listing, read_labels
+from linreg_fn._data.foreign import join_masks
+from linreg_fn._data.frames import as_frame, in_common_type, in_native_order
+from linreg_fn._data.labels import read_labels
+from linreg_fn._data.table import listing
 
 Frame: TypeAlias = Any
 """A data frame of pandas, Polars or Arrow."""
@@ -35,12 +38,12 @@ class Data:
     Attributes:
         frame: A frame of pandas, or of Narwhals around one of another library.
         names: The names by which a formula knows the columns.
-        library: The library of the caller's frame.
+        library: The name of the library of the caller's frame.
     """
 
     frame: Any
     names: list[str]
-    library: nw.Implementation
+    library: str
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -56,11 +59,11 @@ class Data:
     def alongside(self, columns: Mapping[str, NDArray[Any]]) -> Frame:
         """A frame of the same library and the same rows, with their index if they have one."""
         table = write_frame(columns, self.library)
-        return table.set_axis(self.frame.index) if self.library.is_pandas() else table
+        return table.set_axis(self.frame.index) if self.library == "pandas" else table
 
     def _read(self, name: str) -> Any:
         try:
-            if self.library.is_pandas():
+            if self.library == "pandas":
                 return _read_pandas(self.frame.iloc[:, self.names.index(name)])
             return _read_narwhals(self.frame.get_column(name))
         except (TypeError, ValueError) as error:
@@ -70,9 +73,11 @@ class Data:
 def read_data(data: object) -> Data:
     """An eager frame of any library. A dictionary of columns becomes one of pandas."""
     try:
-        if isinstance(data, dict | pd.DataFrame):
-            native = pd.DataFrame(data)
-            return Data(native, list(map(str, native.columns)), nw.Implementation.PANDAS)
+        if isinstance(data, dict):
+            data = pd.DataFrame({name: join_masks(column) for name, column in data.items()})
+        if isinstance(data, pd.DataFrame):
+            native = in_native_order(pd.DataFrame(data))
+            return Data(native, list(map(str, native.columns)), "pandas")
         frame = as_frame(data, "data")
     except (TypeError, ValueError) as error:
         raise ValueError(f"data cannot be read as a data frame: {error}") from None
@@ -80,14 +85,15 @@ def read_data(data: object) -> Data:
         raise ValueError(
             f"data must be a data frame of pandas, Polars or Arrow, not {type(data).__name__}."
         )
-    return Data(frame, frame.columns, frame.implementation)
+    return Data(frame, frame.columns, frame.implementation.name.lower())
 
 
-def write_frame(columns: Mapping[str, NDArray[Any]], library: nw.Implementation) -> Frame:
+def write_frame(columns: Mapping[str, NDArray[Any]], library: str) -> Frame:
     """A frame of `library`."""
-    if library.is_pandas():
+    if library == "pandas":
         return pd.DataFrame(columns)
-    return nw.from_dict(dict(columns), backend=library.to_native_namespace()).to_native()
+    backend: Any = nw.Implementation[library.upper()]
+    return nw.from_dict(dict(columns), backend=backend).to_native()
 
 
 def check_present(wanted: Iterable[str], present: list[str], advice: str = "") -> None:
@@ -128,6 +134,7 @@ def _read_pandas(series: Any) -> Any:
 
 
 def _read_narwhals(series: nw.Series[Any]) -> Any:
+    series = in_common_type(series)
     dtype = series.dtype
     if dtype in (nw.List, nw.Array, nw.Struct):
         raise TypeError(f"its type is {dtype}")

@@ -1,33 +1,34 @@
 """Ways of dividing rows into groups: the levels of an effect, or clusters."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from linreg_fn._data.labels import Grouping
+from linreg_fn._runtime.placement import Numbers
 from linreg_fn.formula._frames import Mask
 
 Codes = NDArray[np.int32]
 
 
-class Way(NamedTuple):
-    """Each row's position in `levels`, a pandas index of labels or of tuples of them."""
+def combine(labels: Sequence[Any]) -> Grouping:
+    """The levels of one categorical, or the combinations that occur of several.
 
-    codes: Codes
-    levels: Any
-
-
-def combine(labels: Sequence[Any]) -> Way:
-    """The levels of one categorical, or the combinations that occur of several."""
+    The levels are a pandas index of labels, or of tuples of them.
+    """
     if len(labels) == 1:
-        return Way(labels[0].codes.astype(np.int32), labels[0].categories)
+        return Grouping(
+            labels[0].codes.astype(np.int32), len(labels[0].categories), labels[0].categories
+        )
     codes = labels[0].codes.astype(np.int32)
     for further in labels[1:]:
         codes = intersect(codes, further.codes)
     _, first = np.unique(codes, return_index=True)
-    return Way(codes, pd.MultiIndex.from_arrays([np.asarray(each[first]) for each in labels]))
+    levels = pd.MultiIndex.from_arrays([np.asarray(each[first]) for each in labels])
+    return Grouping(codes, len(levels), levels)
 
 
 def intersect(a: Codes, b: Codes) -> Codes:
@@ -36,21 +37,16 @@ def intersect(a: Codes, b: Codes) -> Codes:
     return np.asarray(pd.factorize(pairs, sort=True)[0], np.int32)
 
 
-def is_nested(inner: Way, outer: Way) -> bool:
-    """Whether each level of `inner` lies in a single level of `outer`."""
-    parent = np.zeros(len(inner.levels), np.int32)
-    parent[inner.codes] = outer.codes
-    return bool((parent[inner.codes] == outer.codes).all())
-
-
-def lone_rows(ways: list[Codes], n: int) -> Mask:
+def lone_rows(ways: list[Numbers], repeated: Mask) -> Mask:
     """The rows that are alone in a level, or come to be as such rows are dropped.
 
     Each level keeps the count and the sum of its rows' positions. At a count of 1 the sum is the
-    row, so a round costs only as much as it drops, however long a chain of rounds is.
+    row, so a round costs only as much as it drops, however long a chain of rounds is. A row that
+    is `repeated` counts twice, and so is never alone.
     """
+    n = len(repeated)
     lone = np.zeros(n, bool)
-    counts = [np.bincount(codes) for codes in ways]
+    counts = [np.bincount(np.append(codes, codes[repeated])) for codes in ways]
     if not any((count == 1).any() for count in counts):
         return lone
     sums = [np.zeros_like(count) for count in counts]

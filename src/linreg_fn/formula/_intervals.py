@@ -4,13 +4,15 @@ from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
-from scipy import special
 
-from linreg_fn._inference import predict_interval
-from linreg_fn._model import Fit, geometry
-from linreg_fn.formula._covariance import Covariance
+from linreg_fn._data.foreign import join_masks
+from linreg_fn._inference.distributions import t_critical
+from linreg_fn._inference.intervals import predict_interval
+from linreg_fn._runtime.namespace import as_operand
+from linreg_fn._solver.fit import Fit, geometry
+from linreg_fn.formula._combinations import Combinations
 from linreg_fn.formula._frames import Data, Floats, Mask
-from linreg_fn.formula._sample import Sample, residual_df
+from linreg_fn.formula._regressions import residual_df
 
 
 def read_level(level: object) -> float:
@@ -20,15 +22,20 @@ def read_level(level: object) -> float:
     return float(level)
 
 
-def check_kind(interval: object, sample: Sample) -> None:
+def check_kind(interval: object, model: Fit) -> None:
     """Refuse an unknown kind of interval, and any for a model whose leverages are not known."""
     if interval is None:
         return
     if not (isinstance(interval, str) and interval in ("confidence", "prediction")):
         raise ValueError(f'interval must be "confidence" or "prediction", not {interval!r:.40}.')
-    if sample.groups is not None or sample.z is not None:
+    check_leverages("An interval", model)
+
+
+def check_leverages(what: str, model: Fit) -> None:
+    """Refuse `what` for a model whose leverages are not known."""
+    if geometry(model).estimator.no_leverages:
         raise ValueError(
-            "An interval needs leverages, which a model with fixed effects or instruments does not "
+            f"{what} needs leverages, which a model with fixed effects or instruments does not "
             "have. Effects with few levels can be terms instead, as in C(year)."
         )
 
@@ -39,7 +46,8 @@ def read_precision(weights: Any, frame: Data, rows: Mask) -> Floats | None:
         return None
     given = frame.columns([weights])[weights] if isinstance(weights, str) else weights
     try:
-        values = np.broadcast_to(np.asarray(given, np.float64), rows.shape)
+        filled = np.ma.filled(np.ma.asarray(join_masks(given), np.float64), np.nan)
+        values = np.broadcast_to(filled, rows.shape)
     except (TypeError, ValueError):
         raise ValueError(
             f"weights must be a column of numbers, one number, or one for each of {len(rows)} rows."
@@ -48,25 +56,26 @@ def read_precision(weights: Any, frame: Data, rows: Mask) -> Floats | None:
 
 
 def half_width(
-    model: Fit,
-    covariance: Covariance,
+    errors: Combinations,
     x: Floats,
     weights: Floats | None,
     level: float,
     kind: Literal["confidence", "prediction"],
 ) -> Floats:
     """t·√(xᵀVx + σ²/weight), where a confidence interval lacks the second term."""
+    model, covariance = errors.model, errors.covariance
     lower, upper = predict_interval(model, x, weights=weights, level=level, kind=kind)
     classical: Floats = (np.asarray(upper) - np.asarray(lower)) / 2
-    if covariance.matrix is None:
+    if covariance is None:
         return classical
     terms = np.column_stack([np.ones(len(x)), x]) if geometry(model).has_intercept else x
-    # The covariance of a term that is not estimable is NaN, and matters only to a row that has it.
-    unknown = np.isnan(np.diagonal(covariance.matrix))
-    known = ~np.isnan(classical) & ~terms[:, unknown].any(axis=1)
     with np.errstate(all="ignore"):
+        terms = errors.rotated(terms)
+        # A term's covariance that is NaN matters only to a row that has the term.
+        known = ~np.isnan(classical) & ~terms[:, np.isnan(np.diagonal(covariance))].any(axis=1)
         variance = np.sum(terms @ np.nan_to_num(covariance.matrix) * terms, axis=1)
         if kind == "prediction":
             variance += float(model.rss) / residual_df(model) / (1 if weights is None else weights)
-        t = -special.stdtrit(covariance.df or residual_df(model), (1 - level) / 2)
-        return np.where(known, t * np.sqrt(variance), np.nan)
+        t = t_critical(as_operand(np.array(1 - level)), covariance.df)
+        half: Floats = np.asarray(t) * np.sqrt(variance)
+        return np.where(known & ~errors.has_vanished(half, classical), half, np.nan)

@@ -2,27 +2,42 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 import jax
 import numpy as np
 
-from linreg_fn._inference import Inference, infer
-from linreg_fn._inputs import RankWarning, caller_level
-from linreg_fn._model import Fit
-from linreg_fn.formula import _covariance, _design, _rows
+from linreg_fn._data.labels import Grouping
+from linreg_fn._data.status import RankWarning, caller_level
+from linreg_fn._estimators.panel.dummies import Way
+from linreg_fn._inference.classical import infer
+from linreg_fn._inference.results import Inference
+from linreg_fn._runtime.namespace import as_operand
+from linreg_fn._solver.fit import Fit
+from linreg_fn.formula import _design
 from linreg_fn.formula._design import Design
-from linreg_fn.formula._expressions import SCOPE_ADVICE, Expression
-from linreg_fn.formula._factors import Learnt, Values, as_numbers, warn_if_numbers
-from linreg_fn.formula._frames import Frame, check_present, listed, read_data
-from linreg_fn.formula._groups import Way
+from linreg_fn.formula._errors import Choice, Errors, Kind, read_choice
+from linreg_fn.formula._expressions import Expression
+from linreg_fn.formula._factors import Values, as_numbers, warn_if_numbers
+from linreg_fn.formula._frames import Columns, Frame, listed, read_data
+from linreg_fn.formula._learning import Learnt, remember
+from linreg_fn.formula._means import typical_values
 from linreg_fn.formula._model import LinearModel
-from linreg_fn.formula._prediction import Effect, Encoding, solutions
+from linreg_fn.formula._prediction import Effect, Encoding, random_effects, solutions, total_offset
+from linreg_fn.formula._regressions import (
+    ModelMatrix,
+    as_numpy,
+    is_absorbed,
+    residual_df,
+    solve_model,
+    take_out_effects,
+)
 from linreg_fn.formula._report import Description
-from linreg_fn.formula._sample import Sample, as_numpy, residual_df
+from linreg_fn.formula._selection import Roles, Selection, select
 from linreg_fn.formula._statistics import summarise
-from linreg_fn.formula._syntax import Formula, expressions, parse, term_name
+from linreg_fn.formula._syntax import Formula, parse
+from linreg_fn.formula._terms import expressions, term_name
 
 
 def lm(
@@ -30,9 +45,12 @@ def lm(
     data: Frame,
     *,
     weights: str | None = None,
-    covariance: Literal["classical", "HC0", "HC1", "HC2", "HC3"] | None = None,
+    counts: str | None = None,
+    covariance: Kind | None = None,
     cluster: str | Sequence[str] | None = None,
     lags: int | None = None,
+    unit: str | None = None,
+    time: str | None = None,
     missing: Literal["raise", "drop"] = "raise",
 ) -> LinearModel:
     """Fit a linear model to a data frame, with fixed effects and instruments if it has any.
@@ -41,15 +59,22 @@ def lm(
     Rows that are alone in a level of an effect are dropped, repeatedly. A formula runs Python code.
 
     Args:
-        formula: `"y ~ x"` in formulaic's language, `"y ~ x | firm + year"` with fixed effects, and
+        formula: `"y ~ x"` as in R, `"y ~ x | firm + year"` with fixed effects, and
             `"y ~ x | w ~ z"` or `"y ~ x | firm | w ~ z"` where z is an instrument for w.
+            The left side is arithmetic. Terms may be `offset(x)`, fixest's `i(t, x, ref=1)`, and
+            `lag(x)`, `lead(x)` and `diff(x)`.
         data: A frame of pandas, Polars or Arrow. Frames that the model returns are of its library.
         weights: The column of precision weights. A row of weight zero does not exist.
+        counts: The column that says how many identical rows each stands for.
         covariance: "classical", the default, or "HC0" to "HC3". With effects or instruments there
-            is no HC2 or HC3.
+            is no HC2 or HC3. "CR3", the jackknife, goes with one `cluster`, and "driscoll-kraay"
+            with `lags` and `time`.
         cluster: The column to cluster the errors by, or a list of two.
-        lags: The longest lag of Newey-West errors, for rows in time order. Give at most one of
-            `covariance`, `cluster` and `lags`.
+        lags: The longest lag of Newey-West errors: by `time` within each `unit`, or else in the
+            order of the rows.
+        unit: The column that tells the units of a panel apart. It needs `time`.
+        time: The column of times. Whole numbers are periods, whose step is the greatest common
+            divisor of their differences, so gaps count. Other times are ranked.
         missing: "raise" refuses a missing value in any column that the model uses. "drop" leaves
             its row out, before any transform learns from it.
 
@@ -70,8 +95,7 @@ def lm(
     """
     if not (isinstance(missing, str) and missing in ("raise", "drop")):
         raise ValueError(f'missing must be "raise" or "drop", not {missing!r:.40}.')
-    if not isinstance(weights, str | None):
-        raise ValueError(f"weights must name a column of data, not be {type(weights).__name__}.")
+    roles = Roles(weights, counts, unit, time)
     if not isinstance(formula, str):
         raise ValueError(
             f'formula must be text, as in lm("y ~ x", data), not {type(formula).__name__}.'
@@ -80,103 +104,137 @@ def lm(
     present = frame.names
     parsed = parse(formula, present)
     plain = not (parsed.effects or parsed.endogenous)
-    choice = _covariance.read_choice(covariance, cluster, lags, plain=plain)
+    choice = read_choice(covariance, cluster, lags, unit=unit, time=time, plain=plain)
+    _check_roles(roles, parsed, choice)
     named = _columns_of([parsed.response, *parsed.factors(), *parsed.labels()], present)
-    check_present(named, present, SCOPE_ADVICE)
-    columns = frame.columns([*named, *choice.cluster, *([] if weights is None else [weights])])
+    columns = frame.columns([*named, *choice.cluster, *roles.columns])
 
-    rows = _rows.select(parsed, columns, len(frame), weights, choice.cluster, missing == "drop")
+    # Driscoll and Kraay's sum over the rows of each period needs no units.
+    lagged = any(f.looks_back for f in [parsed.response, *parsed.factors(), *parsed.labels()])
+    repeats = unit is None and choice.kind == "driscoll-kraay" and not lagged
+    drop = missing == "drop"
+    rows = select(parsed, columns, len(frame), roles, choice.cluster, drop=drop, repeats=repeats)
     ways = {name: rows.way([f.text for f in way]) for name, way in parsed.effects.items()}
     clusters = {name: rows.way([name]) for name in choice.cluster}
-    design, sample = _build_sample(parsed, rows, list(ways.values()))
+    design, matrix = _model_matrix(parsed, rows, list(ways.values()))
+    alpha, sums_of_alpha = random_effects(matrix)
     with jax.enable_x64(True):
-        model = sample.solve()
-        _check_degrees_of_freedom(model)
-        errors = _covariance.estimate(choice, model, sample, clusters, list(ways.values()))
-        model = replace(model, feature_names=design.names)
-        inference = as_numpy(infer(model, covariance=errors.matrix, df=errors.df))
-        function, null = solutions(model, sample)
-        residuals = sample.y - function(sample.x, sample.groups)
-        statistics, fitted = summarise(model, inference, sample, residuals)
+        within = take_out_effects(matrix, *sums_of_alpha)
+        found = solve_model(within, design.names)
+        _check_degrees_of_freedom(found.fit)
+        chosen = Errors(choice, [*clusters.values()], matrix)
+        errors = chosen.covariance(found.fit, within.rows, matrix.x, found.stages)
+        inference = as_numpy(infer(found.fit, covariance=errors))
+        statistics, fitted, residuals = summarise(found, inference, chosen, within)
+    function, null = solutions(found.fit, matrix, within.effects, alpha)
     _warn_if_not_estimable(inference, parsed)
 
     description = Description(
         formula=parsed.text,
         response=parsed.response.text,
         weights=weights,
-        covariance=errors.name,
-        clusters={name: len(way.levels) for name, way in clusters.items()},
-        effects={name: len(way.levels) for name, way in ways.items()},
+        covariance=choice.name,
+        clusters={name: way.count for name, way in clusters.items()},
+        effects={name: way.count for name, way in ways.items()},
         endogenous=design.names[: design.further],
         instruments=tuple(map(term_name, parsed.instruments)),
         dropped=rows.dropped,
+        counts=counts,
     )
+    encoding = _remember(parsed, rows, design, ways, columns)
     return LinearModel(
-        fit=model,
+        fit=found.fit,
         inference=inference,
         _description=description,
         _statistics=statistics,
         _rows=rows.used,
-        _fitted=fitted,
+        _fitted=fitted if matrix.offset is None else fitted + matrix.offset,
         _residuals=residuals,
-        _sample=sample,
+        _matrix=matrix,
         _covariance=errors,
-        _encoding=_remember(parsed, rows, design, ways, present),
+        _errors=chosen,
+        _encoding=encoding,
+        _typical=typical_values(encoding, columns, rows.used, rows.counts),
         _function=function,
         _null=null,
         _library=frame.library,
+        _index=frame.frame.index.copy(deep=True) if frame.library == "pandas" else None,
     )
+
+
+def _check_roles(roles: Roles, formula: Formula, choice: Choice) -> None:
+    for role, name in roles._asdict().items():
+        if not isinstance(name, str | None):
+            raise ValueError(f"{role} must name a column of data, not be {type(name).__name__}.")
+    if roles.unit is not None and roles.time is None:
+        raise ValueError("unit needs time, the column that orders the rows of each unit.")
+    factors = [formula.response, *formula.factors(), *formula.labels()]
+    ordered = [f.text for f in factors if f.is_timed() or (f.looks_back and not f.is_grouped())]
+    ordered += ["lags"] * (choice.lags is not None)
+    in_order = [*ordered, *(f.text for f in factors if f.looks_back)]
+    if roles.counts is not None and (needs := in_order + ["time"] * (roles.time is not None)):
+        raise ValueError(
+            f"counts cannot go with {needs[0]}, since the copies of a row have no order in time."
+        )
+    if ordered and roles.time is None and (formula.effects or choice.cluster):
+        raise ValueError(
+            f"With fixed effects or clusters, {ordered[0]} would run from one unit into the next. "
+            'Name the columns of the panel, as in unit="firm", time="year", or for one series '
+            "only time."
+        )
 
 
 def _columns_of(factors: list[Expression], present: list[str]) -> list[str]:
     return [name for factor in factors for name in factor.columns(present)]
 
 
-def _build_sample(formula: Formula, rows: _rows.Rows, ways: list[Way]) -> tuple[Design, Sample]:
+def _model_matrix(
+    formula: Formula, rows: Selection, ways: list[Grouping]
+) -> tuple[Design, ModelMatrix]:
     response = formula.response.text
-    # A copy, since the column may be the caller's own.
-    y = as_numbers(rows.factors[response], f"The response {response!r}").copy()
+    offset = total_offset(formula.offsets, rows.factors)
+    y = as_numbers(rows.factors[response], f"The response {response!r}") - offset
     for name in (factor.text for factor in formula.factors() if not factor.is_code):
         warn_if_numbers(name, rows.factors[name])
-    design, x = _design.learn(formula, formula.endogenous, rows.factors, len(y))
+    dummies = tuple(Way(as_operand(way.codes), way.count) for way in ways)
+    absorbs = partial(is_absorbed, dummies) if ways else None
+    design, x = _design.learn(formula, formula.endogenous, rows.factors, len(y), absorbs)
     z = None
     if formula.endogenous:
-        _refuse_spanned(formula, design)
-        first_stage, z = _design.learn(formula, formula.instruments, rows.factors, len(y))
+        first_stage, z = _design.learn(formula, formula.instruments, rows.factors, len(y), absorbs)
         if first_stage.further < design.further:
             raise ValueError(
                 f"The endogenous terms make {design.further} columns, "
                 f"{listed(design.names[: design.further])}, and need as many instruments "
                 f"that are not among the other terms. There are {first_stage.further}."
             )
+        z = z[:, : first_stage.further].copy()  # The rest are the exogenous columns of x.
     groups = np.column_stack([way.codes for way in ways]) if ways else None
     intercept = formula.intercept and not ways
-    return design, Sample(x, y, z, rows.weights, groups, intercept, design.further)
-
-
-def _refuse_spanned(formula: Formula, design: Design) -> None:
-    """An endogenous term makes no column if the others span it, as `w:g` does `w`."""
-    for name in map(term_name, formula.endogenous):
-        if name not in design.terms:
-            raise ValueError(
-                f"{name!r} is endogenous, but the terms before it already span it. Make its "
-                'interactions endogenous too, as in "y ~ x | w + w:g ~ z + z:g".'
-            )
+    by_row = rows.counts, rows.units, rows.periods, np.asarray(offset) if formula.offsets else None
+    return design, ModelMatrix(x, y, z, rows.weights, groups, intercept, design.further, *by_row)
 
 
 def _remember(
-    formula: Formula, rows: _rows.Rows, design: Design, ways: dict[str, Way], present: list[str]
+    formula: Formula, rows: Selection, design: Design, ways: dict[str, Grouping], columns: Columns
 ) -> Encoding:
     def learnt(factors: list[Expression], values: dict[str, Values]) -> list[Learnt]:
-        return [Learnt(f, values[f.text].state, values[f.text].levels) for f in factors]
+        found = [
+            remember(f, values[f.text], columns, rows.used, rows.clock, formula.response)
+            for f in factors
+        ]
+        return [each._replace(lost=rows.lost.get(each.expression.text, ())) for each in found]
 
     regressors = expressions([*formula.exogenous, *formula.endogenous])
     effects = {
-        name: Effect(learnt(factors, rows.labels), ways[name].levels)
+        name: Effect(learnt(factors, rows.labels), ways[name].levels, rows.lost.get(name))
         for name, factors in formula.effects.items()
     }
-    columns = _columns_of([*regressors, *formula.labels()], present)
-    return Encoding(columns, learnt(regressors, rows.factors), design, effects)
+    read = [*regressors, *formula.offsets, *formula.labels()]
+    calendar = rows.calendar if any(factor.looks_back for factor in read) else None
+    names = _columns_of(read, list(columns)) + ([] if calendar is None else calendar.columns)
+    offsets = learnt(formula.offsets, rows.factors)
+    return Encoding(names, learnt(regressors, rows.factors), design, effects, offsets, calendar)
 
 
 def _check_degrees_of_freedom(model: Fit) -> None:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from linreg_fn._inference import escape_html
-from linreg_fn._model.display import align, printable
+from linreg_fn._data.display import align, printable
+from linreg_fn._inference.table import escape_html
 
 # A star for each of these that p is below: those of R.
 THRESHOLDS = (0.05, 0.01, 0.001)

@@ -7,23 +7,29 @@ from types import MappingProxyType
 from typing import Any, Literal, overload
 
 import jax
-import narwhals.stable.v1 as nw
 import numpy as np
 
-from linreg_fn._inference import Inference, WaldTest, infer, table_html, table_text, wald_test
-from linreg_fn._inputs import ArrayLike
-from linreg_fn._model import Fit
+from linreg_fn._data.table import ArrayLike
+from linreg_fn._inference.classical import infer
+from linreg_fn._inference.formula_model import FormulaModel, Observations
+from linreg_fn._inference.results import Covariance, Inference, Influence, WaldTest
+from linreg_fn._inference.table import table_html, table_text
+from linreg_fn._solver.fit import Fit
 from linreg_fn.formula import _intervals, _report
-from linreg_fn.formula._covariance import Covariance
+from linreg_fn.formula._combinations import Combinations, combinations_of
+from linreg_fn.formula._diagnostics import inflation, row_influence
+from linreg_fn.formula._errors import Errors
+from linreg_fn.formula._estimates import of_expressions
 from linreg_fn.formula._frames import Floats, Frame, Mask, read_data, write_frame
 from linreg_fn.formula._hypothesis import read_hypothesis
+from linreg_fn.formula._means import Grid, marginal_means
 from linreg_fn.formula._prediction import Encoding, Linear, is_determined
-from linreg_fn.formula._sample import Sample, as_numpy, read_only
+from linreg_fn.formula._regressions import ModelMatrix, as_numpy, read_only, take_out_effects
 from linreg_fn.formula._statistics import Statistics
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class LinearModel:
+class LinearModel(FormulaModel):
     """A model that `lm` fitted. Print it to read its table. It is immutable, and it pickles.
 
     Terms have formulaic's names, and come in R's order: `(Intercept)`, any endogenous terms, and
@@ -41,16 +47,19 @@ class LinearModel:
     _rows: Mask
     _fitted: Floats
     _residuals: Floats
-    _sample: Sample
-    _covariance: Covariance
+    _matrix: ModelMatrix
+    _covariance: Covariance | None
     _encoding: Encoding
     _function: Linear
     _null: Linear
-    _library: nw.Implementation
+    _library: str
+    _errors: Errors | None = None
+    _index: Any = None
+    _typical: dict[str, Any] | None = None
 
     @property
     def statistics(self) -> Mapping[str, Any]:
-        """The figures of the whole model. Their tests are classical, whatever the covariance.
+        """The figures of the whole model. Only `first_stage_f` uses the model's covariance.
 
         They are `n_obs`, `r2`, `adjusted_r2`, `f`, `aic`, `bic`, `breusch_pagan` and
         `durbin_watson`. Effects add `within_r2`. Instruments add `first_stage_f`, with one for each
@@ -86,11 +95,17 @@ class LinearModel:
             for (name, effect), values in ways
         }
 
+    @property
+    def design(self) -> Frame:
+        """The column of each term of `tidy` in the rows used, before weights and effects."""
+        ones = [np.ones(len(self._fitted))] * self._matrix.intercept
+        columns = zip(self.inference.terms, [*ones, *self._matrix.x.T], strict=True)
+        return self._by_row(dict(columns))
+
     def tidy(self, level: float = 0.95) -> Frame:
         """A frame of `term`, `estimate`, `stderr`, `t`, `p`, and `lower` and `upper` at `level`."""
-        matrix, df, _ = self._covariance
         with jax.enable_x64(True):
-            table = infer(self.fit, covariance=matrix, df=df, level=_intervals.read_level(level))
+            table = infer(self.fit, covariance=self._covariance, level=_intervals.read_level(level))
         return write_frame(table.to_dict(), self._library)
 
     @overload
@@ -124,14 +139,15 @@ class LinearModel:
         """Predict new rows, with the transforms, the levels and the effects of the fit.
 
         A row is NaN if a value is missing in it, or if the fit does not determine its prediction,
-        as where it joins two sets of levels that no row connected.
+        as where it joins two sets of levels that no row connected, or its level was a singleton's.
 
         Args:
             data: A frame with the columns of the regressors and the effects.
             interval: "confidence" covers the mean, and "prediction" a new observation. Both use the
                 model's covariance. A model with effects or instruments has neither.
             level: The confidence level.
-            weights: The precision of new observations: a column's name, or numbers.
+            weights: The precision of new observations: a column's name, or numbers. A prediction
+                interval needs it if the model has weights.
 
         Returns:
             An array, or with `interval` a frame of `fit`, `lower` and `upper`.
@@ -140,19 +156,17 @@ class LinearModel:
             ValueError: If a column is absent, or has a level that the fit did not see.
         """
         level = _intervals.read_level(level)
-        _intervals.check_kind(interval, self._sample)
+        _intervals.check_kind(interval, self.fit)
         frame = read_data(data)
         rows = self._encoding.read(frame)
         known = is_determined(self._null, rows)
-        values = rows.spread(np.where(known, self._function(rows.x, rows.groups), np.nan))
+        values = rows.spread(
+            np.where(known, self._function(rows.x, rows.groups) + rows.offset, np.nan)
+        )
         if interval is None:
             return values
         precision = _intervals.read_precision(weights, frame, rows.complete)
-        with jax.enable_x64(True):
-            half = _intervals.half_width(
-                self.fit, self._covariance, rows.x, precision, level, interval
-            )
-        half = rows.spread(half)
+        half = rows.spread(self._half_width(rows.x, precision, level, interval))
         return frame.alongside({"fit": values, "lower": values - half, "upper": values + half})
 
     def test(self, hypothesis: str) -> WaldTest:
@@ -164,12 +178,119 @@ class LinearModel:
             ValueError: If a term is unknown, or the restrictions are redundant or not estimable.
         """
         contrast, value = read_hypothesis(hypothesis, self.inference.terms)
-        matrix, df, _ = self._covariance
         try:
             with jax.enable_x64(True):
-                return as_numpy(wald_test(self.fit, contrast, value, covariance=matrix, df=df))
+                return as_numpy(self._combinations.test(contrast, value))
         except ValueError as error:
             raise ValueError(f"The hypothesis {hypothesis!r} cannot be tested: {error}") from None
+
+    def estimate(self, *expressions: str, level: float = 0.95) -> Frame:
+        """The columns of `tidy` for functions of the terms, such as "a + 2*b" or "-a / (2*b)".
+
+        Errors are those of `delta_method`, under the model's covariance. What the data do not
+        determine is NaN. An expression is parsed, never run: it has terms, named as in the table,
+        numbers, + - * / **, brackets, and exp, expm1, log, log1p, log2, log10, sqrt and abs.
+
+        Raises:
+            ValueError: If an expression cannot be read, or names an unknown term.
+        """
+        level, terms = _intervals.read_level(level), self.inference.terms
+        with jax.enable_x64(True):
+            table = of_expressions(self._combinations, terms, expressions, level)
+        return write_frame(table, self._library)
+
+    def means(self, factor: str, *, pairs: bool = False, level: float = 0.95) -> Frame:
+        """The columns of `tidy` for the marginal mean of each level of a factor, as in emmeans.
+
+        The levels of other factors have equal weight, and numeric variables stand at their means
+        before any transform. Errors use the model's covariance. What is not estimable is NaN.
+
+        Args:
+            factor: A column of categories, or one that the formula makes so, as `C(year)` does.
+            pairs: Whether to give each level less each later one, with Tukey's p-value and limits,
+                which hold for all pairs at once. A model with fixed effects has only these.
+            level: The confidence level.
+
+        Raises:
+            ValueError: If the terms have no such factor, or a fixed effect changes with it.
+        """
+        level = _intervals.read_level(level)
+        if not isinstance(pairs, bool | np.bool_):
+            raise ValueError(f"pairs must be True or False, not {pairs!r:.40}.")
+        if self._typical is None:
+            raise ValueError("An earlier release kept no means of the variables. Fit again.")
+        grid = Grid(self._encoding, self._typical)
+        with jax.enable_x64(True):
+            table = marginal_means(self._combinations, grid, factor, pairs=pairs, level=level)
+        return write_frame(table, self._library)
+
+    def influence(self) -> Frame:
+        """A frame of the fields of `Influence`, for the rows used. They are classical.
+
+        With `counts`, they are those of one copy of a row.
+
+        Raises:
+            ValueError: If the model has fixed effects or instruments.
+        """
+        return self._by_row(vars(self._influence("influence")))
+
+    def vif(self) -> Frame:
+        """A frame of `term`, `df` and `vif`: each term's generalised variance inflation factor.
+
+        It is the squared volume of the confidence region of the term's `df` columns, over what that
+        would be if the other terms were orthogonal to them. For one column that is 1/(1 − R²). It
+        is classical, within any fixed effects, and NaN if a column is not estimable.
+        """
+        with jax.enable_x64(True):
+            columns = inflation(self.fit, self._matrix, self._encoding.design)
+        return write_frame(columns, self._library)
+
+    @cached_property
+    def _combinations(self) -> Combinations:
+        with jax.enable_x64(True):
+            return combinations_of(self.fit, self._covariance, self._errors)
+
+    def _by_row(self, columns: Mapping[str, Floats]) -> Frame:
+        """A frame of the rows used, with their index if they have one."""
+        table = write_frame({name: np.array(a) for name, a in columns.items()}, self._library)
+        if self._library != "pandas":
+            return table
+        index = np.flatnonzero(self._rows) if self._index is None else self._index[self._rows]
+        return table.reindex(range(len(index))).set_axis(index)
+
+    def _observations(self) -> Observations:
+        matrix = self._matrix
+        with jax.enable_x64(True):
+            rows = take_out_effects(matrix).rows
+        effects = ["the effects"] * (matrix.groups is not None)
+        offset = ["the offset"] * (matrix.offset is not None)
+        return Observations(
+            rows=rows,
+            taken_out=("".join(effects), " and ".join(effects + offset)),
+            response=self._description.response,
+            y=matrix.y if matrix.offset is None else matrix.y + matrix.offset,
+            fitted=self._fitted,
+            residuals=self._residuals,
+            position=np.flatnonzero(self._rows),
+            labels=self._index,
+        )
+
+    def _influence(self, what: str) -> Influence:
+        _intervals.check_leverages(what, self.fit)
+        with jax.enable_x64(True):
+            return row_influence(self.fit, self._matrix)
+
+    def _half_width(
+        self,
+        x: Floats,
+        weights: Floats | None,
+        level: float,
+        kind: Literal["confidence", "prediction"],
+    ) -> Floats:
+        _intervals.check_kind(kind, self.fit)
+        level = _intervals.read_level(level)
+        with jax.enable_x64(True):
+            return _intervals.half_width(self._combinations, x, weights, level, kind)
 
     def __repr__(self) -> str:
         return table_text(_report.report(self._description, self.inference, self._statistics))

@@ -1,18 +1,20 @@
 """The fitted function, terms and effects together, and its value in new rows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from linreg_fn._estimators.panel import group_effects
-from linreg_fn._model import Fit, geometry
+from linreg_fn._solver.fit import Fit, geometry
 from linreg_fn.formula._design import Design
-from linreg_fn.formula._factors import Learnt, recompute, unseen_levels
+from linreg_fn.formula._expressions import Expression
+from linreg_fn.formula._factors import Values, as_numbers
 from linreg_fn.formula._frames import Data, Floats, Mask
 from linreg_fn.formula._groups import Codes, combine
-from linreg_fn.formula._rows import direct_columns, union
-from linreg_fn.formula._sample import Sample
+from linreg_fn.formula._learning import Learnt, recompute, unseen_levels
+from linreg_fn.formula._regressions import ModelMatrix
+from linreg_fn.formula._selection import direct_columns, union
+from linreg_fn.formula._time import Calendar
 
 # A null vector is computed, and is granted half the digits.
 _NULL_TOLERANCE = np.finfo(np.float64).eps ** 0.5
@@ -35,18 +37,20 @@ class Linear(NamedTuple):
 
 
 class Effect(NamedTuple):
-    """One way of fixed effects: its factors, and the pandas index of its levels."""
+    """One way of fixed effects: its factors, and pandas indexes of its levels and lost ones."""
 
     factors: list[Learnt]
     levels: Any
+    lost: Any = None
 
 
 class NewRows(NamedTuple):
-    """The regressors and the effects' codes of the rows that are `complete`."""
+    """The regressors, the effects' codes and the offset of the rows that are `complete`."""
 
     complete: Mask
     x: Floats
     groups: Codes | None
+    offset: Floats | float = 0.0
 
     def spread(self, values: Floats) -> Floats:
         """A value for every row, with NaN where one is incomplete."""
@@ -63,59 +67,91 @@ class Encoding(NamedTuple):
         factors: Those of the regressors.
         design: How they become regressors.
         effects: The fixed effects, by name.
+        offsets: The terms whose coefficient is 1.
+        calendar: What places the rows in time, if a factor goes by it.
     """
 
     columns: list[str]
     factors: list[Learnt]
     design: Design
     effects: Mapping[str, Effect]
+    offsets: Sequence[Learnt] = ()
+    calendar: Calendar | None = None
 
     def read(self, frame: Data) -> NewRows:
         """Encode the rows that have all their values."""
-        columns = frame.columns(self.columns)
         labels = [factor for effect in self.effects.values() for factor in effect.factors]
-        needed = direct_columns([factor.expression for factor in self.factors + labels], columns)
+        factors = [*self.factors, *self.offsets]
+        telling = [name for f in factors + labels if f.trace is not None for name in f.trace.hashes]
+        columns = frame.columns([*self.columns, *(name for name in telling if name in frame.names)])
+        needed = direct_columns([factor.expression for factor in factors + labels], columns)
         complete = ~union({name: columns[name].isna().to_numpy() for name in needed}, len(frame))
-        if complete.any():
-            values = {f.expression.text: recompute(f, columns, complete) for f in self.factors}
-            groups = {
-                f.expression.text: recompute(f, columns, complete, as_labels=True) for f in labels
+        clock = None
+        if self.calendar is not None:
+            clock = self.calendar.place(columns, np.ones(len(frame), bool))
+            complete &= clock.placed
+
+        def values_of(some: list[Learnt], *, as_labels: bool) -> dict[str, Values]:
+            """In the rows that are complete, which from now on are those that have them all."""
+            values = {
+                f.expression.text: recompute(f, columns, complete, as_labels=as_labels, clock=clock)
+                for f in some
+                if complete.any()
             }
-            gaps = {name: each.undefined() for name, each in (values | groups).items()}
-            defined = ~union(gaps, int(complete.sum()))
-            complete[np.flatnonzero(complete)[~defined]] = False
+            gaps = {name: each.undefined() for name, each in values.items()}
+            complete[np.flatnonzero(complete)] = defined = ~union(gaps, int(complete.sum()))
+            return {name: each.take(defined) for name, each in values.items()}
+
+        # The effects come first, since a singleton may lie beyond the range of a spline.
+        groups, codes = (
+            values_of(labels, as_labels=True),
+            np.zeros((len(frame), len(self.effects)), np.int32),
+        )
+        for way, (name, effect) in enumerate(self.effects.items() if complete.any() else ()):
+            codes[complete, way] = _find(
+                name, effect, [groups[f.expression.text].data for f in effect.factors]
+            )
+        complete &= (codes >= 0).all(axis=1)
+        values = values_of(factors, as_labels=False)
         if not complete.any():
-            nothing = np.empty((0, len(self.effects)), np.int32)
-            return NewRows(complete, np.empty((0, len(self.design.names))), nothing)
-        values = {name: each.take(defined) for name, each in values.items()}
-        codes = [
-            _find(name, effect, [groups[f.expression.text].data[defined] for f in effect.factors])
-            for name, effect in self.effects.items()
-        ]
+            return NewRows(complete, np.empty((0, len(self.design.names))), codes[complete])
         x = self.design.encode(values, int(complete.sum()))
-        return NewRows(complete, x, np.column_stack(codes) if codes else None)
+        offset = total_offset([f.expression for f in self.offsets], values)
+        return NewRows(complete, x, codes[complete] if self.effects else None, offset)
 
 
-def solutions(model: Fit, sample: Sample) -> tuple[Linear, Linear]:
+def total_offset(offsets: list[Expression], values: Mapping[str, Values]) -> Floats | float:
+    """The sum of the terms whose coefficient is 1."""
+    return sum((as_numbers(values[f.text], f"The offset {f.text!r}") for f in offsets), 0.0)
+
+
+def random_effects(matrix: ModelMatrix) -> tuple[Linear, list[Floats]]:
+    """Generic effects α for `solutions`, and the column of their sums if there are any ways."""
+    generator, p = np.random.default_rng(0), matrix.x.shape[1]
+    alpha = Linear(0, np.zeros(p), [generator.standard_normal(way.count) for way in matrix.ways])
+    return alpha, [alpha(matrix.x, matrix.groups)] if alpha.effects else []
+
+
+def solutions(
+    model: Fit, matrix: ModelMatrix, effects: list[Floats], alpha: Linear
+) -> tuple[Linear, Linear]:
     """The fitted function, and a generic one that is 0 in every row of the fit.
 
     Any multiple of the second can be added to the first, so the data determine a prediction exactly
-    where the second is 0. Its slopes are the fit's null vector v. Its effects are random ones α,
-    less the effects that fit x·v + α, which they do exactly.
+    where the second is 0. Its slopes are the fit's null vector v. Its effects are α, less the
+    effects that fit x·v + α, which they do exactly.
+
+    `effects` are those of the columns of x, of y, and last of α. They are linear in the columns.
     """
-    fitted = Linear(float(model.intercept), np.asarray(model.coef), [])
-    v = np.asarray(geometry(model).null_vector)
-    if sample.groups is None:
-        return fitted, Linear(-float(np.asarray(geometry(model).x_mean) @ v), v, [])
-    if v.any():
-        v = v / ((np.abs(sample.x) @ np.abs(v)).max() or 1)
-    generator = np.random.default_rng(0)
-    random = [generator.standard_normal(codes.max() + 1) for codes in sample.groups.T]
-    targets = [sample.y - fitted(sample.x, None), Linear(0, v, random)(sample.x, sample.groups)]
-    found = group_effects(np.column_stack(targets), sample.groups, weights=sample.weights)
-    effects = [np.asarray(way) for way in found]
-    null = [alpha - way[:, 1] for alpha, way in zip(random, effects, strict=True)]
-    return fitted._replace(effects=[way[:, 0] for way in effects]), Linear(0, v, null)
+    coef, v, p = np.asarray(model.coef), np.asarray(geometry(model).null_vector), len(model.coef)
+    if effects and v.any():
+        v = v / ((np.abs(matrix.x) @ np.abs(v)).max() or 1)
+    of_fit = [way[:, p] - way[:, :p] @ coef for way in effects]
+    of_null = [
+        a - way[:, -1] - way[:, :p] @ v for a, way in zip(alpha.effects, effects, strict=True)
+    ]
+    constant = -float(np.asarray(geometry(model).x_mean) @ v)
+    return Linear(float(model.intercept), coef, of_fit), Linear(constant, v, of_null)
 
 
 def is_determined(null: Linear, rows: NewRows) -> Mask:
@@ -128,9 +164,11 @@ def is_determined(null: Linear, rows: NewRows) -> Mask:
 
 
 def _find(name: str, effect: Effect, labels: list[Any]) -> Codes:
-    """The codes of the fit for new rows. Their labels are known, but not each combination is."""
-    codes, levels = combine(labels)
+    """The codes of the fit, or -1 for a singleton. Known labels may make a new combination."""
+    codes, _, levels = combine(labels)
+    assert levels is not None
     positions: Codes = effect.levels.get_indexer(levels)
-    if (positions < 0).any():
-        raise unseen_levels(name, levels[positions < 0].tolist(), effect.levels.tolist())
+    unseen: Any = levels[positions < 0]
+    if len(unseen := unseen if effect.lost is None else unseen.difference(effect.lost, sort=False)):
+        raise unseen_levels(name, unseen.tolist(), effect.levels.tolist())
     return positions[codes]

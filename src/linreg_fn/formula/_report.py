@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from linreg_fn._inference import CoefficientTable, Inference, show_p, tables_of
-from linreg_fn._model.display import printable, show
+from linreg_fn._data.display import printable, show
+from linreg_fn._inference.results import Inference, tables_of
+from linreg_fn._inference.table import CoefficientTable, show_p
 from linreg_fn.formula._frames import Mask
-from linreg_fn.formula._rows import Dropped
+from linreg_fn.formula._selection import Dropped
 from linreg_fn.formula._statistics import Statistics
 
 
@@ -25,6 +26,7 @@ class Description(NamedTuple):
         endogenous: The columns that were instrumented.
         instruments: The terms that instrumented them.
         dropped: The rows left out.
+        counts: The column of counts, if there is one.
     """
 
     formula: str
@@ -36,6 +38,7 @@ class Description(NamedTuple):
     endogenous: tuple[str, ...]
     instruments: tuple[str, ...]
     dropped: Dropped
+    counts: str | None = None
 
 
 def report(about: Description, inference: Inference, statistics: Statistics) -> CoefficientTable:
@@ -60,6 +63,7 @@ def _heading(about: Description, n: int) -> list[str]:
         "Formula": about.formula,
         "Rows": f"{n}; dropped {dropped}" if dropped else str(n),
         "Weights": about.weights,
+        "Counts": about.counts,
         "Fixed effects": ", ".join(f"{way} ({size} levels)" for way, size in about.effects.items()),
         "Instruments": about.endogenous and instrumented,
         "Standard errors": about.covariance + (f" ({clusters} clusters)" if clusters else ""),
@@ -101,13 +105,15 @@ def _notes(about: Description, inference: Inference) -> list[str]:
         return ", ".join(term for term, flag in zip(inference.terms, flags, strict=True) if flag)
 
     unknown, untested = np.isnan(inference.estimate), np.isnan(inference.stderr)
-    df = min(about.clusters.values(), default=0) - 1
+    df = inference._caption.df
+    cause = "No positive variance"
+    if inference._caption.kind == "CR3":
+        cause += ", or no estimate without some cluster"
     notes = {
-        f"Tests and intervals use t with {df} degrees of freedom.": about.clusters,
+        f"Tests and intervals use t with {df:.0f} degrees of freedom.": about.clusters
+        or df != inference.df_residual,
         f"Not estimable from these data: {named(unknown)}": unknown.any(),
-        f"No positive variance, and so no test: {named(untested & ~unknown)}": any(
-            untested & ~unknown
-        ),
+        f"{cause}, and so no test: {named(untested & ~unknown)}": any(untested & ~unknown),
         "The fit is exact to rounding error, so the tests mean little.": inference._caption.exact,
     }
     return [note for note, applies in notes.items() if applies]

@@ -1,38 +1,49 @@
 """The statistics of a whole model, from auxiliary regressions."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.linalg import norm
 
-from linreg_fn._inference import Inference
-from linreg_fn._model import Fit, geometry, predict
+from linreg_fn._data.rows import Rows
+from linreg_fn._estimators.panel.identification import regress
+from linreg_fn._estimators.panel.instruments import TwoStages, residuals
+from linreg_fn._estimators.panel.noise import NoisyColumns, NoisyRows
+from linreg_fn._inference.results import Inference
+from linreg_fn._solver.fit import Fit, geometry, take_outputs
+from linreg_fn._solver.least_squares import least_squares
+from linreg_fn.formula._combinations import Combinations, combinations_of
+from linreg_fn.formula._errors import Errors
 from linreg_fn.formula._frames import Floats
-from linreg_fn.formula._sample import Sample, residual_df
+from linreg_fn.formula._regressions import Estimation, ModelMatrix, Within, as_numpy, residual_df
+from linreg_fn.formula._restrictions import f_statistic, left_over, restrictions
 
 Statistics = dict[str, Any]
 
 
 def summarise(
-    model: Fit, inference: Inference, sample: Sample, residuals: Floats
-) -> tuple[Statistics, Floats]:
-    """The statistics, and the fitted values.
+    found: Estimation, inference: Inference, errors: Errors, within: Within
+) -> tuple[Statistics, Floats, Floats]:
+    """The statistics, the fitted values and the residuals.
 
     With instruments, fixest's fitted values and R² are those of the second stage, y on x̂.
     """
+    model, rows, matrix = found.fit, within.rows, errors.matrix
+    left: Floats = np.asarray(rows.y[:, 0] - (model.intercept + rows.x @ model.coef))
     tests: Statistics = {}
-    unexplained = residuals
-    if sample.z is not None:
-        tests, first_residuals = _test_instruments(sample, sample.z, residuals)
-        unexplained = residuals + first_residuals @ np.asarray(model.coef[: sample.endogenous])
+    unexplained = left
+    if found.stages is not None:
+        tests, first_residuals = _test_instruments(found.stages, within, errors)
+        unexplained = left + first_residuals @ np.asarray(model.coef[: matrix.endogenous])
     with np.errstate(all="ignore"):  # An exact fit or a constant response gives NaN.
         statistics = {
-            "n_obs": len(residuals),
-            **_explained(model, inference, sample, unexplained),
+            "n_obs": int(model.n_obs),
+            **_explained(model, inference, matrix, unexplained),
             **{name: float(getattr(inference, name)) for name in ("f", "aic", "bic")},
-            **_test_residuals(sample, sample.scaled(residuals)),
+            **_test_residuals(matrix, matrix.scaled(left)),
         }
-    return statistics | tests, sample.y - unexplained
+    return statistics | tests, matrix.y - unexplained, left
 
 
 def _f_statistic(smaller: Fit, larger: Fit) -> Floats:
@@ -45,51 +56,90 @@ def _f_statistic(smaller: Fit, larger: Fit) -> Floats:
         return np.asarray(gain / added / (np.asarray(larger.rss) / residual_df(larger)))
 
 
-def _explained(model: Fit, inference: Inference, sample: Sample, residuals: Floats) -> Statistics:
+def _explained(model: Fit, inference: Inference, matrix: ModelMatrix, misfit: Floats) -> Statistics:
     """R's R², or with effects or instruments fixest's, which counts the effects as explaining."""
-    if sample.z is None and sample.groups is None:
+    if matrix.instruments is None and matrix.groups is None:
         return {"r2": float(inference.r2), "adjusted_r2": float(inference.adjusted_r2)}
-    left = np.float64(norm(sample.scaled(residuals)))
-    total = norm(sample.scaled(sample.y - np.average(sample.y, weights=sample.weights)))
-    unexplained = float((left / total) ** 2) if np.ptp(sample.y) else np.nan
-    df_total = len(residuals) - (sample.intercept or sample.groups is not None)
+    left = np.float64(norm(matrix.scaled(misfit)))
+    total = norm(matrix.scaled(matrix.y - np.average(matrix.y, weights=matrix.weights)))
+    unexplained = float((left / total) ** 2) if np.ptp(matrix.y) else np.nan
+    df_total = int(model.n_obs) - (matrix.intercept or matrix.groups is not None)
     r2 = {"r2": 1 - unexplained, "adjusted_r2": 1 - unexplained * df_total / residual_df(model)}
-    if sample.groups is None:
+    if matrix.groups is None:
         return r2
     # The core's R² is within the effects. With instruments it is that of y − x·coef.
-    within = inference.r2 if sample.z is None else 1 - (left / geometry(model).y_norm) ** 2
+    within = (
+        inference.r2 if matrix.instruments is None else 1 - (left / geometry(model).y_norm) ** 2
+    )
     return r2 | {"within_r2": float(within)}
 
 
-def _test_residuals(sample: Sample, scaled: Floats) -> Statistics:
+def _test_residuals(matrix: ModelMatrix, scaled: Floats) -> Statistics:
     """Koenker's n·R² of the squares on the exogenous variables, and Durbin and Watson's d."""
     if not (size := np.abs(scaled).max()):
         return {"breusch_pagan": np.nan, "durbin_watson": np.nan}
-    scaled = scaled / size
-    plain = sample._replace(weights=None, groups=None, intercept=True)
-    rss = np.asarray(plain.regress(sample.x if sample.z is None else sample.z, scaled**2).rss)
-    n = len(scaled)
+    copies = np.ones(len(scaled)) if matrix.counts is None else matrix.counts
+    scaled = scaled / size / np.sqrt(copies)
+    squares: Any = matrix.exogenous, scaled[:, None] ** 2, matrix.counts
+    rss = np.asarray(least_squares(Rows(*squares), intercept=True).rss)[0]
+    total = copies @ (scaled**2 - np.average(scaled**2, weights=copies)) ** 2
+    steps = np.diff(scaled)
+    if matrix.periods is not None:  # In the order of time, within each unit.
+        units = np.zeros(len(scaled)) if matrix.units is None else matrix.units
+        order = np.lexsort((matrix.periods, units))
+        steps = np.diff(scaled[order])[np.diff(units[order]) == 0]
     return {
-        "breusch_pagan": float(n * np.maximum(1 - rss / (n * np.var(scaled**2)), 0)),
-        "durbin_watson": float(np.sum(np.diff(scaled) ** 2) / np.sum(scaled**2)),
+        "breusch_pagan": float(copies.sum() * np.maximum(1 - rss / total, 0)),
+        "durbin_watson": float(steps @ steps / (copies @ scaled**2)),
     }
 
 
-def _test_instruments(sample: Sample, z: Floats, residuals: Floats) -> tuple[Statistics, Floats]:
-    """The classical tests of instruments, and the residuals of the first stage."""
-    endogenous, exogenous = np.split(sample.x, [sample.endogenous], axis=1)
-    first, within = sample.regress(z, endogenous), sample.within()
-    assert within.z is not None
-    first_residuals = within.x[:, : sample.endogenous] - np.asarray(predict(first, within.z))
+def _test_instruments(
+    stages: TwoStages, within: Within, errors: Errors
+) -> tuple[Statistics, Floats]:
+    """The tests of instruments, and the first stage's residuals of the endogenous regressors."""
+    rows, z, count = within.rows, within.z, errors.matrix.endogenous
+    assert isinstance(rows, NoisyRows)
+    assert z is not None
+    (endogenous, exogenous), y, first = rows.features.split(count), rows.targets, stages.first
 
-    ordinary = sample.regress(sample.x, sample.y)
-    augmented = sample.regress(np.column_stack([sample.x, endogenous - first_residuals]), sample.y)
+    def fit_of(outputs: NoisyColumns, on: NoisyColumns) -> Fit:
+        return as_numpy(regress(rows.posing(on, outputs)))
+
+    ordinary = fit_of(y, on=rows.features)
+    augmented = fit_of(y, on=rows.features.beside(stages.predicted.features.split(count)[0]))
     sargan = np.nan
-    if first.rank > ordinary.rank and (total := norm(sample.scaled(residuals)) ** 2):
-        sargan = len(residuals) * max(1 - float(sample.regress(z, residuals).rss) / total, 0)
+    if first.rank > ordinary.rank and (total := stages.fit.rss.item()):
+        left = fit_of(residuals(stages.fit, rows), on=z).rss.item()
+        sargan = int(stages.fit.n_obs) * max(1 - left / total, 0)
+    strengths = _strengths(
+        take_outputs(first, slice(count)), rows.posing(z, endogenous), exogenous, errors
+    )
     tests = {
-        "first_stage_f": tuple(_f_statistic(sample.regress(exogenous, endogenous), first).tolist()),
+        "first_stage_f": tuple(strengths),
         "sargan": float(sargan),
-        "wu_hausman": float(_f_statistic(ordinary, augmented)),
+        "wu_hausman": _f_statistic(ordinary, augmented).item(),
     }
-    return tests, first_residuals
+    return tests, np.asarray(
+        residuals(first, rows.posing(stages.instruments, rows.features)).values
+    )[:, :count]
+
+
+def _strengths(first: Fit, rows: NoisyRows, exogenous: NoisyColumns, errors: Errors) -> list[float]:
+    """The F of the instruments in the `first` stage of each output, with the model's errors."""
+    if errors.choice.name == "classical" or residual_df(first) <= 0:
+        return _f_statistic(as_numpy(regress(rows.posing(exogenous, rows.targets))), first).tolist()  # type: ignore[no-any-return]
+    left, without = left_over(rows.posing(exogenous, rows.features))
+    df = int(first.rank) - int(without.rank)
+    contrast = restrictions(np.where(geometry(first).columns, left, 0), df)[0]
+    contrast = np.pad(contrast, ((0, 0), (int(rows.intercept), 0)))
+    matrix = errors.matrix._replace(x=errors.matrix.exogenous, instruments=None, endogenous=0)
+    covariance = errors.covariance(first, rows, matrix.x)
+    assert covariance is not None
+
+    def of_output(at: int) -> Combinations:
+        stage = errors._replace(matrix=matrix._replace(y=errors.matrix.x[:, at]))
+        own = replace(covariance, matrix=covariance.matrix[..., at : at + 1])
+        return combinations_of(take_outputs(first, slice(at, at + 1)), own, stage)
+
+    return [f_statistic(of_output(at), contrast) for at in range(rows.y.shape[1])]

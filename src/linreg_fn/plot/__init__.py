@@ -14,6 +14,7 @@ except ModuleNotFoundError as error:
         name=error.name,
     ) from error
 
+from linreg_fn._storage.pickles import publish
 from linreg_fn.plot._coefficients import coefficients
 from linreg_fn.plot._paths import lasso_path, ridge_path
 from linreg_fn.plot._predictions import fitted_line, predicted_vs_observed
@@ -28,3 +29,5 @@ __all__ = [
     "residuals",
     "ridge_path",
 ]
+
+publish(__name__)

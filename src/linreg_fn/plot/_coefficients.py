@@ -1,9 +1,13 @@
 """The plot of coefficients with their intervals."""
 
+import re
+
 import numpy as np
 from matplotlib.axes import Axes
 
-from linreg_fn._inference import Inference, confidence_level
+from linreg_fn._data.table import kept_terms
+from linreg_fn._inference.formula_model import FormulaModel
+from linreg_fn._inference.results import Inference, confidence_level
 from linreg_fn.plot import _data, _drawing
 
 # In inches: what a line of default text needs, and the most that a figure grows to.
@@ -11,8 +15,9 @@ _TERM_HEIGHT, _MAX_HEIGHT = 0.22, 40.0
 
 
 def coefficients(
-    inference: Inference,
+    inference: Inference | FormulaModel,
     *,
+    keep: str | re.Pattern[str] | None = None,
     intercept: bool = False,
     output: int | None = None,
     ax: Axes | None = None,
@@ -22,7 +27,9 @@ def coefficients(
     A term that the data do not determine is marked "not estimable".
 
     Args:
-        inference: The result of `infer`, whose level and covariance set the intervals.
+        inference: The result of `infer`, whose level and covariance set the intervals, or a
+            `LinearModel`, for 95% intervals under its covariance.
+        keep: A regular expression. Only the terms in whose names it is found are drawn.
         intercept: Whether to draw the intercept too. Its size often dwarfs the other terms.
         output: Which output to draw, where there are several.
         ax: Where to draw. By default, in a new figure that is tall enough for the names.
@@ -32,15 +39,16 @@ def coefficients(
         >>> plot.coefficients(infer(fit([1, 2, 3, 4, 5], [1, 3, 2, 3, 5])))
         <Axes: xlabel='estimate, with its 95% confidence interval'>
     """
-    _data.check_type(inference, Inference, "inference", "infer(model)")
+    if isinstance(inference, FormulaModel):
+        inference = inference.inference
+    _data.check_type(inference, Inference, "inference", "infer(model) or of lm")
     if np.ndim(inference.df_residual):
-        raise ValueError(
-            "inference is a batch. Take one with jax.tree.map(lambda a: a[i], inference)."
-        )
+        raise ValueError("inference is a batch. Draw one member, as from infer(models[i]).")
     first = int(inference.terms[:1] == ("(Intercept)",) and not intercept)
-    names = inference.terms[first:]
+    drawn = [first + at for at in kept_terms(inference.terms[first:], keep)]
+    names = [inference.terms[at] for at in drawn]
     estimate, lower, upper = (
-        _data.one_output(values, output)[first:]
+        _data.one_output(values, output)[drawn]
         for values in (inference.estimate, inference.lower, inference.upper)
     )
 

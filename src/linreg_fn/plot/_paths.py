@@ -4,9 +4,9 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from linreg_fn._estimators.ridge import RidgePath
-from linreg_fn._estimators.sparse import LassoPath
-from linreg_fn._inputs import Names
+from linreg_fn._data.table import Names
+from linreg_fn._estimators.constrained.path import LassoPath
+from linreg_fn._estimators.ridge.path import RidgePath
 from linreg_fn.plot import _data, _drawing
 from linreg_fn.plot._data import Floats
 

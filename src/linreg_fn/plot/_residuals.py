@@ -9,9 +9,12 @@ from matplotlib.axes import Axes
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from linreg_fn._inference import influence
-from linreg_fn._inputs import ArrayLike, RowLabels
-from linreg_fn._model import Fit, geometry, predict
+from linreg_fn._core.predict import predict
+from linreg_fn._data.arguments import Weights
+from linreg_fn._data.table import ArrayLike, RowLabels
+from linreg_fn._inference.diagnostics import influence
+from linreg_fn._inference.formula_model import FormulaModel
+from linreg_fn._solver.fit import Fit, geometry
 from linreg_fn.plot import _data, _drawing
 from linreg_fn.plot._data import Floats
 
@@ -20,12 +23,18 @@ _NAMED = 3
 _COOK_LEVELS = (0.5, 1.0)
 # The trend joins the means of bins of rows. Fewer rows to a bin would show noise as a trend.
 _MIN_BIN_ROWS, _MAX_BINS = 8, 25
+# Each copy of a row has its own quantile. Beyond this many, a figure cannot tell them apart.
+_MAX_COPIES = 100_000
 
 
-class _Rows(NamedTuple):
-    """The live rows of one output. `standardized` and `cooks_distance` are NaN at leverage 1."""
+class _Measures(NamedTuple):
+    """The live rows of one output, and the measures of one copy of each.
+
+    `standardized` and `cooks_distance` are NaN at leverage 1.
+    """
 
     position: NDArray[np.intp]
+    counts: Floats
     fitted: Floats
     residual: Floats
     standardized: Floats
@@ -42,12 +51,12 @@ class _Rows(NamedTuple):
 
 
 def residuals(
-    model: Fit,
-    x: ArrayLike,
-    y: ArrayLike,
+    model: Fit | FormulaModel,
+    x: ArrayLike | None = None,
+    y: ArrayLike | None = None,
     *,
     kind: Literal["fitted", "qq", "scale", "leverage"] = "fitted",
-    weights: ArrayLike | None = None,
+    weights: Weights = None,
     output: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -64,14 +73,14 @@ def residuals(
 
     A standardized residual is √weight·residual / (σ·√(1 − leverage)), R's `rstandard`. A row of
     leverage 1 has none, and the plot counts such rows in a note. Only `"fitted"` can be drawn for
-    a penalised fit, or for rows other than those fitted.
+    a fit with a penalty, fixed effects or instruments, or for rows other than those fitted.
 
     Args:
-        model: The fit.
+        model: The fit, or a `LinearModel`, which takes no `x`, `y`, `weights` or `output`.
         x: The features that were fitted.
         y: The outputs that were fitted.
         kind: Which diagnostic to draw.
-        weights: The weights that were fitted.
+        weights: The weights that were fitted. With `Counts`, each copy of a row is a row.
         output: Which output to draw, where there are several.
         ax: Where to draw. By default, in a new figure.
 
@@ -89,21 +98,22 @@ def residuals(
 
 
 def diagnostics(
-    model: Fit,
-    x: ArrayLike,
-    y: ArrayLike,
+    model: Fit | FormulaModel,
+    x: ArrayLike | None = None,
+    y: ArrayLike | None = None,
     *,
-    weights: ArrayLike | None = None,
+    weights: Weights = None,
     output: int | None = None,
     ax: Iterable[Axes] | Iterable[Iterable[Axes]] | None = None,
 ) -> tuple[Axes, Axes, Axes, Axes]:
     """All four kinds of `residuals`, as R's `plot(model)` draws them. Returns their axes.
 
     Args:
-        model: The fit, without a penalty.
+        model: The fit, without a penalty, or a `LinearModel` alone. Neither may have fixed effects
+            or instruments.
         x: The features that were fitted.
         y: The outputs that were fitted.
-        weights: The weights that were fitted.
+        weights: The weights that were fitted. With `Counts`, each copy of a row is a row.
         output: Which output to draw, where there are several.
         ax: Four axes, such as those of `pyplot.subplots(2, 2)`. By default, a new figure's.
 
@@ -125,76 +135,90 @@ def diagnostics(
 
 
 def _read(
-    model: Fit,
-    x: ArrayLike,
-    y: ArrayLike,
-    weights: ArrayLike | None,
+    model: Fit | FormulaModel,
+    x: ArrayLike | None,
+    y: ArrayLike | None,
+    weights: Weights,
     output: int | None,
     caller: str,
     *,
     standardize: bool,
-) -> _Rows:
-    problem = _data.read_data(model, x, y, weights, caller)
-    live = _data.live_rows(problem.weights, len(problem.x))
-    fitted = _data.one_output(predict(model, problem.x), output)[live]
-    residual = _data.one_output(problem.y, output)[live] - fitted
-    if problem.weights is not None:
-        residual *= np.sqrt(np.asarray(problem.weights, np.float64)[live])
+) -> _Measures:
+    if isinstance(model, FormulaModel):
+        what = f'{caller}, beyond residuals(model, kind="fitted"),'
+        measures = model._influence(what) if standardize else None
+        own = _data.observations_of(model, caller, x=x, y=y, weights=weights, output=output)
+        live, counts, precision = _data.live_rows(own.rows)
+        model, position, name, labels = model.fit, own.position, own.response, own.labels
+        fitted, residual = own.fitted, own.residuals
+    else:
+        rows = _data.read_data(model, x, y, weights, caller)
+        live, counts, precision = _data.live_rows(rows)
+        observed = rows.source.tables[1].values
+        fitted = _data.one_output(predict(model, rows.x), output)[live]
+        residual = _data.one_output(observed, output)[live] - fitted
+        measures = influence(model, rows.x, observed, weights=weights) if standardize else None
+        name = _data.output_name(rows.source.output_names, output)
+        position, labels = live, rows.source.tables[0].row_labels
+    residual, rank = np.sqrt(precision) * residual, int(model.rank)
     standardized = leverage = cooks_distance = np.full(len(live), np.nan)
-    if standardize:
-        measures = influence(model, problem.x, problem.y, weights=problem.weights)
+    if measures is not None:
         leverage = np.asarray(measures.leverage, np.float64)[live]
         cooks_distance = _data.one_output(measures.cooks_distance, output)[live]
         norm = _data.one_output(np.asarray(geometry(model).residual_norm)[None], output)
         with np.errstate(divide="ignore", invalid="ignore"):
-            sigma = norm / np.sqrt(len(live) - int(model.rank))
+            sigma = norm / np.sqrt(counts.sum() - rank)
             standardized = residual / (sigma * np.sqrt(1 - leverage))
         standardized[np.isnan(cooks_distance)] = np.nan
-    name = _data.output_name(problem.output_names, output)
-    return _Rows(
-        live,
+    return _Measures(
+        position,
+        counts,
         fitted,
         residual,
         standardized,
         leverage,
         cooks_distance,
-        int(model.rank),
+        rank,
         name,
-        problem.row_labels,
+        labels,
     )
 
 
-def _against_fitted(ax: Axes, rows: _Rows) -> None:
+def _against_fitted(ax: Axes, rows: _Measures) -> None:
     ax.axhline(0, color=_drawing.GUIDE_COLOUR, linestyle="--", linewidth=1)
     _points(ax, rows.fitted, rows.residual, rows, np.abs(rows.residual))
-    _trend(ax, rows.fitted, rows.residual)
+    _trend(ax, rows.fitted, rows.residual, rows.counts)
     _drawing.label(ax, f"fitted {rows.name}", "residual", "Residuals vs fitted")
 
 
-def _normal_quantiles(ax: Axes, rows: _Rows) -> None:
-    order = np.argsort(rows.standardized)
-    ordered = rows.standardized[order]
-    n = int(np.isfinite(ordered).sum())
+def _normal_quantiles(ax: Axes, rows: _Measures) -> None:
+    order, known = np.argsort(rows.standardized), np.isfinite(rows.standardized)
+    ends, n = np.cumsum(rows.counts[order]), rows.counts[known].sum()
+    # The ranks of the copies to draw: the first and last of each row, and those between.
+    between = np.linspace(0, ends[-1] - 1, int(min(ends[-1], _MAX_COPIES))).round()
+    ranks = np.unique(np.concatenate([ends - rows.counts[order], between, ends - 1]))
+    row = order[np.searchsorted(ends, ranks, side="right")]
     # The plotting positions of R's `ppoints`. NaN sorts last, and gets no quantile.
     offset = 3 / 8 if n <= 10 else 1 / 2
-    quantiles = np.full(len(order), np.nan)
-    quantiles[:n] = ndtri((np.arange(1, n + 1) - offset) / (n + 1 - 2 * offset))
-    _points(ax, quantiles, ordered, rows._replace(position=rows.position[order]), np.abs(ordered))
+    quantiles = ndtri(np.where(ranks < n, ranks + 1 - offset, np.nan) / (n + 1 - 2 * offset))
+    copies = rows._replace(position=rows.position[row], counts=np.diff(ranks, prepend=-1))
+    named_once = np.where(np.diff(row, append=-1) != 0, np.abs(rows.standardized[row]), -1)
+    _points(ax, quantiles, rows.standardized[row], copies, named_once)
     if n > 1:
-        low, high = np.quantile(ordered[:n], [0.25, 0.75])
+        low, high = _quantiles(rows.standardized[known], rows.counts[known], np.array([0.25, 0.75]))
         ax.axline((ndtri(0.25), low), (ndtri(0.75), high), color="C1")
     _drawing.label(ax, "normal quantile", "standardized residual", "Normal Q-Q")
 
 
-def _scale_location(ax: Axes, rows: _Rows) -> None:
+def _scale_location(ax: Axes, rows: _Measures) -> None:
     root = np.sqrt(np.abs(rows.standardized))
     _points(ax, rows.fitted, root, rows, root)
-    _trend(ax, rows.fitted, root)
+    _trend(ax, rows.fitted, root, rows.counts)
     ax.set_ylim(bottom=0)
     _drawing.label(ax, f"fitted {rows.name}", "√|standardized residual|", "Scale-location")
 
 
-def _against_leverage(ax: Axes, rows: _Rows) -> None:
+def _against_leverage(ax: Axes, rows: _Measures) -> None:
     ax.axhline(0, color=_drawing.GUIDE_COLOUR, linestyle="--", linewidth=1)
     _points(ax, rows.leverage, rows.standardized, rows, rows.cooks_distance)
     # The data set the limits. The contours would stretch them, as they run to infinity.
@@ -214,7 +238,7 @@ def _against_leverage(ax: Axes, rows: _Rows) -> None:
     _drawing.label(ax, "leverage", "standardized residual", "Residuals vs leverage")
 
 
-_PANELS: dict[str, Callable[[Axes, _Rows], None]] = {
+_PANELS: dict[str, Callable[[Axes, _Measures], None]] = {
     "fitted": _against_fitted,
     "qq": _normal_quantiles,
     "scale": _scale_location,
@@ -222,7 +246,7 @@ _PANELS: dict[str, Callable[[Axes, _Rows], None]] = {
 }
 
 
-def _points(ax: Axes, x: Floats, y: Floats, rows: _Rows, size: Floats) -> None:
+def _points(ax: Axes, x: Floats, y: Floats, rows: _Measures, size: Floats) -> None:
     """Draw the rows, name those of the largest `size`, and count those that have no `y`."""
     drawn = np.flatnonzero(np.isfinite(y))
     _drawing.scatter(ax, x[drawn], y[drawn])
@@ -234,19 +258,28 @@ def _points(ax: Axes, x: Floats, y: Floats, rows: _Rows, size: Floats) -> None:
         offset = (shift, 8 * (height - 1))
         name = ax.annotate(rows.label(at), (x[at], y[at]), offset, textcoords="offset points")
         name.set(horizontalalignment=side, parse_math=False, usetex=False, **_drawing.NOTE)
-    if missing := len(y) - len(drawn):
-        note = f"{missing} of {len(y)} rows not drawn: leverage 1, or an exact fit"
+    if missing := int(rows.counts[~np.isfinite(y)].sum()):
+        note = f"{missing} of {int(rows.counts.sum())} rows not drawn: leverage 1, or an exact fit"
         ax.text(0.02, 0.97, note, transform=ax.transAxes, **_drawing.NOTE)
 
 
-def _trend(ax: Axes, x: Floats, y: Floats) -> None:
+def _trend(ax: Axes, x: Floats, y: Floats, counts: Floats) -> None:
     """Join the mean points of bins along `x` that hold about equally many rows."""
-    x, y = x[np.isfinite(y)], y[np.isfinite(y)]
-    bins = min(len(x) // _MIN_BIN_ROWS, round(len(x) ** (1 / 3)), _MAX_BINS)
+    x, y, counts = (a[np.isfinite(y)] for a in (x, y, counts))
+    n = int(counts.sum())
+    bins = min(n // _MIN_BIN_ROWS, round(n ** (1 / 3)), _MAX_BINS)
     if bins < 2:
         return
     # Bins are cut by value, so that tied rows stay together whatever their order.
-    which = np.searchsorted(np.quantile(x, np.arange(1, bins) / bins), x)
-    counts = np.bincount(which)
-    used = counts > 0
-    ax.plot(*(np.bincount(which, values)[used] / counts[used] for values in (x, y)), color="C1")
+    which = np.searchsorted(_quantiles(x, counts, np.arange(1, bins) / bins), x)
+    ax.plot(*_data.means_by(which, counts, x, y), color="C1")
+
+
+def _quantiles(values: Floats, counts: Floats, shares: Floats) -> Floats:
+    """`numpy.quantile` of the repeated values."""
+    order = np.argsort(values)
+    ends = np.cumsum(counts[order])
+    part, rank = np.modf(shares * (ends[-1] - 1))
+    low, high = values[order[np.searchsorted(ends, [rank, rank + (part > 0)], side="right")]]
+    between: Floats = low + part * (high - low)
+    return between

@@ -11,9 +11,9 @@ from jax import Array
 from jax.tree_util import register_dataclass
 from jaxtyping import Float, Int
 
-from linreg_fn._numerics import positions, xp
-from linreg_fn._numerics.double_word import DoubleWord
-from linreg_fn._numerics.linalg import epsilon, power_of_two, reciprocal
+from linreg_fn._runtime.double_word import DoubleWord
+from linreg_fn._runtime.linalg import epsilon, power_of_two, reciprocal
+from linreg_fn._runtime.namespace import positions, xp
 
 # In eps of a column's norm: a few operations made the data, and each of them rounded.
 DATA_ROUNDING = 16
@@ -32,6 +32,23 @@ class Way:
 
 
 Ways = tuple[Way, ...]
+
+
+class Dummies(NamedTuple):
+    """D, as the kernel takes it."""
+
+    ways: Ways
+
+    @property
+    def levels(self) -> Int[Array, "q n"]:
+        """Each row's level in each way, where those of all the ways are numbered together."""
+        starts = accumulate((way.count for way in self.ways[:-1]), initial=0)
+        return xp.stack([way.codes + start for way, start in zip(self.ways, starts, strict=True)])
+
+    @property
+    def eliminated(self) -> int:
+        """The number of levels of the first way."""
+        return self.ways[0].count
 
 
 class Projection(NamedTuple):

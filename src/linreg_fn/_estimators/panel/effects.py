@@ -1,27 +1,40 @@
 """Fixed effects: `demean`, `group_effects` and `fit_effects`."""
 
-import math
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 from jax import Array
 
-from linreg_fn._estimators.panel.arguments import NumGroups, raise_faults, read_columns, read_ways
-from linreg_fn._estimators.panel.conclusion import conclude
-from linreg_fn._estimators.panel.connection import normalised
-from linreg_fn._estimators.panel.dummies import Ways
-from linreg_fn._estimators.panel.identification import projected, solve_identified
-from linreg_fn._estimators.panel.within import Within, clean, within
-from linreg_fn._inputs import ArrayLike, Labels, Numbers, Status, Table, check_indexes, read_problem
-from linreg_fn._model import Fit
-from linreg_fn._numerics import at_once, xp
+from linreg_fn._data.arguments import Weights
+from linreg_fn._data.labels import Labels
+from linreg_fn._data.reading import check_indexes, read_table
+from linreg_fn._data.rows import Rows, read_penalty, read_rows, rows_of
+from linreg_fn._data.status import is_fault
+from linreg_fn._data.table import ArrayLike, Table
+from linreg_fn._estimators.panel.identification import regress
+from linreg_fn._estimators.panel.within import Effects, NumGroups, absorb, read_ways
+from linreg_fn._runtime.dispatch import at_once
+from linreg_fn._runtime.linear import linear
+from linreg_fn._runtime.namespace import invalidate
+from linreg_fn._solver.conclusion import conclude, linear_in_y
+from linreg_fn._solver.estimator import Estimator
+from linreg_fn._solver.fit import Fit
+
+EFFECTS = Estimator(
+    name="effects",
+    no_leverages="a fit with fixed effects keeps none: they depend on the absorbed dummies",
+    same_rows=(
+        "Pass the same x, y and weights as to `fit_effects`, and its groups as effects=groups. "
+        "Without effects=, x and y must be demeaned, as by demean(x, groups, weights=weights)."
+    ),
+)
 
 
 def demean(
     a: ArrayLike,
     groups: Labels,
     *,
-    weights: ArrayLike | None = None,
+    weights: Weights = None,
     num_groups: NumGroups = None,
 ) -> Array:
     """`a` less its least-squares fit on a dummy for every level of `groups`.
@@ -33,9 +46,9 @@ def demean(
         a: `(n,)` or `(n, k)`.
         groups: `(n,)`, or `(n, q)` for q ways: labels such as text, numbers, dates or categories.
             When traced they are codes, from 0 to num_groups − 1.
-        weights: `(n,)` precision weights, or a boolean mask. A row of weight zero moves no effect,
-            and may hold NaN or lack a label. It gets its residual from the live rows' effects, or
-            0 if it has none.
+        weights: `(n,)` precision weights, a boolean mask, or `Counts`. A row of weight zero moves
+            no effect, and may hold NaN or lack a label. It gets its residual from the live rows'
+            effects, or 0 if it has none.
         num_groups: The number of levels, as one integer or one for each way. It is needed only if
             `groups` is traced, and is then static. It makes numbers codes.
 
@@ -52,16 +65,21 @@ def demean(
         >>> demean([1, 3, 10, 14], ["a", "a", "b", "b"]).tolist()
         [-1.0, 1.0, -2.0, 2.0]
     """
-    table, row_weights = read_columns(a, groups, weights)
-    ways = read_ways(groups, num_groups, len(table.values), row_weights)
-    return _residual(take_out_effects([table], row_weights, ways), single=table.values.ndim == 1)
+    rows = _read_targets(a, groups, weights)
+    ways = read_ways(groups, num_groups, rows)
+
+    def of(y: Array) -> Array:
+        within, _ = absorb(replace(rows, y=y), ways)
+        return _returned(within.y, within.status, single=not rows.source.outputs)
+
+    return linear(of, rows.y)
 
 
 def group_effects(
     a: ArrayLike,
     groups: Labels,
     *,
-    weights: ArrayLike | None = None,
+    weights: Weights = None,
     num_groups: NumGroups = None,
 ) -> tuple[Array, ...]:
     """The coefficients of the dummies in the fit that `demean` takes out, for each way.
@@ -77,9 +95,8 @@ def group_effects(
         num_groups: As in `demean`.
 
     Returns:
-        For each way, `(levels,)` or `(levels, k)`, in the order of `fit_groups`: codes index it
-        directly, and labels come in the order of `numpy.unique`. Numbers that `fit_groups` would
-        refuse as codes, such as negative ones or long ids, are labels.
+        For each way, `(levels,)` or `(levels, k)`, in the order of `numpy.unique` over its labels.
+        With `num_groups`, numbers are codes, and index it directly.
 
     Raises:
         ValueError: As `demean` does.
@@ -90,9 +107,14 @@ def group_effects(
         >>> [way.tolist() for way in group_effects([1, 3, 10, 14], groups)]
         [[0.5, 10.5], [0.0, 3.0]]
     """
-    table, row_weights = read_columns(a, groups, weights)
-    ways = read_ways(groups, num_groups, len(table.values), row_weights, keep_codes=True)
-    return _effects(take_out_effects([table], row_weights, ways), single=table.values.ndim == 1)
+    rows = _read_targets(a, groups, weights)
+    ways = read_ways(groups, num_groups, rows)
+
+    def of(y: Array) -> tuple[Array, ...]:
+        within, effects = absorb(replace(rows, y=y), ways)
+        return _returned_effects(effects, within.status, single=not rows.source.outputs)
+
+    return linear(of, rows.y)
 
 
 def fit_effects(
@@ -100,18 +122,22 @@ def fit_effects(
     y: ArrayLike,
     groups: Labels,
     *,
-    weights: ArrayLike | None = None,
+    weights: Weights = None,
     num_groups: NumGroups = None,
+    ridge: ArrayLike = 0.0,
+    columns: ArrayLike | None = None,
 ) -> Fit:
     """Fit y ≈ x·coef + an effect for each level of `groups`, without forming the dummies.
 
-    It is the fit of `demean(y)` on `demean(x)` with no intercept, so `predict` and the covariances
-    take demeaned data. The slopes, their derivatives and their classical, HC0, HC1 and clustered
-    errors are those of the regression on the dummies.
+    It is the fit of `demean(y)` on `demean(x)` with no intercept, so `predict` takes demeaned
+    features. The covariances take the data as they are here, with `effects=groups`. The slopes,
+    their derivatives and their classical, HC0, HC1 and clustered errors are those of the regression
+    on the dummies.
 
     A feature is not estimable if the effects and the other features leave no more of it than the
     projection's error: 16·eps of its norm before, plus (256 + s)·eps of its norm after. The s steps
-    of the iteration are 0 for one way, and some tens on a well-connected panel.
+    of the iteration are 0 for one way, and some tens on a well-connected panel. A feature
+    that has a ridge is estimable.
 
     Args:
         x: Features, `(n,)` or `(n, p)`.
@@ -119,13 +145,16 @@ def fit_effects(
         groups: As in `demean`.
         weights: As in `fit`.
         num_groups: As in `demean`.
+        ridge: The penalty of the slopes, a scalar or one value a feature. The effects have none.
+        columns: As in `fit`.
 
     Returns:
-        The model of the slopes. `absorbed` is the rank of the dummies: exact for one and two ways,
-        and for more an upper bound that takes one off for each further way.
+        The model of the slopes. `absorbed` is the rank of the dummies: exact for one way, for two,
+        and for nested ones, and otherwise an upper bound.
 
     Raises:
-        ValueError: As `demean` does. A traced call reports faults in `Fit.status`.
+        ValueError: As `demean` does, and if a ridge is negative. A traced call reports faults in
+            `Fit.status`.
 
     Warns:
         RankWarning: If a feature of concrete data is not estimable.
@@ -136,42 +165,32 @@ def fit_effects(
         >>> model.coef.tolist(), int(model.absorbed)
         ([2.0], 2)
     """
-    problem = read_problem(x, y, weights)
-    check_indexes(x=x, y=y, groups=groups, weights=weights)
-    ways = read_ways(groups, num_groups, len(problem.x), problem.weights)
-    rows = take_out_effects(problem.tables, problem.weights, ways)
-    features, targets = projected(rows.projection, widths=widths(problem.tables))
-    solution = solve_identified(features, targets, rows.weights, intercept=False)
-    return conclude(problem, solution, rows.status, rows.absorbed, "effects")
+    rows = read_rows(x, y, weights, columns=columns, groups=groups)
+    penalty = read_penalty(ridge, rows)
+    ways = read_ways(groups, num_groups, rows)
+    model = linear_in_y(lambda rows: regress(absorb(rows, ways)[0], penalty), rows)
+    return conclude(model, rows.source, EFFECTS, ridge=penalty)
 
 
-def take_out_effects(tables: list[Table], weights: Numbers | None, ways: Ways) -> Within:
-    """The within transformation of several arguments at once. Concrete faults raise."""
-    rows = clean([table.values for table in tables], weights, ways)
-    raise_faults(rows.status, tables, weights, ways)
-    result = within(rows)
-    raise_faults(result.status, tables, weights, ways)
-    return result
+def _read_targets(a: object, groups: object, weights: object) -> Rows:
+    """`a` as the outputs of rows that have no features."""
+    table = read_table(a, "a")
+    if table.values.ndim not in (1, 2):
+        raise ValueError(f"a must have shape (n,) or (n, k), not {table.values.shape}.")
+    check_indexes(a=a, groups=groups, weights=weights)
+    return rows_of(Table("a", np.zeros((len(table.values), 0), table.values.dtype)), table, weights)
 
 
-def widths(tables: list[Table]) -> tuple[int, ...]:
-    """The number of columns in each."""
-    return tuple(math.prod(table.values.shape[1:]) for table in tables)
+@at_once
+def _returned(values: Array, status: Array, *, single: bool) -> Array:
+    return _shaped(values, status, single)
 
 
-@partial(at_once, static_argnames=["single"])
-def _residual(rows: Within, *, single: bool) -> Array:
-    return _returned(rows.projection.residual, rows.status, single)
+@at_once
+def _returned_effects(effects: Effects, status: Array, *, single: bool) -> tuple[Array, ...]:
+    return tuple(_shaped(way, status, single) for way in effects.by_way())
 
 
-@partial(at_once, static_argnames=["single"])
-def _effects(rows: Within, *, single: bool) -> tuple[Array, ...]:
-    effects = normalised(rows.projection.effects, rows.ways, rows.references)
-    return tuple(_returned(way, rows.status, single) for way in effects)
-
-
-def _returned(values: Array, status: Array, single: bool) -> Array:
-    """NaN after a fault, by a product so that derivatives are too; and in the shape of `a`."""
-    one = np.ones((), values.dtype)
-    usable = (status == Status.OK.value) | (status == Status.EMPTY.value)
-    return (values[:, 0] if single else values) * xp.where(usable, one, one * np.nan)
+def _shaped(values: Array, status: Array, single: bool) -> Array:
+    """In the shape of `a`, and NaN after a fault."""
+    return invalidate(values[:, 0] if single else values, is_fault(status))

@@ -1,192 +1,341 @@
-"""Least squares on columns that a projection has left, and that are known only to within noise.
+"""Least squares on noisy columns, in O(np·min(n, p)) time and O(np) memory.
 
-The solver judges a column against its own norm, so it would take what is left of an absorbed
-feature for data. Here a set of columns is dependent if some combination of them is no larger than
-its noise. The solver fits an independent subset, and the others get the minimum-norm solution.
+The solver judges a column against its own norm, so it would take what a projection leaves of an
+absorbed feature for data. Here a column is dependent if the others leave no more than its noise.
+
+1. Fit on all the columns. If that fit shows each of them to be far above its noise, it stands. That
+   is the usual case, and takes one solve.
+2. Otherwise pick a basis B among them, by pivoted QR.
+3. Fit y and every column on the basis: y ≈ B·z and X ≈ B·R. With B·R in place of X the noise is
+   gone, and the solutions are the w with R·w = z. Take the shortest, or the one that a ridge picks.
+
+The values and the derivatives of steps 1 and 3 are all the solver's.
 """
 
 from dataclasses import replace
-from functools import partial
-from itertools import accumulate
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from jax import Array
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
-from linreg_fn._estimators.panel.dummies import DATA_ROUNDING, Projection
-from linreg_fn._inputs import Status
-from linreg_fn._numerics import at_once, positions, stop_gradient, while_loop, xp
-from linreg_fn._numerics.control import when
-from linreg_fn._numerics.linalg import epsilon, matmul, norm, reciprocal
-from linreg_fn._solver import Geometry, Solution, least_squares
+from linreg_fn._data.rows import Rows
+from linreg_fn._data.status import Status, is_fault
+from linreg_fn._estimators.panel.noise import NoisyColumns, NoisyRows, side_by_side, uncentred
+from linreg_fn._estimators.pivoting import centre, pivoted_qr, reduce_rows
+from linreg_fn._runtime.control import when
+from linreg_fn._runtime.dispatch import intermediate
+from linreg_fn._runtime.linalg import epsilon, matmul, norm, reciprocal, root
+from linreg_fn._runtime.namespace import positions, set_at, stop_gradient, xp, zero_unless
+from linreg_fn._runtime.placement import Numbers
+from linreg_fn._solver.fit import Fit, failed, fields_of, geometry, take_outputs, updated
+from linreg_fn._solver.least_squares import least_squares
 
 # In eps of a column's norm: just above what the solver is sure to find independent on any engine.
 RESOLUTION = 256
+# Below this Σ (noise / what the others leave)², step 2 would keep every column, even if the
+# whitener of step 1 is off by a factor of two.
+_BEYOND_DOUBT = 1 / 16
+# `noise` is a bound of 16 eps, and few of a residual's directions meet it. So their product is
+# taken for harmless up to this many eps.
+_SLACK = 2**13
+# What a fit says of its solution. Its other fields describe the data.
+_OF_SOLUTION = (
+    *("coef", "intercept", "rss", "residual_norm", "explained_norm", "whitener", "null_vector"),
+    *("rank", "estimable", "intercept_estimable", "condition", "error_bound", "status"),
+)
 
 
-class Columns(NamedTuple):
-    """Columns of data, and how well they are known. Norms are weighted.
+class _Basis(NamedTuple):
+    """The places of min(n, p) features, and which of those are in the basis."""
 
-    Attributes:
-        values: With an intercept, each column may be measured from any origin.
-        mean: Their true means, or 0 without an intercept.
-        spread: At least the norm of each about its mean.
-        noise: The norm of the error in each.
+    places: Int[Array, " m"]
+    used: Bool[Array, " m"]
+
+    def scatter(self, values: Array, p: int) -> Array:
+        """Values for the places, along the first axis, as values for all p features."""
+        return set_at(xp.zeros_like(values, shape=(p, *values.shape[1:])), self.places, values)
+
+
+def regress(rows: NoisyRows, ridge: Numbers | None = None) -> Fit:
+    """The minimum-norm fit, with a rank and an error bound that allow for the noise.
+
+    Only rows without an intercept take a `ridge`.
     """
-
-    values: Float[Array, "n c"]
-    mean: Float[Array, " c"]
-    spread: Float[Array, " c"]
-    noise: Float[Array, " c"]
-
-
-@partial(at_once, static_argnames=["widths"], intermediate=True)
-def projected(projection: Projection, *, widths: tuple[int, ...]) -> list[Columns]:
-    """The residuals of a projection, in blocks of `widths` columns."""
-    spread, noise = projection.residual_norm, projection.noise
-    return _split(Columns(projection.residual, xp.zeros_like(spread), spread, noise), widths)
+    model = _solve(rows, rows.y, ridge)
+    if rows.x.size:
+        model = when(_in_doubt(model, rows, ridge), _without_noise, model, rows, ridge)
+    return updated(failed(_with_noise(model, rows, ridge), rows.status), absorbed=rows.absorbed)
 
 
-@partial(at_once, static_argnames=["widths"], intermediate=True)
-def as_given(values: Array, about: Geometry, *, widths: tuple[int, ...]) -> list[Columns]:
-    """Raw data in blocks of `widths` columns. `about` is from a fit that had them as outputs."""
-    noise = DATA_ROUNDING * epsilon(values) * _uncentred(about.y_norm, about.y_mean, about)
-    return _split(Columns(values, about.y_mean, *stop_gradient((about.y_norm, noise))), widths)
+def fit_independent(rows: NoisyRows) -> tuple[Fit, NoisyRows]:
+    """Steps 1 and 2, which give the fitted values. The dependent columns are masked.
+
+    Returns:
+        The fit, and the rows whose features it has. Of more features than rows, those are only n.
+    """
+    if 0 < len(rows) < rows.x.shape[1]:
+        rows = _of_basis(rows, _basis(rows, None))
+        return _solve(rows, rows.y, None), rows
+
+    def on_basis(_: Fit, rows: NoisyRows) -> Fit:
+        kept = _members(_basis(rows, None), p=rows.x.shape[1])
+        return _solve(replace(rows, columns=kept), rows.y, None)
+
+    model = _solve(rows, rows.y, None)
+    return when(_in_doubt(model, rows, None), on_basis, model, rows) if rows.x.size else model, rows
 
 
-def fit_on_nothing(y: Array, weights: Array, intercept: bool) -> Solution:
-    """The means and norms of `y`, by the solver's own sums."""
-    return least_squares(np.zeros((len(y), 0), y.dtype), y, weights, None, intercept=intercept)
-
-
-def fitted_noise(solution: Solution, x: Columns, y: Columns) -> Float[Array, " k"]:
+def fitted_noise(model: Fit, rows: NoisyRows, ridge: Array | None = None) -> Float[Array, " k"]:
     """How far noise moves the fitted values: ‖δy‖ + ‖δX·coef‖ + ‖δX·X⁺‖‖residual‖ (Wedin)."""
-    geometry = solution.geometry
-    turn = xp.sum(x.noise * norm(geometry.whitener))
-    return y.noise + matmul(x.noise, xp.abs(solution.coef)) + turn * geometry.residual_norm
+    x, y = rows.features, rows.targets
+    turn = xp.sum(x.noise * _sensitivity(model, ridge))
+    return y.noise + matmul(x.noise, xp.abs(model.coef)) + turn * geometry(model).residual_norm
 
 
-def independent_columns(x: Columns, weights: Array, intercept: bool) -> Bool[Array, " p"]:
-    """As many columns as can be kept with no combination of them as small as its noise.
-
-    In units of their noise, let the columns have singular values σ. With a ridge of 1 their
-    whitener F has FᵀF = (XᵀWX + I)⁻¹, of eigenvalues 1/(σ² + 1): nearly a projector on the
-    combinations that are noise. Its trace counts them, and its largest diagonal entry names a
-    column to drop.
-    """
-    scaled, weights = _in_units_of_noise(*stop_gradient((x, weights)), intercept=intercept)
-    nothing, ridge = np.zeros(len(scaled), scaled.dtype), np.ones(len(x.noise), scaled.dtype)
-    ridged = least_squares(scaled, nothing, weights, ridge, intercept=intercept)
-    return _eliminate(ridged.geometry.whitener)
+def _solve(rows: NoisyRows, y: Array, ridge: Numbers | None) -> Fit:
+    problem = Rows(rows.x, y, rows.weights, rows.counts, rows.columns)
+    return least_squares(problem, ridge, intercept=rows.intercept)
 
 
-def solve_identified(x: Columns, y: Columns, weights: Array, intercept: bool) -> Solution:
-    """The minimum-norm fit of y on x, with a rank and an error bound that allow for their noise."""
-    kept = independent_columns(x, weights, intercept)
-    solution = least_squares(x.values, y.values, weights, None, intercept=intercept, columns=kept)
-    solution, deficient = _with_noise(solution, x, y)
-    return when(deficient, _with_dropped_columns, solution, x, weights, kept)
-
-
-def _split(columns: Columns, widths: tuple[int, ...]) -> list[Columns]:
-    fields = [xp.split(field, list(accumulate(widths[:-1])), axis=-1) for field in columns]
-    return [Columns(*block) for block in zip(*fields, strict=True)]
-
-
-def _uncentred(spread: Array, mean: Array, geometry: Geometry) -> Array:
-    return xp.hypot(spread, mean * xp.sqrt(geometry.weight_sum))
-
-
-def _tolerance(x: Columns) -> Array:
+def _tolerance(x: NoisyColumns) -> Float[Array, " p"]:
+    """A column's noise, and what the solver cannot resolve of it."""
     return x.noise + RESOLUTION * epsilon(x.noise) * x.spread
 
 
-@partial(at_once, static_argnames=["intercept"], intermediate=True)
-def _in_units_of_noise(x: Columns, weights: Array, *, intercept: bool) -> tuple[Array, Array]:
-    # Dead rows make a wide design square, since only then does the whitener take in the ridge.
-    values, missing = x.values, len(x.noise) + 1 - len(weights)
-    if missing > 0:
-        values, weights = xp.pad(values, ((0, missing), (0, 0))), xp.pad(weights, (0, missing))
-    if intercept:
-        values = values - values[xp.argmax(weights)][None]
-    return values * reciprocal(_tolerance(x))[None], weights
+def _present(rows: NoisyRows) -> Bool[Array, " p"]:
+    return xp.ones_like(rows.features.noise, bool) if rows.columns is None else rows.columns
 
 
-@partial(at_once, intermediate=True)
-def _eliminate(whitener: Float[Array, "p p"]) -> Bool[Array, " p"]:
-    """Backward elimination. Projecting a column out of F gives the whitener of the others."""
-
-    def drop(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        f, kept = state
-        worst = xp.argmax(xp.sum(f * f, 0)).astype(np.int32)
-        direction = f[:, worst] / norm(f[:, worst])
-        return f - xp.outer(direction, matmul(direction, f)), kept & (positions(kept) != worst)
-
-    every = xp.ones_like(whitener, bool, shape=whitener.shape[1])
-    if not len(every):
-        return every
-    return while_loop(lambda state: xp.sum(state[0] ** 2) > 0.5, drop, (whitener, every))[1]
+def _unpenalised(rows: NoisyRows, ridge: Array | None) -> Bool[Array, " p"]:
+    return _present(rows) if ridge is None else _present(rows) & (ridge == 0)
 
 
-@partial(at_once, intermediate=True)
-def _with_noise(solution: Solution, x: Columns, y: Columns) -> tuple[Solution, Array]:
-    """Move a fit of the kept columns to their true means, and widen its error bound."""
-    geometry = solution.geometry
+def _sensitivity(model: Fit, ridge: Array | None) -> Float[Array, " p"]:
+    """At least √diag (XᵀWX + ridge)⁺: how far a change of 1 in the fit can move each term."""
+    shape = geometry(model)
+    lengths = norm(shape.whitener)
+    if ridge is None or len(shape.whitener) >= len(lengths):
+        return lengths
+    # A wide fit's whitener leaves out penalised columns. Invert by blocks, where their Schur
+    # complement is at least their ridge.
+    penalised = xp.where(shape.columns, reciprocal(root(ridge)), 0)
+    return penalised + lengths * (1 + norm(penalised * shape.x_norm))
+
+
+@intermediate
+def _with_noise(model: Fit, rows: NoisyRows, ridge: Array | None) -> Fit:
+    """Move a fit to the true means of its columns, and widen its error bound by their noise."""
+    shape, x, y = geometry(model), rows.features, rows.targets
     # A term errs by at most the noise of the fitted values over what the others leave of it.
-    sizes = _uncentred(geometry.x_norm, x.mean, geometry)
-    error = (1 + xp.sum(sizes * norm(geometry.whitener))) * fitted_noise(solution, x, y)
-    largest = xp.max(sizes[:, None] * xp.abs(solution.coef), 0, initial=0)
-    error = error * reciprocal(xp.maximum(largest, _uncentred(y.spread, y.mean, geometry)))
-    moved = replace(
-        solution,
-        intercept=solution.intercept + matmul(geometry.x_mean - x.mean, solution.coef),
-        error_bound=solution.error_bound + stop_gradient(xp.max(error)),
-        geometry=replace(geometry, x_mean=x.mean, columns=xp.ones_like(geometry.columns)),
+    sizes = uncentred(shape.x_norm, x.mean, model)
+    error = (1 + xp.sum(sizes * _sensitivity(model, ridge))) * fitted_noise(model, rows, ridge)
+    largest = xp.max(sizes[:, None] * xp.abs(model.coef), 0, initial=0)
+    error = error * reciprocal(xp.maximum(largest, uncentred(y.spread, y.mean, model)))
+    return updated(
+        model,
+        intercept=model.intercept + matmul(shape.x_mean - x.mean, model.coef),
+        x_mean=x.mean,
+        error_bound=model.error_bound + stop_gradient(xp.max(error)),
     )
-    return moved, ~xp.all(geometry.columns)
 
 
-def _with_dropped_columns(solution: Solution, x: Columns, weights: Array, kept: Array) -> Solution:
-    """With X = X_kept·R, every coef with R·coef = the kept columns' own gives the same fit."""
-    intercept = solution.geometry.has_intercept
-    on_kept = least_squares(x.values, x.values, weights, None, intercept=intercept, columns=kept)
-    relation, right, intercept_estimable = _relation(on_kept, x, solution.coef)
-    shortest = least_squares(relation, right, None, None, intercept=False)
-    return _shortened(solution, shortest, on_kept.geometry.y_norm, intercept_estimable)
+# Step 1.
 
 
-@partial(at_once, intermediate=True)
-def _relation(on_kept: Solution, x: Columns, coef: Array) -> tuple[Array, Array, Array]:
-    """R·coef = right, in rows of like size, and whether the ones column is free of every relation.
+@intermediate
+def _in_doubt(model: Fit, rows: NoisyRows, ridge: Array | None) -> Bool[Array, ""]:
+    """Whether a fit on all the columns fails to prove that their noise is harmless.
 
-    An entry of R that adds no more than noise is 0, or every feature would seem to be involved.
+    A ridge keeps noise from deciding the rank. But along a direction that only the ridge holds,
+    the noise of x meets that of y and the residual, and moves term j by their product times
+    sensitivityⱼ².
     """
-    geometry, r = on_kept.geometry, on_kept.coef
-    kept, inverse_norms = geometry.columns, norm(geometry.whitener)
-    slack = _tolerance(x) + matmul(x.noise, xp.abs(r))
-    involved = xp.abs(r) > xp.outer(inverse_norms, slack)
-    r = xp.where(kept[None], xp.diag(kept).astype(r.dtype), xp.where(involved, r, 0))
-
-    offset = x.mean - matmul(x.mean, r)
-    leverage = xp.sum(xp.where(involved, (inverse_norms * xp.abs(x.mean))[:, None], 0), 0)
-    free = xp.all(xp.abs(offset) <= slack * (reciprocal(xp.sqrt(geometry.weight_sum)) + leverage))
-    sizes = stop_gradient(geometry.x_norm)[:, None]
-    return sizes * r, sizes * coef, free
+    x, sensitivity, free = rows.features, _sensitivity(model, ridge), _unpenalised(rows, ridge)
+    total = xp.sum(xp.where(free, _tolerance(x) * sensitivity, 0) ** 2)
+    misfit = xp.max(geometry(model).residual_norm * reciprocal(geometry(model).y_norm))
+    moved = (x.noise * sensitivity) * ((x.noise + x.spread * misfit / _SLACK) * sensitivity)
+    damped = xp.all((moved <= epsilon(total)) | free | ~_present(rows))
+    harmless = (total <= _BEYOND_DOUBT) & damped
+    return ~(harmless & (model.status != Status.RANK_DEFICIENT.value)) & ~is_fault(model.status)
 
 
-@partial(at_once, intermediate=True)
-def _shortened(solution: Solution, shortest: Solution, x_norm: Array, free: Array) -> Solution:
-    geometry = solution.geometry
-    # The solver may have found a dependence of its own, on the ones column.
-    null_vector = geometry.null_vector + shortest.geometry.null_vector
-    return replace(
-        solution,
-        coef=shortest.coef,
-        intercept=solution.intercept + matmul(geometry.x_mean, solution.coef - shortest.coef),
-        estimable=solution.estimable & shortest.estimable,
-        intercept_estimable=solution.intercept_estimable & free,
-        condition=xp.full_like(solution.condition, np.inf),
-        status=xp.maximum(solution.status, Status.RANK_DEFICIENT.value),
-        geometry=replace(geometry, x_norm=x_norm, null_vector=null_vector),
+# Step 2.
+
+
+@intermediate
+def _basis(rows: NoisyRows, ridge: Array | None) -> _Basis:
+    """Columns that leave no more of any other than its noise. Those without a ridge come first.
+
+    Among columns that stand about as clear of their noise, the largest is taken. So a large column
+    is not written in small ones, where the shortest solution would make use of its noise.
+    """
+    rows, ridge = stop_gradient((rows, ridge))
+    weights, free = rows.row_weights, _unpenalised(rows, ridge)
+    x = centre(zero_unless(rows.x, _present(rows)[None]), weights, rows.intercept)[1]
+
+    def merit(remainder: Array, clearance: Array) -> Array:
+        clearance = xp.where(free | ~xp.any(free & (clearance > 0)), clearance, 0)
+        return xp.where(clearance > epsilon(x) ** 0.25 * xp.max(clearance), remainder, -1)
+
+    few = reduce_rows(xp.sqrt(weights)[:, None] * x, x[:, :0])
+    noise = xp.stack([_tolerance(rows.features)] * 2)
+    _, order, rank = pivoted_qr(few, noise, xp.sum(weights > 0) - int(rows.intercept), merit)
+    return _Basis(order[: len(few)], positions(few) < rank)
+
+
+@intermediate
+def _members(basis: _Basis, *, p: int) -> Bool[Array, " p"]:
+    return basis.scatter(basis.used, p)
+
+
+@intermediate
+def _of_basis(rows: NoisyRows, basis: _Basis) -> NoisyRows:
+    return replace(rows.posing(rows.features.take(basis.places), rows.targets), columns=basis.used)
+
+
+def _without_noise(model: Fit, rows: NoisyRows, ridge: Numbers | None) -> Fit:
+    basis = _basis(rows, ridge)
+    return when(_leaves_some_out(basis, rows), _from_basis, model, rows, ridge, basis)
+
+
+@intermediate
+def _leaves_some_out(basis: _Basis, rows: NoisyRows) -> Bool[Array, ""]:
+    return xp.sum(basis.used) < xp.sum(_present(rows))
+
+
+# Step 3.
+
+
+class _Relations(NamedTuple):
+    """X ≈ B·(R + noise), and whether the ones column is free of every relation."""
+
+    r: Float[Array, "m p"]
+    noise: Float[Array, "m p"]
+    intercept_estimable: Bool[Array, ""]
+
+
+def _from_basis(model: Fit, rows: NoisyRows, ridge: Numbers | None, basis: _Basis) -> Fit:
+    """`model`, with the solution for B·R in place of X."""
+    part = _of_basis(rows, basis)
+    of_y, of_x = _split_outputs(_solve(part, side_by_side(rows.y, rows.x), None), k=rows.y.shape[1])
+    relations = _relations(of_x, rows, ridge, basis)
+    # First a solution in which the basis stands for all the features that have no ridge.
+    if ridge is None:
+        model = _with_solution_of(of_y, model, basis)
+    else:
+        reduced = _reduced(of_y, part, relations, rows, ridge, basis)
+        model = _with_ridged(least_squares(reduced, ridge, intercept=False), of_y, model)
+    equations = _equations(model, relations, rows, ridge, basis)
+    return _with_shortest(least_squares(equations, intercept=False), model, relations, basis)
+
+
+@intermediate
+def _split_outputs(model: Fit, *, k: int) -> tuple[Fit, Fit]:
+    """The fit of [y, x] as that of y and that of x."""
+    return take_outputs(model, slice(k)), take_outputs(model, slice(k, None))
+
+
+@intermediate
+def _relations(of_x: Fit, rows: NoisyRows, ridge: Array | None, basis: _Basis) -> _Relations:
+    """An entry that adds no more than noise is 0 where it could do harm.
+
+    That is where it alone would involve a feature in a relation, and where it writes a large column
+    in a small one. A column without a ridge has no entry for one that has.
+    """
+    x, r, free = rows.features, of_x.coef, _unpenalised(rows, ridge)
+    own, sensitivity = x.take(basis.places), norm(geometry(of_x).whitener)
+    slack = _tolerance(x) + matmul(own.noise, xp.abs(r))
+    others = (_present(rows) & ~basis.scatter(basis.used, len(free)))[None]
+    possible = others & (free[basis.places][:, None] | ~free[None])
+    clear = possible & (xp.abs(r) > xp.outer(sensitivity, slack))
+    involved = possible & xp.where(free[None], xp.any(clear & free[None], 1)[:, None], True)
+    kept = clear | (involved & (x.spread[None] <= 4 * own.spread[:, None]))
+    itself = basis.used[:, None] & (
+        basis.places[:, None] == positions(free).astype(basis.places.dtype)[None]
     )
+    exact = xp.where(kept, r, itself.astype(r.dtype))
+
+    offset = xp.where(others[0], x.mean - matmul(own.mean, exact), 0)
+    leverage = xp.sum(xp.where(kept, (sensitivity * xp.abs(own.mean))[:, None], 0), 0)
+    of_ones = reciprocal(xp.sqrt(geometry(of_x).weight_sum))
+    estimable = xp.all(xp.abs(offset) <= slack * (of_ones + leverage))
+    return _Relations(exact, xp.where(involved & ~kept & free[None], r, 0), estimable)
+
+
+def _taking(solution: Fit, model: Fit) -> Fit:
+    return updated(model, **{name: fields_of(solution)[name] for name in _OF_SOLUTION})
+
+
+@intermediate
+def _with_solution_of(of_y: Fit, model: Fit, basis: _Basis) -> Fit:
+    """z, with 0 for the features outside the basis."""
+    shape, p = geometry(of_y), len(model.coef)
+    return updated(
+        _taking(of_y, model),
+        coef=basis.scatter(of_y.coef, p),
+        estimable=basis.scatter(of_y.estimable, p),
+        whitener=basis.scatter(shape.whitener.T, p).T,
+        null_vector=basis.scatter(shape.null_vector, p),
+    )
+
+
+@intermediate
+def _reduced(
+    of_y: Fit, part: NoisyRows, relations: _Relations, rows: NoisyRows, ridge: Array, basis: _Basis
+) -> Rows:
+    """The rows U·[R, z], where UᵀU = BᵀWB. They are no more than the rank, so none is noise."""
+    whitener = geometry(of_y).whitener
+    orthonormal = matmul(part.x, whitener.T)
+    u = matmul((part.row_weights[:, None] * orthonormal).T, part.x)
+    columns = _present(rows) & (basis.scatter(basis.used, rows.x.shape[1]) | (ridge != 0))
+    live = _at_least_one(xp.any(whitener != 0, axis=1), u)
+    return Rows(matmul(u, relations.r), matmul(u, of_y.coef), live, columns=columns)
+
+
+@intermediate
+def _with_ridged(reduced: Fit, of_y: Fit, model: Fit) -> Fit:
+    """The fit of the `_reduced` rows, with what the basis leaves of y."""
+    left = xp.stack([geometry(reduced).residual_norm, geometry(of_y).residual_norm])
+    return updated(_taking(reduced, model), rss=reduced.rss + of_y.rss, residual_norm=norm(left))
+
+
+@intermediate
+def _equations(
+    model: Fit, relations: _Relations, rows: NoisyRows, ridge: Array | None, basis: _Basis
+) -> Rows:
+    """R·w = the basis's coefficients, among the features that have no ridge, in like sizes."""
+    free = _unpenalised(rows, ridge)
+    live = basis.used & free[basis.places]
+    sizes = stop_gradient(xp.where(live, rows.features.spread[basis.places], 0))[:, None]
+    x, y = sizes * relations.r, sizes * model.coef[basis.places]
+    return Rows(x, y, _at_least_one(live, x), columns=free)
+
+
+def _at_least_one(live: Bool[Array, " m"], like: Array) -> Float[Array, " m"]:
+    """Weights for rows that are zero unless `live`. With none, a fit would be EMPTY."""
+    return (live | ((positions(live) == 0) & ~live.any())).astype(like.dtype)
+
+
+@intermediate
+def _with_shortest(shortest: Fit, model: Fit, relations: _Relations, basis: _Basis) -> Fit:
+    """`model`, with the solution of its `_equations`, if they leave any feature open."""
+    shape, free, p = geometry(model), geometry(shortest).columns, len(model.coef)
+    # The basis makes up for the entries that R left out, so that the fitted values are those of z.
+    coef = shortest.coef - basis.scatter(matmul(relations.noise, shortest.coef), p)
+    coef = xp.where(free[:, None], coef, model.coef)
+    spread = updated(
+        model,
+        coef=coef,
+        intercept=model.intercept + matmul(shape.x_mean, model.coef - coef),
+        estimable=model.estimable & (shortest.estimable | ~free),
+        intercept_estimable=model.intercept_estimable & relations.intercept_estimable,
+        condition=xp.full_like(model.condition, np.inf),
+        status=xp.maximum(model.status, Status.RANK_DEFICIENT.value),
+        # The solver may have found a dependence of its own, on the ones column.
+        null_vector=shape.null_vector + geometry(shortest).null_vector,
+    )
+    is_open = xp.any(free & ~basis.scatter(basis.used, p))
+    chosen: Fit = jax.tree.map(lambda a, b: xp.where(is_open, a, b), spread, model)
+    return chosen

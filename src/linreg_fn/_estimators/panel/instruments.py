@@ -1,33 +1,63 @@
 """Instrumental variables: `fit_iv`."""
 
 from dataclasses import replace
-from functools import partial
+from typing import NamedTuple
 
 from jax import Array
+from jaxtyping import Float
 
-from linreg_fn._estimators.panel.arguments import (
-    NumGroups,
-    raise_faults,
-    read_instrumented,
-    read_ways,
-)
-from linreg_fn._estimators.panel.conclusion import conclude
-from linreg_fn._estimators.panel.effects import take_out_effects, widths
-from linreg_fn._estimators.panel.identification import (
-    Columns,
+from linreg_fn._data.arguments import Weights
+from linreg_fn._data.labels import Labels
+from linreg_fn._data.precision import as_float
+from linreg_fn._data.reading import check_flag, read_table
+from linreg_fn._data.rows import Rows, read_rows
+from linreg_fn._data.table import ArrayLike, Table
+from linreg_fn._estimators.panel.dummies import Ways
+from linreg_fn._estimators.panel.identification import fit_independent, fitted_noise, regress
+from linreg_fn._estimators.panel.noise import (
+    NoisyColumns,
+    NoisyRows,
     as_given,
     fit_on_nothing,
-    fitted_noise,
-    independent_columns,
-    projected,
-    solve_identified,
+    side_by_side,
 )
-from linreg_fn._estimators.panel.within import clean
-from linreg_fn._inputs import ArrayLike, Labels, check_flag, check_indexes
-from linreg_fn._model import Fit
-from linreg_fn._numerics import at_once, stop_gradient, xp
-from linreg_fn._numerics.linalg import epsilon, matmul
-from linreg_fn._solver import Solution, least_squares
+from linreg_fn._estimators.panel.within import NumGroups, absorb, read_ways
+from linreg_fn._runtime.autodiff import with_derivatives_of
+from linreg_fn._runtime.dispatch import intermediate
+from linreg_fn._runtime.linalg import epsilon, matmul, tree_sum
+from linreg_fn._runtime.namespace import stop_gradient, xp
+from linreg_fn._runtime.placement import with_last_axis
+from linreg_fn._solver.conclusion import conclude, linear_in_y
+from linreg_fn._solver.estimator import Estimator
+from linreg_fn._solver.fit import Fit, failed, geometry, updated
+
+INSTRUMENTS = Estimator(
+    name="instruments",
+    no_leverages="a fit with instruments has none: its residuals are not a projection of y",
+    instrumented=True,
+    same_rows=(
+        "Pass the same x, y and weights as to `fit_iv`, and its z as instruments. If it had "
+        "groups, pass them as effects=groups. Without effects=, all three must then be demeaned, "
+        "as by demean(x, groups, weights=weights), and leave out any instrument that the effects "
+        "and the other instruments determine."
+    ),
+)
+
+
+class TwoStages(NamedTuple):
+    """Two-stage least squares.
+
+    Attributes:
+        fit: The fit of y on x̂, with the residuals of y − x·coef.
+        first: The fit of x on the instruments, where those that add nothing are masked.
+        instruments: Those that `first` has. Of more than there are rows, they are only n.
+        predicted: The rows, with x̂ in place of x.
+    """
+
+    fit: Fit
+    first: Fit
+    instruments: NoisyColumns
+    predicted: NoisyRows
 
 
 def fit_iv(
@@ -36,7 +66,7 @@ def fit_iv(
     z: ArrayLike,
     *,
     groups: Labels | None = None,
-    weights: ArrayLike | None = None,
+    weights: Weights = None,
     num_groups: NumGroups = None,
     intercept: bool = True,
 ) -> Fit:
@@ -53,8 +83,8 @@ def fit_iv(
         x: All the regressors, `(n,)` or `(n, p)`.
         y: Targets, `(n,)` or `(n, k)`.
         z: All the instruments, the exogenous regressors among them: `(n,)` or `(n, m)`, m ≥ p.
-        groups: Fixed effects, as in `demean`. They take the place of the intercept, and `predict`
-            and the covariances then take `x`, `y` and `instruments` demeaned.
+        groups: Fixed effects, as in `demean`. They take the place of the intercept, so `predict`
+            takes `x` demeaned, and the covariances need `effects=groups`.
         weights: As in `fit`.
         num_groups: As in `demean`.
         intercept: Whether both stages have one. Static under `jit`.
@@ -71,54 +101,106 @@ def fit_iv(
         Fit(coef=[2], intercept=-1, n_obs=4, rank=2, error_bound=..., status=OK)
     """
     intercept = check_flag(intercept, "intercept") and groups is None
-    problem, instruments = read_instrumented(x, y, z, weights)
-    check_indexes(x=x, y=y, z=z, groups=groups, weights=weights)
-    tables = [*problem.tables, instruments]
-    if groups is None:
-        if num_groups is not None:
-            raise ValueError("num_groups was given without groups.")
-        rows = clean([table.values for table in tables], problem.weights, ())
-        raise_faults(rows.status, tables, problem.weights, ())
-        about = fit_on_nothing(rows.columns, rows.weights, intercept).geometry
-        columns = as_given(rows.columns, about, widths=widths(tables))
-        row_weights, status, absorbed = rows.weights, rows.status, about.absorbed
-    else:
-        ways = read_ways(groups, num_groups, len(problem.x), problem.weights)
-        demeaned = take_out_effects(tables, problem.weights, ways)
-        columns = projected(demeaned.projection, widths=widths(tables))
-        row_weights, status, absorbed = demeaned.weights, demeaned.status, demeaned.absorbed
-    solution = _two_stages(*columns, weights=row_weights, intercept=intercept)
-    return conclude(problem, solution, status, absorbed, "instruments")
+    table = read_table(z, "z")
+    rows = read_rows(x, y, weights, like=table.values, z=z, groups=groups)
+    table = as_instruments(table, rows)
+    if (m := table.values.shape[1] if table.values.ndim == 2 else 1) < (p := rows.x.shape[1]):
+        raise ValueError(
+            f"There are fewer instruments than regressors: z has {m} column{'s' * (m != 1)}, and "
+            f"x has {p}. z holds all the instruments, the exogenous regressors among them."
+        )
+    if groups is None and num_groups is not None:
+        raise ValueError("num_groups was given without groups.")
+    ways = () if groups is None else read_ways(groups, num_groups, rows)
+
+    def estimate(rows: Rows) -> Fit:
+        return two_stages(*with_instruments(rows, table, ways, intercept=intercept)).fit
+
+    return conclude(linear_in_y(estimate, rows), rows.source, INSTRUMENTS)
 
 
-def _two_stages(x: Columns, y: Columns, z: Columns, *, weights: Array, intercept: bool) -> Solution:
-    kept = independent_columns(z, weights, intercept)
-    first = least_squares(z.values, x.values, weights, None, intercept=intercept, columns=kept)
-    second = solve_identified(_fitted(first, z, x), y, weights, intercept)
-    return _with_rss(second, fit_on_nothing(_residual(second.coef, x, y), weights, intercept))
+def as_instruments(z: Table, rows: Rows) -> Table:
+    """`z` in the dtype of `rows`, if it has a row for each of them."""
+    n, shape = len(rows), z.values.shape
+    if len(shape) not in (1, 2) or shape[0] != n:
+        raise ValueError(
+            f"{z.argument} must have shape ({n},) or ({n}, m) to match x of shape {rows.x.shape}, "
+            f"not {shape}."
+        )
+    return z._replace(values=as_float(z, rows.x.dtype, keep="spread", weights=rows.weights))
 
 
-@partial(at_once, intermediate=True)
-def _fitted(first: Solution, z: Columns, x: Columns) -> Columns:
+def with_instruments(
+    rows: Rows, z: Table, ways: Ways, *, intercept: bool
+) -> tuple[NoisyRows, NoisyColumns]:
+    """The rows and their instruments, less any effects. A row that is bad in one is so in both."""
+    source = rows.source._replace(tables=(*rows.source.tables, z))
+    columns = z.values if z.values.ndim == 2 else with_last_axis(z.values)
+    both = replace(rows, y=side_by_side(rows.y, columns), source=source)
+    both = absorb(both, ways)[0] if ways else as_given(both, intercept=intercept)
+    within, instruments = _set_apart(both, k=rows.y.shape[1])
+    return replace(within, source=source), instruments
+
+
+def two_stages(rows: NoisyRows, z: NoisyColumns) -> TwoStages:
+    """Fit y on x as `z` predicts it."""
+    predicted, first, instruments = first_stage(rows, z)
+    second = regress(predicted)
+    left = fit_on_nothing(residuals(second, rows).values, rows.weights, intercept=rows.intercept)
+    left = failed(left, rows.status)
+    model = updated(second, rss=left.rss, residual_norm=geometry(left).residual_norm)
+    return TwoStages(model, first, instruments, predicted)
+
+
+def first_stage(rows: NoisyRows, z: NoisyColumns) -> tuple[NoisyRows, Fit, NoisyColumns]:
+    """The rows with x̂ in place of x, the fit of x that predicts it, and that fit's part of `z`."""
+    first, stage = fit_independent(rows.posing(z, rows.features))
+    first = updated(first, absorbed=rows.absorbed)
+    return rows.posing(_predicted(first, stage), rows.targets), first, stage.features
+
+
+@intermediate
+def residuals(model: Fit, rows: NoisyRows) -> NoisyColumns:
+    """y − intercept − x·coef, from the means so that an offset costs no digits."""
+    x, y, sizes = rows.features, rows.targets, xp.abs(stop_gradient(model.coef))
+    values = (y.values - y.mean[None]) - matmul(x.values - x.mean[None], model.coef)
+    spread, noise = y.spread + matmul(x.spread, sizes), y.noise + matmul(x.noise, sizes)
+    return NoisyColumns(values, xp.zeros_like(y.mean), spread, noise)
+
+
+@intermediate
+def centred(rows: NoisyRows) -> Float[Array, "n p"]:
+    """x, less its means if there is an intercept."""
+    if not rows.intercept:
+        return rows.x
+    total = tree_sum(rows.row_weights)
+    share = rows.row_weights / xp.where(total > 0, total, 1)
+    x = rows.x - matmul(share, rows.x)[None]
+    # Far from zero the rounding of a mean is a visible part of a centred row.
+    x -= stop_gradient(matmul(share, x))[None]
+    return x
+
+
+@intermediate
+def _set_apart(rows: NoisyRows, *, k: int) -> tuple[NoisyRows, NoisyColumns]:
+    """The rows with their first k outputs, and the other outputs."""
+    y, others = rows.targets.split(k)
+    return rows.posing(rows.features, y), others
+
+
+@intermediate
+def _predicted(first: Fit, stage: NoisyRows) -> NoisyColumns:
     """x̂, measured from its mean so that an offset costs no digits.
 
     An exogenous regressor is its own projection, and keeps its own bits. Its derivatives are still
     those of the projection, since x may move while z does not.
     """
+    z, x = stage.features, stage.targets
     fitted = matmul(z.values - z.mean[None], first.coef)
-    fixed, first, z, given = stop_gradient((fitted, first, z, x))
-    exogenous = first.geometry.residual_norm <= epsilon(fixed) * given.spread
+    fixed, first, stage, given = stop_gradient((fitted, first, stage, x))
+    exogenous = geometry(first).residual_norm <= epsilon(fixed) * given.spread
+    values = xp.where(exogenous[None], given.values, fixed)
     return x._replace(
-        values=xp.where(exogenous[None], given.values, fixed) + (fitted - fixed),
-        noise=xp.where(exogenous, given.noise, fitted_noise(first, z, given)),
+        values=with_derivatives_of(lambda fitted: fitted, values, fitted),
+        noise=xp.where(exogenous, given.noise, fitted_noise(first, stage)),
     )
-
-
-@partial(at_once, intermediate=True)
-def _residual(coef: Array, x: Columns, y: Columns) -> Array:
-    return (y.values - y.mean[None]) - matmul(x.values - x.mean[None], coef)
-
-
-def _with_rss(solution: Solution, of_residual: Solution) -> Solution:
-    geometry = replace(solution.geometry, residual_norm=of_residual.geometry.residual_norm)
-    return replace(solution, rss=of_residual.rss, geometry=geometry)

@@ -12,8 +12,9 @@ A vector of sums over levels is measured by √Σ(sum² / level's weight), and o
 √Σ(effect² · level's weight). In these norms ‖S‖ is about 1, and both compare with ‖√W·a‖.
 """
 
+import operator
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import jax
@@ -22,6 +23,7 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from linreg_fn._estimators.panel.dummies import (
+    Dummies,
     Projection,
     Way,
     Ways,
@@ -31,9 +33,9 @@ from linreg_fn._estimators.panel.dummies import (
     level_sums,
     row_sums,
 )
-from linreg_fn._numerics.control import iterate
-from linreg_fn._numerics.double_word import two_sum
-from linreg_fn._numerics.linalg import epsilon, norm, power_of_two, reciprocal
+from linreg_fn._runtime.control import iterate, opaque
+from linreg_fn._runtime.double_word import DoubleWord
+from linreg_fn._runtime.linalg import epsilon, norm, power_of_two, reciprocal
 
 # The most steps of one solve. A chain of m levels, the worst panel, needs about m.
 MAX_STEPS = 20_000
@@ -41,20 +43,25 @@ MAX_STEPS = 20_000
 # range. So a solve stops at SUM_ERROR·eps·‖right side‖ + PRODUCT_ERROR·eps·‖solution‖, which are
 # the errors of the plain sums that make the right side, and of a product with S.
 SUM_ERROR, PRODUCT_ERROR = 256, 2
+# Two sets of levels may be joined by the lightest row alone. An error between their effects then
+# shows in the gradient only by that row's share of the greatest weight. So where the weights span
+# more than this factor, refinement goes on by as much below the rounding of the residual.
+EVEN_WEIGHTS = 4
 
 
 class _Refined(NamedTuple):
     """The state of refinement.
 
     `gradient` is DᵀW·residual + load, and `size` its norm. `rounding` is the size that rounding
-    the exact residual could give it.
+    the exact residual could give it, and `wanted` the one at which refinement ends.
     """
 
-    residual: Float[Array, "n k"]
+    residual: DoubleWord
     effects: Float[Array, "levels k"]
     gradient: Float[Array, "levels k"]
     size: Float[Array, " k"]
     rounding: Float[Array, " k"]
+    wanted: Float[Array, " k"]
     steps: Int[Array, " k"]
     improving: Bool[Array, " k"]
 
@@ -70,28 +77,37 @@ class _Search(NamedTuple):
 
 
 def solve_dummies(
-    a: Float[Array, "n k"], weights: Float[Array, " n"], ways: Ways, load: Float[Array, "levels k"]
+    a: Float[Array, "n k"],
+    weights: Float[Array, " n"],
+    dummies: Dummies,
+    load: Float[Array, "levels k"],
 ) -> Projection:
     """Solve DᵀW·(a − D·effects) + load = 0. It is quickest if the first way has the most levels."""
+    ways = dummies.ways
     eps, weight_unit = epsilon(a), power_of_two(jnp.max(weights, initial=0))
     w, load = weights[:, None] / weight_unit, load / weight_unit
     unit = power_of_two(jnp.max(jnp.abs(jnp.concatenate([w * a, load])), 0))[None]
     totals, load = level_sums(ways, w), load / unit
+    lightest = EVEN_WEIGHTS * jnp.min(w, where=w > 0, initial=1)
+    share = jnp.clip(lightest, eps, 1) if len(ways) > 1 else 1.0
 
     def size_of(sums: Array) -> Array:
         return jnp.sqrt(jnp.sum(sums * reciprocal(totals) * sums, 0))
 
     def refine(old: _Refined) -> _Refined:
-        target = jnp.maximum(SUM_ERROR * eps * old.size, old.rounding / 2)
+        target = jnp.maximum(SUM_ERROR * eps * old.size, old.wanted / 2)
         gradient = jnp.where(old.improving[None], old.gradient, 0)
         correction, steps = _correction(gradient, target, w, totals, ways)
-        residual = _subtract(old.residual, at_rows(ways, correction))
-        terms = jnp.where(w > 0, w * residual, 0)
-        gradient = exact_level_sums(ways, terms) + load
-        size, rounding = size_of(gradient), eps * (size_of(level_sums(ways, abs(terms))) + least)
-        improving = old.improving & (size > rounding) & (size < old.size / 2) & (steps < MAX_STEPS)
-        effects = old.effects + correction
-        new = _Refined(residual, effects, gradient, size, rounding, old.steps + steps, improving)
+        residual = reduce(operator.sub, at_rows(ways, correction), old.residual)
+        terms = (residual * w).where(w > 0)
+        gradient = exact_level_sums(ways, terms.hi) + level_sums(ways, terms.lo) + load
+        size, of_terms = size_of(gradient), size_of(level_sums(ways, abs(terms.hi)))
+        # A load is in the range of Dᵀ only to its own rounding, and no correction removes that.
+        resolved = jnp.minimum(share * of_terms + size_of(load), of_terms)
+        rounding, wanted = eps * (of_terms + least), eps * (resolved + least)
+        improving = old.improving & (size > wanted) & (size < old.size / 2) & (steps < MAX_STEPS)
+        effects, steps = old.effects + correction, old.steps + steps
+        new = _Refined(residual, effects, gradient, size, rounding, wanted, steps, improving)
         best: _Refined = jax.tree.map(partial(_by_column, size < old.size), new, old)
         return best._replace(improving=improving)
 
@@ -99,10 +115,11 @@ def solve_dummies(
     least = eps * size_of(level_sums(ways, abs(w * a / unit)))
     # The first round corrects nothing, and only measures.
     zero = jnp.zeros_like(load)
-    start = _Refined(a / unit, zero, zero, least + jnp.inf, least, _no_steps(a), least >= 0)
+    given = opaque(DoubleWord.of(a / unit))
+    start = _Refined(given, zero, zero, least + jnp.inf, least, least, _no_steps(a), least >= 0)
     end = iterate(lambda state: jnp.any(state.improving), refine, start, reads=(w, ways, load))
 
-    residual, roots = end.residual * unit, jnp.sqrt(weights)[:, None]
+    residual, roots = end.residual.hi * unit, jnp.sqrt(weights)[:, None]
     # A gradient at rounding leaves an error of eps·√κ(S), and √κ(S) is below the number of steps.
     error = jnp.where(
         end.size <= SUM_ERROR * end.rounding, eps * end.steps.astype(a.dtype), jnp.inf
@@ -170,15 +187,6 @@ def _conjugate_gradients(
     start = _Search(jnp.zeros_like(right), right, inverse * right, square, _no_steps(right))
     end = iterate(lambda state: jnp.any(unfinished(state)), step, start, reads=right)
     return end.solution, end.steps
-
-
-def _subtract(total: Array, terms: list[Array]) -> Array:
-    """total − Σ terms, rounded once, so that large effects leave no noise in a small residual."""
-    low = jnp.zeros_like(total)
-    for term in terms:
-        total, error = two_sum(total, -term)
-        low += error
-    return total + low
 
 
 def _no_steps(columns: Array) -> Array:

@@ -17,13 +17,18 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from linreg_fn._estimators.panel import kernels
-from linreg_fn._estimators.panel.dummies import Projection, Ways, level_sums, row_sums
+from linreg_fn._estimators.panel.dummies import Dummies, Projection, Ways, level_sums, row_sums
 from linreg_fn._estimators.panel.iteration import solve_dummies
-from linreg_fn._numerics import xp
-from linreg_fn._numerics.autodiff import variation, with_derivatives_of
-from linreg_fn._numerics.linalg import reciprocal
-from linreg_fn._solver import on_engine
+from linreg_fn._runtime.autodiff import variation, with_derivatives_of
+from linreg_fn._runtime.kernel import Kernel
+from linreg_fn._runtime.linalg import reciprocal
+from linreg_fn._runtime.namespace import xp
+
+_SOLVE_DUMMIES = Kernel(
+    symbol="solve_dummies",
+    portable=solve_dummies,
+    result=lambda arrays, *_: Projection(arrays.pop("transposed_residual").T, **arrays),
+)
 
 
 def project(a: Float[Array, "n k"], weights: Float[Array, " n"], ways: Ways) -> Projection:
@@ -42,7 +47,7 @@ def _solve(a: Array, weights: Array, ways: Ways, load: Array) -> Projection:
     before = sum(way.count for way in ways[:largest])
     ways = ways[largest:] + ways[:largest]
     load = xp.roll(load, -before, 0)
-    solved = on_engine(solve_dummies, kernels.solve_dummies, a, weights, ways, load)
+    solved = _SOLVE_DUMMIES(a, weights, Dummies(ways), load)
     return solved._replace(effects=xp.roll(solved.effects, before, 0))
 
 

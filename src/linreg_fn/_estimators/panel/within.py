@@ -1,128 +1,164 @@
-"""The within transformation of data as users hold it: labels, masked rows and faults."""
+"""The within transformation: `Rows` → `Rows`, with the fixed effects taken out of every column."""
 
 import operator
-from functools import partial, reduce
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
 from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 
+from linreg_fn._data.faults import check_status
+from linreg_fn._data.labels import read_groups, split_ways
+from linreg_fn._data.reading import static_integer
+from linreg_fn._data.rows import Rows, clean, usable_rows
+from linreg_fn._data.status import Status
 from linreg_fn._estimators.panel.connection import (
-    References,
+    Sets,
+    connect,
     count_free,
-    find_references,
     is_determined,
+    normalised,
 )
 from linreg_fn._estimators.panel.dummies import Projection, Way, Ways, row_sums
+from linreg_fn._estimators.panel.iteration import MAX_STEPS
+from linreg_fn._estimators.panel.noise import NoisyColumns, NoisyRows, side_by_side
 from linreg_fn._estimators.panel.projection import project
-from linreg_fn._inputs import Status, unsplit
-from linreg_fn._numerics import at_once, stop_gradient, xp
-from linreg_fn._numerics.control import when
-from linreg_fn._numerics.linalg import epsilon
+from linreg_fn._runtime.control import when
+from linreg_fn._runtime.dispatch import intermediate
+from linreg_fn._runtime.linalg import epsilon
+from linreg_fn._runtime.namespace import as_operand, stop_gradient, xp, zero_unless
+from linreg_fn._runtime.placement import check_room, is_traced, unsplit
+
+# Every level takes memory, whether or not a row has it. Far more of them than rows means raw ids.
+MAX_LEVELS = 2**22
+
+NumGroups = int | Sequence[int] | None
 
 
-class Rows(NamedTuple):
-    """Data that any arithmetic can take: all finite, and with a level in every way.
+class Effects(NamedTuple):
+    """What `absorb` took out of the columns of x and then of y. It is linear in them."""
 
-    Attributes:
-        columns: The caller's arrays side by side. A row that was not usable is zero.
-        weights: Ones if there were none. In a dead row that is not usable they have no derivative.
-        ways: With level 0 in place of a missing label.
-        live: Where the weight is positive.
-        usable: False for a row with NaN, inf, a missing label or a negative weight.
-        status: INVALID_INPUT if such a row is live, EMPTY if no row is, and otherwise OK.
-    """
-
-    columns: Float[Array, "n c"]
-    weights: Float[Array, " n"]
+    values: Float[Array, "levels c"]
     ways: Ways
-    live: Bool[Array, " n"]
-    usable: Bool[Array, " n"]
-    status: Int[Array, ""]
+    sets: Sets
+
+    def by_way(self) -> list[Float[Array, "_ c"]]:
+        """The effects of each way's levels, as `group_effects` gives them."""
+        return normalised(self.values, self.ways, self.sets)
 
 
-class Within(NamedTuple):
-    """Rows after the effects have been taken out.
+def read_ways(
+    groups: object,
+    num_groups: object,
+    rows: Rows,
+    names: tuple[str, str] = ("groups", "num_groups"),
+) -> Ways:
+    """Each way's codes. `names` are those of the two arguments."""
+    argument, count_argument = names
+    columns = split_ways(groups, argument, len(rows))
+    counts = _read_counts(num_groups, len(columns), len(rows), names)
+    found = [
+        read_groups(column, name, len(rows), rows.weights, count, count_argument)
+        for (name, column), count in zip(columns.items(), counts, strict=True)
+    ]
+    return tuple(Way(as_operand(each.codes), each.count) for each in found)
 
-    Attributes:
-        projection: Its residual is 0 in a column that the effects absorb, and in a dead row whose
-            fit the live rows do not determine.
-        weights: Those of the rows. In such a row they have no derivative.
-        ways: Those of the rows.
-        references: What `normalised` needs.
-        absorbed: The degrees of freedom that the effects took.
-        status: That of the rows, or NOT_CONVERGED.
+
+def absorb(rows: Rows, ways: Ways) -> tuple[NoisyRows, Effects]:
+    """x and y less their fit on the dummies, and the effects of that fit. A concrete fault raises.
+
+    The result is 0 in a column that the effects absorb, and in a dead row whose fit the live rows
+    do not determine. Such a row's weight has no derivative.
     """
+    source = rows.source
+    check_room(*(((way.count, rows.x.shape[1] + rows.y.shape[1]), rows.x.dtype) for way in ways))
+    rows, ways, usable, live = _labelled(rows, ways)
+    sets = connect(ways, live)
+    rows, determined = _determined(rows, ways, sets, usable, live)
+    projection = project(side_by_side(rows.x, rows.y), rows.row_weights, ways)
+    within = _within(rows, projection, ways, sets, determined)
 
-    projection: Projection
-    weights: Float[Array, " n"]
-    ways: Ways
-    references: References
-    absorbed: Int[Array, ""]
-    status: Int[Array, ""]
+    def explain(status: Status) -> str | None:
+        return _not_converged(rows) if status == Status.NOT_CONVERGED else None
 
-
-@partial(at_once, intermediate=True)
-def clean(arrays: list[Array], weights: Array | None, ways: Ways) -> Rows:
-    """Join arrays of shape `(n,)` or `(n, k)`, and blank the rows that cannot be used."""
-    arrays, weights, ways = jax.tree.map(unsplit, (arrays, weights, ways))
-    columns = xp.column_stack(arrays)
-    if weights is None:
-        weights = xp.ones_like(columns, shape=len(columns))
-    live = weights > 0
-    labelled = [way.codes < way.count for way in ways]
-    finite = xp.isfinite(columns).all(1) & xp.isfinite(weights)
-    usable = reduce(operator.and_, labelled, finite & (weights >= 0))
-    status = xp.where(xp.any(live), Status.OK.value, Status.EMPTY.value)
-    status = xp.where(xp.all(usable | (weights == 0)), status, Status.INVALID_INPUT.value)
-    return Rows(
-        xp.where(usable[:, None], columns, 0),
-        # A bad row that is live still counts in `n_obs`.
-        xp.where(usable, weights, live.astype(weights.dtype)),
-        tuple(Way(xp.where(usable, way.codes, 0), max(way.count, 1)) for way in ways),
-        live,
-        usable,
-        status.astype(np.int32),
-    )
+    check_status(within.status, source, within, explain=explain)
+    return replace(within, source=source), Effects(projection.effects, ways, sets)
 
 
-def within(rows: Rows) -> Within:
-    """Take the effects out of every column."""
-    references = find_references(rows.ways, rows.live)
-    determined, weights = _determined(rows, references)
-    projection = project(rows.columns, weights, rows.ways)
-    return _conclude(projection, rows._replace(weights=weights), determined, references)
+def _read_counts(num_groups: object, ways: int, n: int, names: tuple[str, str]) -> list[int | None]:
+    if num_groups is None:
+        return [None] * ways
+    groups, argument = names
+    given = np.ravel(np.array(num_groups, object)) if not is_traced(num_groups) else [num_groups]
+    counts = [static_integer(count, argument) for count in given]
+    if np.ndim(num_groups) == 0:  # type: ignore[arg-type]
+        counts *= ways
+    if len(counts) != ways:
+        raise ValueError(
+            f"{argument} must be an integer, or one for each of the {ways} columns of {groups}, "
+            f"not {len(counts)} of them."
+        )
+    most = max(n, MAX_LEVELS)
+    for count in counts:
+        if not 1 <= count <= most:
+            raise ValueError(f"{argument} must be from 1 to {most}, not {count}.")
+    return [*counts]
 
 
-@partial(at_once, intermediate=True)
-def _determined(rows: Rows, references: References) -> tuple[Array, Array]:
+@intermediate
+def _labelled(rows: Rows, ways: Ways) -> tuple[Rows, Ways, Bool[Array, " n"], Bool[Array, " n"]]:
+    """Clean rows, their ways, and which are usable and live. One with no label gets level 0."""
+    rows, ways = jax.tree.map(unsplit, (rows, ways))
+    usable = reduce(operator.and_, (way.codes < way.count for way in ways), usable_rows(rows))
+    ways = tuple(Way(zero_unless(way.codes, usable), max(way.count, 1)) for way in ways)
+    return clean(rows, usable), ways, usable, rows.row_weights > 0
+
+
+@intermediate
+def _determined(
+    rows: Rows, ways: Ways, sets: Sets, usable: Array, live: Array
+) -> tuple[Rows, Bool[Array, " n"]]:
     """Given any weight, an undetermined row would be fitted exactly, and change no other."""
-    determined = rows.live | (rows.usable & is_determined(rows.ways, references))
-    return determined, xp.where(determined, rows.weights, 0)
+    determined = when(~xp.all(live), lambda live: live | (usable & is_determined(ways, sets)), live)
+    return replace(rows, weights=zero_unless(rows.row_weights, determined)), determined
 
 
-@partial(at_once, intermediate=True)
-def _conclude(
-    projection: Projection, rows: Rows, determined: Array, references: References
-) -> Within:
-    stalled = (rows.status == Status.OK.value) & ~xp.all(xp.isfinite(projection.error))
-    status = xp.where(stalled, Status.NOT_CONVERGED.value, rows.status)
-    residual = xp.where(determined[:, None], projection.residual, 0)
-    absorbed = projection.residual_norm <= projection.noise
-    residual = when(xp.any(absorbed), _without_noise, residual, absorbed, projection.effects, rows)
-    projection = projection._replace(residual=residual)
-    return Within(projection, rows.weights, rows.ways, references, count_free(references), status)
+@intermediate
+def _within(
+    rows: Rows, projection: Projection, ways: Ways, sets: Sets, determined: Array
+) -> NoisyRows:
+    residual, spread = (
+        zero_unless(projection.residual, determined[:, None]),
+        projection.residual_norm,
+    )
+    gone, live = spread <= projection.noise, rows.row_weights > 0
+    residual = when(xp.any(gone), _without_noise, residual, gone, projection.effects, ways, live)
+    both = NoisyColumns(residual, xp.zeros_like(spread), spread, projection.noise)
+    x, y = both.split(rows.x.shape[1])
+    within = NoisyRows.of(rows, x, y, count_free(sets), intercept=False)
+    stalled = (within.status == Status.OK.value) & ~xp.all(xp.isfinite(projection.error))
+    return replace(within, status=xp.where(stalled, Status.NOT_CONVERGED.value, within.status))
 
 
-def _without_noise(residual: Array, absorbed: Array, effects: Array, rows: Rows) -> Array:
+def _without_noise(residual: Array, gone: Array, effects: Array, ways: Ways, live: Array) -> Array:
     """Make an absorbed column 0, or a fit would take its noise for data. Derivatives stay.
 
     Beside one huge level, all the others are below the column's noise. So each live row must also
     have lost half of the digits of its own effects.
     """
     fixed, effects = stop_gradient((residual, effects))
-    lost = xp.abs(fixed) <= epsilon(fixed) ** 0.5 * row_sums(rows.ways, xp.abs(effects))
-    absorbed = absorbed & xp.all(lost | ~rows.live[:, None], 0)
-    return residual - xp.where(absorbed[None] & lost, fixed, 0)
+    lost = xp.abs(fixed) <= epsilon(fixed) ** 0.5 * row_sums(ways, xp.abs(effects))
+    gone = gone & xp.all(lost | ~live[:, None], 0)
+    return residual - xp.where(gone[None] & lost, fixed, 0)
+
+
+def _not_converged(rows: Rows) -> str:
+    return (
+        f"The effects did not converge: the panel is too weakly connected for {MAX_STEPS:,} steps "
+        f"in {rows.x.dtype}. Long chains of levels with few rows in common, and weights of very "
+        "different sizes, are the causes. Merge or drop such levels."
+    )

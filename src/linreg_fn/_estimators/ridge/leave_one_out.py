@@ -8,26 +8,37 @@ leverage and one. With the shrinkage fⱼ = λ / (sⱼ² + λ), and ° for the u
 Nothing cancels in gᵢ. A *lone* row is one that the unpenalised fit matches whatever its y, as every
 row of a wide design is. Its rᵢ° and gᵢ° are exactly zero, and the ratio has a limit as λ → 0, which
 is the residual of the minimum-norm refit.
+
+A row of count c shares its leverage among its copies. So the gap of the one that is left out is
+1 − hᵢ/c = (gᵢ + c − 1)/c, which is at least ½ unless c is 1: only then does it need that limit.
 """
 
+from functools import partial
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
+from linreg_fn._data.rows import Rows
 from linreg_fn._estimators.ridge.spectrum import FACTOR_EPS, Spectrum
-from linreg_fn._numerics import cond, lapack, positions, set_at, xp
-from linreg_fn._numerics.autodiff import variation
-from linreg_fn._numerics.linalg import epsilon, matmul
+from linreg_fn._runtime import lapack
+from linreg_fn._runtime.autodiff import variation, with_derivatives_of
+from linreg_fn._runtime.control import map_over, when
+from linreg_fn._runtime.linalg import epsilon, matmul
+from linreg_fn._runtime.namespace import positions, set_at, stop_gradient, xp
 
 # Below this gap the subtraction 1 − h loses more than a digit, so the gap is found another way.
 SMALL_GAP = 0.1
 # In eps. The derivative of r / g errs by about eps / g, so below this gap it has under 3 digits.
 VANISHING_GAP = 1000
+# Penalties that share a pass over the rows: enough for a matrix product to run at its full rate,
+# while memory stays O(n) however long the path is.
+PENALTIES_A_PASS = 32
 
 
-class Unpenalised(NamedTuple):
+class _Unpenalised(NamedTuple):
     """U, √w·r° and g°, and which rows are lone."""
 
     left: Float[Array, "n r"]
@@ -36,7 +47,33 @@ class Unpenalised(NamedTuple):
     lone: Bool[Array, " n"]
 
 
-def unpenalised(spectrum: Spectrum, weights: Float[Array, " n"], *, intercept: bool) -> Unpenalised:
+def leave_one_out(
+    rows: Rows, ridges: Float[Array, " m"], spectrum: Spectrum, *, intercept: bool
+) -> Float[Array, "m k"]:
+    """The weighted mean of e² at each penalty, with its derivatives. The rows are `clean`."""
+    weights, m = rows.row_weights, len(ridges)
+    base = _unpenalised(spectrum, stop_gradient(weights), intercept=intercept)
+
+    def of_some(ridges: Float[Array, " c"]) -> Float[Array, "c k"]:
+        residual, gap = _residual_and_gap(spectrum, base, ridges)
+        return xp.square(residual / _of_one_copy(gap, rows)[:, None]).sum(axis=-1)
+
+    size = min(m, PENALTIES_A_PASS)
+    passes = xp.pad(stop_gradient(ridges), (0, -m % size)).reshape(-1, size)
+    sums = map_over(of_some, passes).reshape(-1, rows.y.shape[1])[:m]
+    smooth = partial(_differentiable_sums, intercept=intercept)
+    sums = with_derivatives_of(smooth, sums, rows, ridges, spectrum, base)
+
+    # Leaving out the only row leaves the empty fit, which predicts zero.
+    n = xp.where(weights > 0, rows.row_counts, 0).sum()
+    only_row = xp.where((weights > 0)[:, None], rows.y, 0).sum(axis=0, keepdims=True)
+    mean = sums / xp.where(n > 0, weights.sum(), 1)
+    return xp.where(n > 1, mean, xp.where(n > 1, 0, only_row) ** 2)
+
+
+def _unpenalised(
+    spectrum: Spectrum, weights: Float[Array, " n"], *, intercept: bool
+) -> _Unpenalised:
     """What every penalty shares."""
     root, inverse = xp.sqrt(weights)[:, None], spectrum.right / spectrum.damped(0.0)[None, :]
     left = matmul(root * spectrum.x, inverse)
@@ -47,9 +84,9 @@ def unpenalised(spectrum: Spectrum, weights: Float[Array, " n"], *, intercept: b
 
     residual = reject(root * spectrum.y - matmul(left, spectrum.rotated_y))
     gap = 1 - (basis**2).sum(axis=1)
-    plain = Unpenalised(left, residual, gap, xp.zeros_like(gap, dtype=bool))
+    plain = _Unpenalised(left, residual, gap, xp.zeros_like(gap, dtype=bool))
 
-    def refined() -> Unpenalised:
+    def refined(plain: _Unpenalised) -> _Unpenalised:
         # Leverages sum to the rank, so few are near one. For those rows, the part q of the unit
         # vector that the design cannot reach gives g° = qᵀq and r° = qᵀr° with no cancellation.
         count = min(len(gap), int(basis.shape[1] / (1 - SMALL_GAP)) + 1)
@@ -72,20 +109,20 @@ def unpenalised(spectrum: Spectrum, weights: Float[Array, " n"], *, intercept: b
         # Rounding in a lone row of U would be blown up by any column in tiny units.
         reach = xp.where(terms > eps * FACTOR_EPS * terms.max(axis=0, keepdims=True), reach, 0)
         clean = matmul(reach.T, spectrum.right) * spectrum.values[None, :]
-        return Unpenalised(
+        return _Unpenalised(
             set_at(left, rows, xp.where((lone & ~interpolates)[:, None], clean, left[rows])),
             set_at(residual, rows, xp.where(lone[:, None], 0, matmul(q.T, residual))),
             set_at(gap, rows, xp.where(lone, 0, small_gap)),
             set_at(plain.lone, rows, lone),
         )
 
-    return cond((gap < SMALL_GAP).any(), refined, lambda: plain)
+    return when((gap < SMALL_GAP).any(), refined, plain)
 
 
-def residual_and_gap(
-    spectrum: Spectrum, base: Unpenalised, ridges: Float[Array, " m"]
+def _residual_and_gap(
+    spectrum: Spectrum, base: _Unpenalised, ridges: Float[Array, " m"]
 ) -> tuple[Float[Array, "m k n"], Float[Array, "m n"]]:
-    """√w·r and g at each penalty, in O(nr) for each. The gap is positive."""
+    """√w·r and g at each penalty, in O(nr) for each."""
     # A penalty too small to move any other row takes the limit for the lone ones.
     smallest = xp.where(spectrum.kept, spectrum.values, spectrum.values[0]).min()
     root = xp.maximum(xp.sqrt(ridges), epsilon(ridges) * smallest)[:, None]
@@ -93,36 +130,57 @@ def residual_and_gap(
     shrunk = shrinkage[:, None] * spectrum.rotated_y.T[None]
     moved = matmul(shrunk.reshape(-1, shrunk.shape[-1]), base.left.T)
     gap = base.gap[None] + matmul(shrinkage, base.left.T**2)
-    return base.residual.T[None] + moved.reshape(*shrunk.shape[:2], -1), xp.where(gap > 0, gap, 1)
+    return base.residual.T[None] + moved.reshape(*shrunk.shape[:2], -1), gap
 
 
-def differentiable_errors(
-    x: Float[Array, "n p"],
-    y: Float[Array, "n k"],
-    weights: Float[Array, " n"],
+def _of_one_copy(gap: Float[Array, "*m n"], rows: Rows) -> Float[Array, "*m n"]:
+    """The gap of one copy of each row, or 1 where there is none to divide by."""
+    if rows.counts is not None:
+        copies = xp.broadcast_to(xp.maximum(rows.counts, 1), gap.shape)
+        gap = (gap + (copies - 1)) / copies
+    return xp.where(gap > 0, gap, 1)
+
+
+def _differentiable_sums(
+    rows: Rows, ridges: Array, spectrum: Spectrum, base: _Unpenalised, *, intercept: bool
+) -> Float[Array, "m k"]:
+    """Σ w·e² at each penalty. Reverse mode recomputes each, to keep one penalty's memory."""
+
+    def at(ridge: Array) -> Array:
+        errors = _differentiable_errors(rows, ridge, spectrum, base, intercept=intercept)
+        return (rows.row_weights[:, None] * errors * errors).sum(axis=0)
+
+    sums: Array = lax.map(jax.checkpoint(at), ridges)
+    return sums
+
+
+def _differentiable_errors(
+    rows: Rows,
     ridge: Float[Array, ""],
     spectrum: Spectrum,
-    base: Unpenalised,
+    base: _Unpenalised,
     *,
     intercept: bool,
 ) -> Float[Array, "n k"]:
-    """The residuals e again, as a smooth function of the first four arguments.
+    """The residuals e again, as a smooth function of the rows and the penalty.
 
     Singular vectors have no derivative where singular values repeat, so they serve only as fixed
     coordinates. Write coef = V·c / √(s² + λ) + u / √λ, with u orthogonal to V. Then the normal
     matrix of (intercept, c, u) is the identity at this point, and an ordinary ridge problem near
     it, which the implicit function theorem differentiates to any order. It costs O(np·min(n, p)).
     """
+    weights = rows.row_weights
     fixed_weights, fixed_ridge = lax.stop_gradient((weights, ridge))
     right, live, penalised = spectrum.right, fixed_weights > 0, fixed_ridge > 0
-    x = spectrum.x + variation(x)
-    y = spectrum.y + variation(y)
+    x = spectrum.x + variation(rows.x)
+    y = spectrum.y + variation(rows.y)
 
     # The features outside V. On live rows they are zero in value, and must be so exactly.
     inside = matmul(x, right)
     outside = x - matmul(inside, right.T)
     outside = jnp.where(live[:, None], variation(outside), outside)
-    outside = jnp.where(spectrum.kept.sum() < x.shape[1], outside, 0)
+    p = x.shape[1] if rows.columns is None else rows.columns.sum()
+    outside = jnp.where(spectrum.kept.sum() < p, outside, 0)
     ones = jnp.full((len(x), 1), _ones_column(fixed_weights, intercept))
 
     damped = spectrum.damped(fixed_ridge)
@@ -136,15 +194,16 @@ def differentiable_errors(
     residual = y - matmul(design, solution)
     gap = 1 - (weights[:, None] * design * response.T).sum(axis=1)
 
-    true_residual, true_gap = (a[0] for a in residual_and_gap(spectrum, base, fixed_ridge[None]))
+    true_residual, true_gap = (a[0] for a in _residual_and_gap(spectrum, base, fixed_ridge[None]))
     true_residual = true_residual.T / jnp.sqrt(jnp.where(live, fixed_weights, 1))[:, None]
     residual = jnp.where(live[:, None], true_residual + variation(residual), residual)
-    gap = true_gap + variation(gap)
+    gap = _of_one_copy(true_gap, rows) + variation(gap) / jnp.maximum(rows.row_counts, 1)
 
     # A lone row has coefficients t with [1, x]·t = its unit vector, and the normal equations then
     # give r = λ·t·coef and g = λ·w·t·response, so λ cancels. That holds for as long as the row
     # stays lone: always if all are, and elsewhere it is used only where r / g has no digits.
-    in_limit = base.lone & (base.lone.all() | (true_gap < VANISHING_GAP * epsilon(x)))
+    vanishes = (true_gap > 0) & (true_gap < VANISHING_GAP * epsilon(x))
+    in_limit = base.lone & (rows.row_counts == 1) & (base.lone.all() | vanishes)
     values, within = spectrum.damped(0.0)[:, None], slice(1, 1 + len(damped))
     unit = jnp.where(spectrum.kept, spectrum.values, 1).min()
     plain = jnp.hstack([ones, inside / values.T])

@@ -7,38 +7,26 @@ import jax
 import numpy as np
 from jax import Array, lax
 from jax.tree_util import register_dataclass
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
-from linreg_fn._estimators.ridge.leave_one_out import (
-    Unpenalised,
-    differentiable_errors,
-    residual_and_gap,
-    unpenalised,
-)
+from linreg_fn._data.arguments import Weights, read_path
+from linreg_fn._data.display import has_numbers, outline, tabulate_path
+from linreg_fn._data.faults import check_penalty, check_status
+from linreg_fn._data.reading import check_flag
+from linreg_fn._data.rows import Rows, clean, padded, read_rows
+from linreg_fn._data.status import is_fault
+from linreg_fn._data.table import ArrayLike
+from linreg_fn._estimators.ridge.leave_one_out import leave_one_out
 from linreg_fn._estimators.ridge.spectrum import Spectrum, decompose
-from linreg_fn._inputs import (
-    ArrayLike,
-    Numbers,
-    Status,
-    check_flag,
-    check_penalty,
-    check_status,
-    is_readable,
-    is_traced,
-    read_problem,
-    read_ridge,
-    read_table,
-    warn_if_deficient,
-)
-from linreg_fn._model.display import has_numbers, outline, tabulate_path
-from linreg_fn._numerics import at_once, map_over, stop_gradient, xp
-from linreg_fn._numerics.autodiff import with_derivatives_of
-from linreg_fn._numerics.linalg import matmul
-from linreg_fn._solver import Solution, least_squares
-
-# Penalties that share a pass over the rows: enough for a matrix product to run at its full rate,
-# while memory stays O(n) however long the path is.
-PENALTIES_A_PASS = 32
+from linreg_fn._runtime.autodiff import with_derivatives_of
+from linreg_fn._runtime.dispatch import at_once
+from linreg_fn._runtime.linalg import matmul
+from linreg_fn._runtime.linear import linear
+from linreg_fn._runtime.namespace import invalidate, stop_gradient, xp, zero_unless
+from linreg_fn._runtime.placement import check_room, is_readable, is_traced
+from linreg_fn._solver.conclusion import warn_if_deficient
+from linreg_fn._solver.fit import Fit
+from linreg_fn._solver.least_squares import least_squares
 
 
 @register_dataclass
@@ -71,8 +59,9 @@ def ridge_path(
     y: ArrayLike,
     ridges: ArrayLike,
     *,
-    weights: ArrayLike | None = None,
+    weights: Weights = None,
     intercept: bool = True,
+    columns: ArrayLike | None = None,
 ) -> RidgePath:
     """`fit` at each penalty, with its exact leave-one-out error, from one factorisation.
 
@@ -84,8 +73,10 @@ def ridge_path(
         x: Features, `(n,)` or `(n, p)`.
         y: Targets, `(n,)` or `(n, k)`.
         ridges: `(m,)` penalties, in any order. At zero the coefficients are those of `fit`.
-        weights: `(n,)` precision weights or a boolean mask. A row is left out whole.
+        weights: `(n,)` precision weights, a boolean mask, or `Counts`. A row is left out with
+            all its weight, and with `Counts` one copy at a time.
         intercept: Whether to fit an intercept, which is never penalised.
+        columns: As in `fit`.
 
     Raises:
         ValueError: On a wrong shape; and in a concrete call on NaN or inf in a live row, a negative
@@ -100,159 +91,91 @@ def ridge_path(
         [1.26, 1.52, 1.99]
     """
     intercept = check_flag(intercept, "intercept")
-    problem = read_problem(x, y, weights)
-    penalties = _read_ridges(ridges, problem.x.dtype)
-    data = problem.x, problem.y, problem.weights
-    # Without a penalty the rank matters, and the solver alone decides it.
-    at_zero = None
-    if not (is_readable(penalties) and np.all(np.asarray(penalties))):
-        at_zero = least_squares(*stop_gradient(data), None, intercept=intercept)
-    path, status = _path(*data, penalties, at_zero, intercept=intercept)
-    if not is_traced(status, penalties):
+    rows = read_rows(x, y, weights, columns=columns)
+    penalties = read_path(ridges, rows.x.dtype, "ridges", "fit(x, y, ridge=...)")
+    check_room(((len(penalties), rows.x.shape[1] + 2, *rows.source.outputs), rows.x.dtype))
+
+    def along(y: Array) -> tuple[RidgePath, Array, Fit | None]:
+        # Without a penalty the rank matters, and the solver alone decides it.
+        given, at_zero, outputs = replace(rows, y=y), None, rows.source.outputs
+        if not (is_readable(penalties) and np.all(np.asarray(penalties))):
+            at_zero = least_squares(stop_gradient(given), intercept=intercept)
+        return *_path(given, penalties, at_zero, outputs=outputs, intercept=intercept), at_zero
+
+    path, status, at_zero = linear(along, rows.y, gives=lambda of: (of[0].coef, of[0].intercept))
+    if not is_traced(path):
         check_penalty(penalties, argument="ridges")
-        check_status(problem, status)
+        check_status(status, rows.source, path)
         if at_zero is not None:
-            warn_if_deficient(at_zero, problem.feature_names)
-    return replace(path, _feature_names=problem.feature_names)
+            warn_if_deficient(at_zero, rows.source)
+    return replace(path, _feature_names=rows.source.feature_names)
 
 
-def _read_ridges(ridges: object, dtype: np.dtype[np.floating]) -> Numbers:
-    values = read_table(ridges, "ridges").values
-    penalties = read_ridge(values, len(values), dtype) if values.ndim == 1 else None
-    if penalties is None or not len(penalties):
-        raise ValueError(
-            f"ridges must have shape (m,), with at least one penalty, not {values.shape}. "
-            "For a single penalty, or one for each feature, use fit(x, y, ridge=...)."
-        )
-    return penalties
-
-
-@partial(at_once, static_argnames=["intercept"])
+@at_once
 def _path(
-    x: Float[Array, "n p"],
-    y: Float[Array, "n *k"],
-    weights: Float[Array, " n"] | None,
+    rows: Rows,
     ridges: Float[Array, " m"],
-    at_zero: Solution | None,
+    at_zero: Fit | None,
     *,
+    outputs: tuple[int, ...],
     intercept: bool,
 ) -> tuple[RidgePath, Int[Array, ""]]:
     """The path of any data, and the status of the rows. `at_zero` serves each zero penalty."""
-    (n, p), outputs = x.shape, y.shape[1:]
-    y = y if outputs else y[:, None]
-    weights = xp.ones_like(x, shape=n) if weights is None else weights
-
     # No factorisation may see NaN or inf, nor an empty matrix.
-    finite = xp.isfinite(x).all(axis=1) & xp.isfinite(y).all(axis=1)
-    usable = finite & xp.isfinite(weights) & (weights >= 0)
-    invalid = (~usable & (weights != 0)).any()
-    bad_ridge = ~(xp.isfinite(ridges) & (ridges >= 0))
-    rows, columns = (0, int(n == 0)), (0, int(p == 0))
-    weights = xp.pad(xp.where(usable, weights, 0), rows)
-    coef, offset, loo_mse = _clean_path(
-        xp.pad(xp.where(usable[:, None], x, 0), (rows, columns)),
-        xp.pad(xp.where(usable[:, None], y, 0), (rows, (0, 0))),
-        weights,
-        xp.where(bad_ridge, 0, ridges),
-        at_zero,
-        intercept,
-    )
+    rows, p = clean(padded(rows)), rows.x.shape[1]
+    assert rows.status is not None
+    status, bad_ridge = rows.status, ~(xp.isfinite(ridges) & (ridges >= 0))
+    if not p:
+        rows, at_zero = replace(rows, x=xp.pad(rows.x, ((0, 0), (0, 1))), columns=None), None
+    rows, usable = replace(rows, status=None), xp.where(bad_ridge, 0, ridges)
 
-    # A product, unlike a `where`, makes the derivatives NaN too.
-    validity = xp.where(invalid | bad_ridge, np.nan, xp.ones_like(ridges))
+    # Values come from the spectrum, and derivatives from implicit solves.
+    spectrum = decompose(stop_gradient(rows), intercept=intercept)
+    terms = _coefficients(spectrum, stop_gradient(usable), rows.columns, at_zero)
+    coef, offset = with_derivatives_of(partial(_refit, intercept=intercept), terms, rows, usable)
+    loo_mse = leave_one_out(rows, usable, spectrum, intercept=intercept)
+
+    fault = (is_fault(status) | bad_ridge)[:, None]
     results = (
-        coef[:, :p] * validity[:, None, None],
-        *(a * validity[:, None] for a in (offset, loo_mse)),
+        invalidate(coef[:, :p], fault[:, None]),
+        invalidate(offset, fault),
+        invalidate(loo_mse, fault),
     )
     coef, offset, loo_mse = (result if outputs else result[..., 0] for result in results)
-    faults = [Status.INVALID_INPUT.value, Status.EMPTY.value]
-    status = xp.select([invalid, ~weights.any()], faults, Status.OK.value)
     path = RidgePath(
         coef=coef, intercept=offset, loo_mse=loo_mse, _ridges=ridges, _feature_names=None
     )
     return path, status
 
 
-def _clean_path(
-    x: Float[Array, "n p"],
-    y: Float[Array, "n k"],
-    weights: Float[Array, " n"],
-    ridges: Float[Array, " m"],
-    at_zero: Solution | None,
-    intercept: bool,
-) -> tuple[Float[Array, "m p k"], Float[Array, "m k"], Float[Array, "m k"]]:
-    """The path of finite data: values from the spectrum, derivatives from implicit solves."""
-    fixed = stop_gradient((x, y, weights))
-    spectrum = decompose(*fixed, intercept=intercept)
-    base = unpenalised(spectrum, fixed[2], intercept=intercept)
-
-    def loo_sums(some: Float[Array, " c"]) -> Float[Array, "c k"]:
-        residual, gap = residual_and_gap(spectrum, base, some)
-        return xp.square(residual / gap[:, None]).sum(axis=-1)
-
-    penalties, m = stop_gradient(ridges), len(ridges)
-    coef, offset = _coefficients(spectrum, penalties)
-    if at_zero is not None and at_zero.coef.size:
-        zero = (penalties == 0)[:, None]
-        coef = xp.where(zero[:, None], at_zero.coef.reshape(coef[:1].shape), coef)
-        offset = xp.where(zero, at_zero.intercept.reshape(1, -1), offset)
-    size = min(m, PENALTIES_A_PASS)
-    passes = xp.pad(penalties, (0, -m % size)).reshape(-1, size)
-    loo_sum = map_over(loo_sums, passes).reshape(-1, y.shape[1])[:m]
-    coef, offset = with_derivatives_of(
-        partial(_refit, intercept=intercept), (coef, offset), x, y, weights, ridges
-    )
-    loo_sum = with_derivatives_of(
-        partial(_loo_sums, intercept=intercept), loo_sum, x, y, weights, ridges, spectrum, base
-    )
-
-    # Leaving out the only row leaves the empty fit, which predicts zero.
-    live = xp.count_nonzero(weights)
-    only_row = xp.where((weights > 0)[:, None], y, 0).sum(axis=0, keepdims=True)
-    loo_mse = loo_sum / xp.where(live > 0, weights.sum(), 1)
-    loo_mse = xp.where(live > 1, loo_mse, xp.where(live > 1, 0, only_row) ** 2)
-    return coef, offset, loo_mse
-
-
 def _coefficients(
-    spectrum: Spectrum, ridges: Float[Array, " m"]
+    spectrum: Spectrum,
+    ridges: Float[Array, " m"],
+    columns: Bool[Array, " p"] | None,
+    at_zero: Fit | None,
 ) -> tuple[Float[Array, "m p k"], Float[Array, "m k"]]:
     """V·diag(s / (s² + λ))·Uᵀy at each penalty, and the intercepts."""
     damped = spectrum.damped(ridges)[:, None]
     rotated = spectrum.values[None, None] / damped * spectrum.rotated_y.T[None] / damped
     coef = matmul(rotated.reshape(-1, rotated.shape[-1]), spectrum.right.T)
+    coef = coef if columns is None else zero_unless(coef, columns[None])
     offset = spectrum.y_mean[None] - matmul(coef, spectrum.x_mean).reshape(len(ridges), -1)
-    return coef.reshape(*offset.shape, -1).swapaxes(1, 2), offset
+    coef = coef.reshape(*offset.shape, -1).swapaxes(1, 2)
+    if at_zero is None:
+        return coef, offset
+    zero = (ridges == 0)[:, None]
+    return (
+        xp.where(zero[:, None], at_zero.coef[None], coef),
+        xp.where(zero, at_zero.intercept[None], offset),
+    )
 
 
-def _refit(
-    x: Array, y: Array, weights: Array, ridges: Array, *, intercept: bool
-) -> tuple[Array, Array]:
+def _refit(rows: Rows, ridges: Float[Array, " m"], *, intercept: bool) -> tuple[Array, Array]:
     """The solver's coefficients at each penalty, so that their derivatives are those of `fit`."""
 
     def at(ridge: Array) -> tuple[Array, Array]:
-        solution = least_squares(x, y, weights, ridge, intercept=intercept)
-        return solution.coef, solution.intercept
+        model = least_squares(rows, ridge, intercept=intercept)
+        return model.coef, model.intercept
 
     results: tuple[Array, Array] = lax.map(jax.checkpoint(at), ridges)
     return results
-
-
-def _loo_sums(
-    x: Array,
-    y: Array,
-    weights: Array,
-    ridges: Array,
-    spectrum: Spectrum,
-    base: Unpenalised,
-    *,
-    intercept: bool,
-) -> Array:
-    """Σ w·e² at each penalty. Reverse mode recomputes each, to keep one penalty's memory."""
-
-    def at(ridge: Array) -> Array:
-        errors = differentiable_errors(x, y, weights, ridge, spectrum, base, intercept=intercept)
-        return (weights[:, None] * errors * errors).sum(axis=0)
-
-    sums: Array = lax.map(jax.checkpoint(at), ridges)
-    return sums

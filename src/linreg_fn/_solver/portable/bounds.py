@@ -21,8 +21,8 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from linreg_fn._numerics.double_word import DoubleWord
-from linreg_fn._numerics.linalg import epsilon, largest_eigenvalues, matmul, reciprocal
+from linreg_fn._runtime.double_word import DoubleWord
+from linreg_fn._runtime.linalg import epsilon, largest_eigenvalues, matmul, reciprocal
 from linreg_fn._solver.portable.columns import Columns
 
 # The error of a chain of double-word operations, in eps² times the size of its operands. One
@@ -61,14 +61,14 @@ def from_gram(
     rss: Float[Array, " k"],
     f: Float[Array, " q"],
     columns: Columns,
-    perturbation: Array | float,
+    cutoff: Array | float,
     deficient: Array,
 ) -> Estimate:
     """The estimate for a solution from G alone. An rss below the rounding of the sums is zero."""
     size, eps = size_of(w.hi, columns), epsilon(f)
     # The minimum norm is taken in single words, which changes the residual by some eps·size.
     shortened = jnp.where(deficient, ROUNDING * eps * f[:, None] * size[None], 0)
-    resolved = rss > (ROUNDING * eps**2 + perturbation**2) * size**2
+    resolved = rss > (ROUNDING * eps**2 + cutoff**2) * size**2
     return Estimate(
         w, rounding_error(w.hi, size, f, columns) + shortened, jnp.where(resolved, rss, 0)
     )
@@ -86,12 +86,12 @@ def contract_scale(w: Float[Array, "q k"], columns: Columns) -> Float[Array, " k
     return jnp.maximum(jnp.max(columns.norm[:, None] * jnp.abs(w), axis=0), columns.y_norm)
 
 
-def perturbation_error(
-    perturbation: Array, rss: Float[Array, " k"], f: Float[Array, " q"], columns: Columns
+def cutoff_error(
+    cutoff: Array, rss: Float[Array, " k"], f: Float[Array, " q"], columns: Columns
 ) -> Float[Array, " k"]:
-    """The relative error from a relative change in each column: perturbation·(κ + κ²‖r‖/‖y‖)."""
+    """The relative error from a relative change in each column: cutoff·(κ + κ²‖r‖/‖y‖)."""
     kappa, misfit = jnp.max(columns.norm * f), jnp.sqrt(rss) * reciprocal(columns.y_norm)
-    return jnp.where(perturbation > 0, perturbation * kappa * (1 + kappa * misfit), 0)
+    return jnp.where(cutoff > 0, cutoff * kappa * (1 + kappa * misfit), 0)
 
 
 def scaled_norm(times: Callable[[Array], Array], scale: Float[Array, " p"]) -> Float[Array, ""]:

@@ -8,7 +8,8 @@ operator of statistics: with B the pivots and N the rest, the tableau is always
     ⎣    Kᵀ      G_NN − G_NB·K     ⎦      and the corner has the products of what that leaves.
 
 To sweep on j, take v, its row with −1 in place of the pivot d. Clear row and column j, and subtract
-vvᵀ/d. The columns of y end as the solution, and need no back substitution.
+vvᵀ/d. The columns of y end as the solution, and need no back substitution. Their rows
+are not kept.
 """
 
 from collections.abc import Callable
@@ -19,9 +20,9 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from linreg_fn._numerics.control import iterate, opaque
-from linreg_fn._numerics.double_word import DoubleWord, square_root
-from linreg_fn._numerics.linalg import diagonal_of, epsilon, reciprocal
+from linreg_fn._runtime.control import iterate, opaque
+from linreg_fn._runtime.double_word import DoubleWord, square_root
+from linreg_fn._runtime.linalg import diagonal_of, epsilon, reciprocal
 from linreg_fn._solver.portable.gram import column_products
 
 T = TypeVar("T")
@@ -42,19 +43,22 @@ class Factor(NamedTuple):
     Attributes:
         whitener: F = R⁻ᵀ, so that FᵀF = G_BB⁻¹. Row 0 is the intercept's, and the features' follow
             in the order of their pivots. The rest of F is zero.
+        rows: R, with the same rows. As data they have the products of the original ones.
         coefficients: (q, c). K, with zeros in the rows of N and the columns of B.
     """
 
     basic: Bool[Array, " q"]
     whitener: Float[Array, "q q"]
+    rows: Float[Array, "q c"]
     coefficients: DoubleWord
 
 
 class _Pivots(NamedTuple):
-    """The pivots so far, and `left`, the squared norm of what they leave of each other column."""
+    """The pivots so far, and `left`, the squared norm of what they leave of each other term."""
 
     basic: Bool[Array, " c"]
     whitener: Float[Array, "q q"]
+    rows: Float[Array, "q c"]
     inflation: Float[Array, " q"]
     left: DoubleWord
     steps: Int[Array, ""]
@@ -69,7 +73,7 @@ class _Rule(NamedTuple):
 
     def shares(self, pivots: _Pivots) -> Float[Array, " q"]:
         q = len(self.norm)
-        shares = pivots.left.hi[:q] * reciprocal(self.norm) ** 2
+        shares = pivots.left.hi * reciprocal(self.norm) ** 2
         return jnp.where(pivots.basic[:q] | self.barred, 0, shares)
 
     def continues(self, pivots: _Pivots) -> Bool[Array, ""]:
@@ -84,32 +88,33 @@ _State = tuple[DoubleWord, _Pivots]
 _Panel = tuple[DoubleWord, _Pivots, Int[Array, ""]]
 
 
-def pivoted_cholesky(
-    matrix: DoubleWord, norm: Float[Array, " q"], perturbation: Array | float
-) -> Factor:
-    """Eliminate the first q columns of a Gram matrix, whose norms are `norm`, the ones first.
+def pivoted_cholesky(matrix: DoubleWord, norm: Float[Array, " q"], cutoff: Array | float) -> Factor:
+    """Eliminate the terms of norms `norm` from their q rows of a Gram matrix, the ones first.
 
-    Columns that are known only to within `perturbation` of their norms are dependent below that.
+    Columns that are known only to within `cutoff` of their norms are dependent below that.
     """
-    q, c = len(norm), len(matrix.hi)
-    tolerance = jnp.maximum(PIVOT_TOLERANCE * epsilon(norm), perturbation)
+    q, c = matrix.hi.shape
+    tolerance = jnp.maximum(PIVOT_TOLERANCE * epsilon(norm), cutoff)
     sweep = _sweep_panel if q > 2 * PANEL else _sweep_one
     zeros, first = jnp.zeros((q, q), norm.dtype), jnp.int32(~(norm[0] > 0))
-    start = matrix, _Pivots(jnp.zeros(c, bool), zeros, zeros[0], matrix.map(diagonal_of), first)
+    no_rows, left = jnp.zeros_like(matrix.hi), matrix.map(diagonal_of)
+    start = matrix, _Pivots(jnp.zeros(c, bool), zeros, no_rows, zeros[0], left, first)
 
     def eliminate(barred: Bool[Array, " q"]) -> tuple[_State, Array]:
         rule = _Rule(norm, barred, tolerance)
         end = iterate(lambda s: rule.continues(s[1]), lambda s: sweep(*s, rule), start, reads=rule)
         return end, end[1].inflation
 
-    tableau, (basic, whitener, *_) = barring_hidden(eliminate, matrix.hi[0, :q])
-    return Factor(basic[:q], whitener, tableau[:q].where(basic[:q, None] & ~basic[None]))
+    tableau, (basic, whitener, rows, *_) = barring_hidden(eliminate, matrix.hi[0, :q])
+    return Factor(basic[:q], whitener, rows, tableau.where(basic[:q, None] & ~basic[None]))
 
 
 def _sweep_one(tableau: DoubleWord, pivots: _Pivots, rule: _Rule) -> _State:
     j = rule.choose(pivots)
     after, v, d = _take(pivots, j, tableau[j], rule.norm)
-    tableau = _cleared(tableau, pivots, after) - (v * d.reciprocal())[:, None] * v[None]
+    tableau = (
+        _cleared(tableau, pivots, after) - (v * d.reciprocal())[: len(rule.norm), None] * v[None]
+    )
     return tableau, after._replace(left=tableau.map(diagonal_of))
 
 
@@ -123,14 +128,14 @@ def _sweep_panel(tableau: DoubleWord, before: _Pivots, rule: _Rule) -> _State:
         after, v, d = _take(pivots, j, row, rule.norm)
         v *= opaque(square_root(d)).reciprocal()
         panel = jax.tree.map(lambda rows, new: rows.at[:, j].set(0).at[i].set(new), panel, v)
-        return panel, after._replace(left=pivots.left - v * v), i + 1
+        return panel, after._replace(left=pivots.left - (v * v)[: len(rule.norm)]), i + 1
 
     def continues(state: _Panel) -> Array:
         return rule.continues(state[1]) & (state[2] < PANEL)
 
     empty = DoubleWord.of(jnp.zeros((PANEL, len(before.basic)), rule.norm.dtype))
     panel, after, _ = iterate(continues, step, (empty, before, jnp.int32(0)), reads=(tableau, rule))
-    return _cleared(tableau, before, after) - column_products(panel), after
+    return _cleared(tableau, before, after) - column_products(panel, len(rule.norm)), after
 
 
 def _take(
@@ -141,14 +146,15 @@ def _take(
     basic, v, d = pivots.basic | is_pivot, row.where(~is_pivot, -jnp.ones_like(row.hi)), row[j]
     direction = jnp.where(basic, -v.hi, 0)[: len(norm)] / jnp.sqrt(d.hi)
     whitener = pivots.whitener.at[pivots.steps].set(direction)
+    rows = pivots.rows.at[pivots.steps].set(jnp.where(pivots.basic, 0, row.hi) / jnp.sqrt(d.hi))
     inflation = pivots.inflation + (direction * norm) ** 2
-    return _Pivots(basic, whitener, inflation, pivots.left, pivots.steps + 1), v, d
+    return _Pivots(basic, whitener, rows, inflation, pivots.left, pivots.steps + 1), v, d
 
 
 def _cleared(tableau: DoubleWord, before: _Pivots, after: _Pivots) -> DoubleWord:
     """The tableau without the rows and columns of the new pivots."""
     kept = before.basic == after.basic
-    return tableau.where(kept[:, None] & kept[None])
+    return tableau.where(kept[: len(tableau.hi), None] & kept[None])
 
 
 def is_hidden(inflation: Float[Array, " q"]) -> Bool[Array, " q"]:

@@ -1,4 +1,4 @@
-"""The Gram matrix G = AᵀA in double words, from ordinary matrix products.
+"""`Sums` on the portable engine: the Gram matrix G = AᵀA in double words, from matrix products.
 
 Cut each entry of a block into slices, a = a₁ + a₂ + a₃ + r₃, on grids so coarse that products of
 slices, and their sums over the block, are exact (Ozaki, Ogita, Oishi and Rump, 2012). With
@@ -9,73 +9,168 @@ r₂ = a₃ + r₃,
 The first four products are exact. The last two are below eps·G, so their rounding is below eps²·G.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Float, Int
 
-from linreg_fn._numerics.double_word import DoubleWord, Guarded, guarded_add, two_sum
-from linreg_fn._numerics.linalg import matmul
-from linreg_fn._numerics.scaling import ZERO_EXPONENT, exponent_of, ldexp
-from linreg_fn._solver.portable.rows import Block, Rows, fold_blocks
+from linreg_fn._data.rows import Rows
+from linreg_fn._runtime.double_word import DoubleWord, Guarded, guarded_add, two_product, two_sum
+from linreg_fn._runtime.linalg import diagonal_of, matmul
+from linreg_fn._runtime.scaling import ZERO_EXPONENT, exponent_of, ldexp
+from linreg_fn._solver.portable.blocks import Block, fold_blocks
+from linreg_fn._solver.portable.decay import add_censuses, discount_census, without_faded
+from linreg_fn._solver.sums import COUNT_BASE, ROUNDED, WEIGHTED, Census, Sums, by_row
 
 # The bits of a slice, by the bits of a float. A block of 2^(precision − 2·bits) rows sums exactly:
 # 256 rows in float32 and 2,048 in float64. Three slices and their signs cover the precision.
 SLICE_BITS = {32: 8, 64: 21}
 
 
-class Gram(NamedTuple):
-    """The matrix with entries (hi + lo + guard)ᵢⱼ·2^(exponentᵢ + exponentⱼ).
+# Outputs are summed in groups of up to this many more than there are terms, so that summing the
+# terms' own products again for each group is a small share of the work.
+MANY_OUTPUTS = 64
 
-    The ones column is first. A live row that is not finite, or a negative weight, leaves a NaN.
-    """
-
-    hi: Float[Array, "c c"]
-    lo: Float[Array, "c c"]
-    guard: Float[Array, "c c"]
-    exponent: Int[Array, " c"]
-
-    def words(self, exponent: Int[Array, " c"]) -> Guarded:
-        """The three words, for columns divided by 2^exponent instead."""
-        shift = self.exponent - exponent
-        factor = ldexp(jnp.ones(shift.shape, self.hi.dtype), shift)
-        hi, lo, guard = (word * factor[:, None] * factor[None] for word in self[:3])
-        return hi, lo, guard
+T = TypeVar("T")
+# Three words, and the exponent of each column.
+_Scaled = tuple[Guarded, Array]
 
 
-def sum_gram(rows: Rows) -> Gram:
-    """AᵀA for A = √weight·[1, x, y], in one pass."""
-    info, c = np.finfo(rows.x.dtype), 1 + rows.x.shape[1] + rows.y.shape[1]
+def sum_rows(rows: Rows) -> Sums:
+    """The sums of A = √weight·[1, x, y], in one pass over at least one row."""
+    info = np.finfo(rows.x.dtype)
     bits = SLICE_BITS[info.bits]
 
-    def add_block(total: Gram, block: Block) -> Gram:
+    def add_block(total: _Scaled, block: Block) -> _Scaled:
         exponent = block.exponent()
-        return merge_grams(total, Gram(*_half_gram(block.scaled(exponent), bits), exponent))
+        return _added(total, (_half_gram(block.scaled(exponent), bits), exponent), _by_square_row)
 
-    zero = jnp.zeros((c, c), info.dtype)
-    empty = Gram(zero, zero, zero, jnp.full(c, ZERO_EXPONENT, np.int32))
-    half = fold_blocks(rows, 2 ** (info.nmant + 1 - 2 * bits), add_block, empty)
-    return _with_transpose(half)
+    def half_with(y: Float[Array, "n g"]) -> _Scaled:
+        c = 1 + rows.x.shape[1] + y.shape[1]
+        zero = jnp.zeros((c, c), info.dtype)
+        empty = (zero, zero, zero), jnp.full(c, ZERO_EXPONENT, np.int32)
+        return fold_blocks(replace(rows, y=y), 2 ** (info.nmant + 1 - 2 * bits), add_block, empty)
 
-
-def column_products(a: DoubleWord) -> DoubleWord:
-    """AᵀA, for no more rows than a block has, and products that are in range."""
-    exponent = jnp.max(exponent_of(a.hi), axis=0)
-    scaled = a.map(lambda word: ldexp(word, -exponent[None]))
-    half = Gram(*_half_gram(scaled, SLICE_BITS[np.finfo(a.hi.dtype).bits]), exponent)
-    return DoubleWord(*_with_transpose(half).words(jnp.zeros_like(exponent))[:2])
+    scaled = _from_halves(half_with, rows.y, 1 + rows.x.shape[1])
+    return Sums.of(*_normalised(scaled), census_of(rows), jnp.zeros((), info.dtype))
 
 
-def merge_grams(a: Gram, b: Gram) -> Gram:
-    """The Gram matrix of the rows of both: rescale, then add."""
-    exponent = jnp.maximum(a.exponent, b.exponent)
-    return Gram(*guarded_add(a.words(exponent), b.words(exponent)), exponent)
+def add_sums(a: Sums, b: Sums) -> Sums:
+    """The sums of the rows of both."""
+    words, exponent = _normalised(_added(_scaled(a), _scaled(b), by_row))
+    census, cutoff = add_censuses(a.census, b.census), jnp.maximum(a.cutoff, b.cutoff)
+    return without_faded(Sums.of(words, exponent, census, cutoff))
 
 
-def _with_transpose(half: Gram) -> Gram:
-    return Gram(*guarded_add(half[:3], (half.hi.T, half.lo.T, half.guard.T)), half.exponent)
+def discount_sums(sums: Sums, factor: Float[Array, ""], power: Int[Array, ""]) -> Sums:
+    """The sums with every weight times factor·4^power, where the power is at most 0.
+
+    A factor of 0 leaves no row, not even a bad one. One outside [0, 1] gives NaN.
+    """
+    half = exponent_of(factor) >> 1
+    fraction = jnp.where((factor >= 0) & (factor <= 1), ldexp(factor, -2 * half), np.nan)
+    hi, lo, guard = sums.words
+    of_hi, of_lo = two_product(hi, fraction), two_product(lo, fraction)
+    words = guarded_add((*of_hi, guard * fraction), (jnp.zeros_like(hi), *of_lo))
+    census = discount_census(sums.census, fraction, half + power)
+    older = Sums.of(*_normalised((words, sums.exponent + half + power)), census, sums.cutoff)
+    left: Sums = jax.tree.map(lambda a: jnp.where(fraction == 0, jnp.zeros_like(a), a), older)
+    return left._replace(exponent=jnp.where(fraction == 0, ZERO_EXPONENT, older.exponent))
+
+
+def census_of(rows: Rows) -> Census:
+    """Count the live rows."""
+    zero = jnp.zeros((), rows.x.dtype)
+    if rows.weights is None:
+        count = jnp.asarray(np.array(divmod(len(rows), COUNT_BASE), np.uint32))
+        return Census.of(count, jnp.stack([zero, zero]), zero)
+    live = rows.weights > 0
+    copies = jnp.where(live, rows.row_counts, 0)
+    precision = jnp.where(live, rows.weights, 1) / jnp.where(live, copies, 1)
+    # An unsigned sum wraps, which leaves the low digit exact. The high one needs few digits.
+    low = jnp.sum((copies % float(COUNT_BASE)).astype(np.uint32), dtype=np.uint32)
+    high = jnp.rint((jnp.sum(copies) - low.astype(zero.dtype)) / float(COUNT_BASE))
+    logs = jnp.sum(copies * jnp.log(precision))
+    weighted = live & (rows.weights != copies)
+    marks = jnp.where(weighted.any(), WEIGHTED, 0)
+    marks |= jnp.where((weighted & (copies > 1)).any(), ROUNDED, 0)
+    return Census.of(jnp.stack([high.astype(np.uint32), low]), jnp.stack([logs, zero]), marks)
+
+
+def in_units(sums: Sums, exponent: Int[Array, " c"]) -> DoubleWord:
+    """The words of `sums`, for columns that are divided by 2^exponent instead."""
+    return DoubleWord(*_rescaled(_scaled(sums), exponent, by_row)[:2])
+
+
+def column_products(a: DoubleWord, q: int) -> DoubleWord:
+    """The first q rows of AᵀA, for no more rows than a block has, and products in range."""
+
+    def half_with(rest: DoubleWord) -> _Scaled:
+        both = jax.tree.map(lambda *words: jnp.concatenate(words, axis=1), a[:, :q], rest)
+        exponent = jnp.max(exponent_of(both.hi), axis=0)
+        scaled = both.map(lambda word: ldexp(word, -exponent[None]))
+        return _half_gram(scaled, SLICE_BITS[np.finfo(a.hi.dtype).bits]), exponent
+
+    words, exponent = _from_halves(half_with, a[:, q:], q)
+    return DoubleWord(*_rescaled((words, exponent), jnp.zeros_like(exponent), by_row)[:2])[:q]
+
+
+def _from_halves(half_with: Callable[[T], _Scaled], outputs: T, q: int) -> _Scaled:
+    """G = H + Hᵀ in the layout of `Sums`, given the H of the q terms with any of the `outputs`."""
+
+    def of_group(group: T) -> _Scaled:
+        (hi, lo, guard), exponent = half_with(group)
+        words = guarded_add((hi, lo, guard), (hi.T, lo.T, guard.T))
+        return jax.tree.map(lambda w: jnp.vstack([w[:q], diagonal_of(w)]), words), exponent
+
+    n, k = jax.tree.leaves(outputs)[0].shape
+    count = -(-k // (q + MANY_OUTPUTS))
+    if count <= 1:
+        return of_group(outputs)
+
+    def in_groups(y: Array) -> Array:
+        return jnp.pad(y, ((0, 0), (0, -k % count))).reshape(n, count, -1).swapaxes(0, 1)
+
+    def joined(parts: Array) -> Array:
+        of_outputs = lax.collapse(jnp.moveaxis(parts[..., q:], 0, -2), parts.ndim - 2)
+        return jnp.concatenate([parts[0, ..., :q], of_outputs[..., :k]], axis=-1)
+
+    whole: _Scaled = jax.tree.map(joined, lax.map(of_group, jax.tree.map(in_groups, outputs)))
+    return whole
+
+
+def _scaled(sums: Sums) -> _Scaled:
+    return (sums.words[0], sums.words[1], sums.words[2]), sums.exponent
+
+
+def _by_square_row(values: Array, _: Array) -> Array:
+    return values[:, None]
+
+
+def _rescaled(scaled: _Scaled, exponent: Array, lay: Callable[[Array, Array], Array]) -> Guarded:
+    """The words for other exponents. `lay` gives each entry the value of its row."""
+    words, old = scaled
+    factor = ldexp(jnp.ones(old.shape, words[0].dtype), old - exponent)
+    hi, lo, guard = (word * lay(factor, word) * factor[None] for word in words)
+    return hi, lo, guard
+
+
+def _added(a: _Scaled, b: _Scaled, lay: Callable[[Array, Array], Array]) -> _Scaled:
+    exponent = jnp.maximum(a[1], b[1])
+    return guarded_add(_rescaled(a, exponent, lay), _rescaled(b, exponent, lay)), exponent
+
+
+def _normalised(scaled: _Scaled) -> tuple[Array, Array]:
+    """The words and exponents of the same matrix, with a diagonal from ½ to 2."""
+    diagonal, old = scaled[0][0][-1], scaled[1]
+    exponent = jnp.maximum(old + (exponent_of(diagonal) >> 1), ZERO_EXPONENT)
+    words = jnp.stack(_rescaled(scaled, jnp.where(diagonal > 0, exponent, old), by_row))
+    return words, jnp.where(diagonal > 0, exponent, ZERO_EXPONENT)
 
 
 def _half_gram(a: DoubleWord, bits: int) -> Guarded:

@@ -13,12 +13,13 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from linreg_fn._numerics.control import iterate
-from linreg_fn._numerics.double_word import DoubleWord
-from linreg_fn._numerics.linalg import epsilon
+from linreg_fn._data.rows import Rows
+from linreg_fn._runtime.control import iterate
+from linreg_fn._runtime.double_word import DoubleWord
+from linreg_fn._runtime.linalg import epsilon
+from linreg_fn._solver.portable.blocks import Block, fold_blocks
 from linreg_fn._solver.portable.bounds import ROUNDING, Estimate, rounding_error, size_of
 from linreg_fn._solver.portable.columns import Columns
-from linreg_fn._solver.portable.rows import Block, Rows, fold_blocks
 
 # Next to the rank tolerance a step gains about two digits, and there are sixteen to gain.
 MOST_STEPS = 10
@@ -36,6 +37,7 @@ class Correction(NamedTuple):
 
 class _Progress(NamedTuple):
     estimate: Estimate
+    last_w: DoubleWord
     last_norm: Float[Array, " k"]
     active: Bool[Array, " k"]
     steps: Int[Array, ""]
@@ -82,9 +84,11 @@ def refine(
     eps = epsilon(f)
 
     def improve(state: _Progress) -> _Progress:
-        w = state.estimate.w
-        step, norm, rss = correction(w)
-        w += jnp.where((norm < state.last_norm)[None], step, 0)
+        step, norm, rss = correction(state.estimate.w)
+        # A step that has left a larger one to take did harm, and is taken back.
+        w = (state.estimate.w + step).where((norm < state.last_norm)[None], state.last_w)
+        rss = jnp.where(norm < state.last_norm, rss, state.estimate.rss)
+        norm = jnp.fmin(norm, state.last_norm)
         misfit = jnp.sqrt(rss + jnp.sum(columns.ridge[:, None] * w.hi**2, axis=0))
         floor, left = rounding_error(w.hi, misfit, f, columns), f[:, None] * norm[None]
         # A residual within the error of w, or within its own rounding, is that of an exact fit.
@@ -96,9 +100,8 @@ def refine(
 
         unfinished = jnp.any(left > floor + eps / 16 * jnp.abs(w.hi), axis=0)
         active = state.active & unfinished & (norm < state.last_norm / 2)
-        return _Progress(
-            jax.tree.map(if_active, estimate, state.estimate), norm, active, state.steps + 1
-        )
+        estimate = jax.tree.map(if_active, estimate, state.estimate)
+        return _Progress(estimate, state.estimate.w, norm, active, state.steps + 1)
 
     def continues(state: _Progress) -> Array:
         return jnp.any(state.active) & (state.steps < MOST_STEPS)
@@ -108,5 +111,5 @@ def refine(
         jnp.full(start.rss.shape, needed & columns.valid),
     )
     return iterate(
-        continues, improve, _Progress(start, far, active, jnp.int32(0)), reads=f
+        continues, improve, _Progress(start, start.w, far, active, jnp.int32(0)), reads=f
     ).estimate

@@ -7,14 +7,15 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from linreg_fn._inputs import Status
-from linreg_fn._numerics.linalg import epsilon, reciprocal, root
-from linreg_fn._numerics.scaling import ldexp
-from linreg_fn._solver.portable.bounds import Estimate, contract_scale, perturbation_error
+from linreg_fn._data.status import Status
+from linreg_fn._runtime.linalg import epsilon, reciprocal, root
+from linreg_fn._runtime.scaling import ldexp
+from linreg_fn._solver.fit import Fit, Geometry
+from linreg_fn._solver.portable.bounds import Estimate, contract_scale, cutoff_error
 from linreg_fn._solver.portable.cholesky import PIVOT_TOLERANCE
 from linreg_fn._solver.portable.columns import Columns
 from linreg_fn._solver.portable.min_norm import Inverse
-from linreg_fn._solver.results import Geometry, Solution
+from linreg_fn._solver.sums import Census
 
 
 class Findings(NamedTuple):
@@ -30,13 +31,17 @@ class Findings(NamedTuple):
 def report(
     found: Findings,
     columns: Columns,
-    n_obs: Array,
-    log_weight_sum: Array,
+    census: Census,
     *,
     intercept: bool,
-    perturbation: Array | float = 0.0,
-) -> Solution:
-    """The solution in the caller's units. Columns are known to `perturbation` of their norms."""
+    cutoff: Array | float = 0.0,
+    fading: Array | None = None,
+) -> Fit:
+    """The solution in the caller's units. Columns are known to `cutoff` of their norms.
+
+    The terms that are `fading` are never taken for noise.
+    """
+    n_obs = census.n_obs
     (_, error, rss), inverse, eps = found.estimate, found.inverse, epsilon(n_obs)
     q, exponent = len(error), columns.exponent
     x_exponent, y_exponent = exponent[1:q], exponent[q:]
@@ -44,14 +49,15 @@ def report(
     usable = columns.valid & ~empty
 
     w = _without_noise(found.estimate, columns)
+    w = w if fading is None else jnp.where(fading[:, None], found.estimate.w.hi, w)
     terms = ldexp(w, y_exponent[None] - exponent[:q, None])
     # The way back shows what overflow or underflow lost.
     error += jnp.abs(ldexp(terms, exponent[:q, None] - y_exponent[None]) - found.estimate.w.hi)
     error = jnp.max(jnp.where(inverse.estimable[:, None], columns.norm[:, None] * error, 0), axis=0)
     # Calling a column dependent changes it by up to the tolerance.
-    moved = jnp.maximum(deficient.astype(w.dtype) * PIVOT_TOLERANCE * eps, perturbation)
+    moved = jnp.maximum(deficient.astype(w.dtype) * PIVOT_TOLERANCE * eps, cutoff)
     relative = error * reciprocal(contract_scale(w, columns))
-    relative += perturbation_error(moved, rss, found.sensitivity, columns)
+    relative += cutoff_error(moved, rss, found.sensitivity, columns)
     bound = eps + jnp.max(relative, initial=0)
 
     mean, norm = ldexp(columns.mean, exponent - exponent[0]), ldexp(columns.centred_norm, exponent)
@@ -60,7 +66,7 @@ def report(
         [Status.INVALID_INPUT.value, Status.EMPTY.value, Status.RANK_DEFICIENT.value],
         Status.OK.value,
     )
-    solution = Solution(
+    model = Fit(
         coef=terms[1:],
         intercept=terms[0],
         rss=ldexp(rss, 2 * y_exponent),
@@ -72,7 +78,7 @@ def report(
         # The contract divides by the size of the exact solution, which may be smaller by the error.
         error_bound=jnp.where(bound < 0.5, bound / (1 - jnp.minimum(bound, 0.5)), jnp.inf),
         status=status.astype(jnp.int32),
-        geometry=Geometry(
+        _geometry=Geometry(
             x_mean=mean[1:q],
             y_mean=mean[q:],
             x_norm=norm[1:q],
@@ -82,10 +88,13 @@ def report(
             ),
             residual_norm=ldexp(jnp.sqrt(rss), y_exponent),
             weight_sum=columns.weight_sum,
-            log_weight_sum=log_weight_sum,
+            log_weight_sum=census.log_weight_sum[0],
+            effective_rows=jnp.copy(n_obs),
+            mean_decay=jnp.ones_like(n_obs),
             whitener=ldexp(inverse.whitener[1:, 1:], -x_exponent[None]),
             null_vector=ldexp(inverse.null_vector[1:], exponent[0] - x_exponent),
-            penalised=columns.penalised,
+            weighted=census.weighted,
+            penalised=jnp.any(columns.has_ridge),
             columns=columns.present[1:],
             absorbed=jnp.zeros((), jnp.int32),
             has_intercept=intercept,
@@ -97,7 +106,7 @@ def report(
             return field
         return jnp.where(columns.valid, jnp.where(empty, 0, field), jnp.nan)
 
-    result: Solution = jax.tree.map(blanked, solution)
+    result: Fit = jax.tree.map(blanked, model)
     return result
 
 

@@ -24,55 +24,47 @@ from functools import partial
 
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
-from linreg_fn._numerics.control import opaque, when
-from linreg_fn._numerics.double_word import DoubleWord
-from linreg_fn._numerics.linalg import diagonal_of, matmul
+from linreg_fn._data.rows import Rows
+from linreg_fn._runtime.control import opaque, when
+from linreg_fn._runtime.double_word import DoubleWord
+from linreg_fn._runtime.linalg import matmul
+from linreg_fn._solver.fit import Solved
 from linreg_fn._solver.portable import bounds
 from linreg_fn._solver.portable.cholesky import Factor, pivoted_cholesky
-from linreg_fn._solver.portable.columns import Columns, describe_gram, normal_matrix, present_terms
-from linreg_fn._solver.portable.gram import Gram, sum_gram
-from linreg_fn._solver.portable.min_norm import minimum_norm, plain_inverse
-from linreg_fn._solver.portable.outputs import MANY_OUTPUTS, in_groups
+from linreg_fn._solver.portable.columns import (
+    Columns,
+    describe_sums,
+    gram_matrix,
+    present_terms,
+    with_ridge,
+)
+from linreg_fn._solver.portable.gram import sum_rows
+from linreg_fn._solver.portable.min_norm import minimum_norm, plain_inverse, with_lost_ridge
 from linreg_fn._solver.portable.refine import Correction, gradient_and_rss, refine
 from linreg_fn._solver.portable.report import Findings, report
-from linreg_fn._solver.portable.rows import Rows
 from linreg_fn._solver.portable.wide import solve_wide
-from linreg_fn._solver.results import Solution, Solved
+from linreg_fn._solver.sums import Sums, by_row
 
 # Up to this many entries a pass over the rows takes about a millisecond, so it is always made.
 SMALL = 2**17
 
 
-def solve(
-    x: Float[Array, "n p"],
-    y: Float[Array, "n k"],
-    weights: Float[Array, " n"] | None,
-    ridge: Float[Array, " p"] | None,
-    chosen: Bool[Array, " p"] | None,
-    *,
-    intercept: bool,
-) -> Solved:
-    """Minimise Σ weights·(y − intercept − x·coef)² + Σ ridge·coef² over the `chosen` features."""
-    (n, p), k = x.shape, y.shape[1]
+def solve_rows(rows: Rows, ridge: Float[Array, " #p"] | None, *, intercept: bool) -> Solved:
+    """Minimise Σ weights·(y − intercept − x·coef)² + Σ ridge·coef²."""
+    n, p = rows.x.shape
     # The barrier hides constant data, with which the compiler would simplify double words away.
-    rows, ridge = opaque((Rows(x, y, weights, chosen), ridge))
+    rows, ridge = opaque((rows, ridge))
     if n < p:  # AᵀA would be larger than the data, so the rows are factored instead.
         return solve_wide(rows, ridge, intercept=intercept)
-    if k > p + MANY_OUTPUTS:  # So would yᵀy, so the outputs take turns.
-        return Solved(in_groups(partial(_solve_tall, ridge=ridge, intercept=intercept), rows))
-    return Solved(_solve_tall(rows, ridge, intercept=intercept))
 
-
-def _solve_tall(rows: Rows, ridge: Array | None, *, intercept: bool) -> Solution:
-    # 1. Sum the Gram matrix [A, y]ᵀ[A, y] in one pass. It has the columns' norms and means too.
-    gram = sum_gram(rows)
-    present = present_terms(rows.x.shape[1], rows.chosen, intercept)
-    columns = describe_gram(gram, ridge, present)
+    # 1. Sum the Gram matrix Aᵀ[A, y] in one pass. It has the columns' norms and means too.
+    sums = sum_rows(rows)
+    columns = describe_sums(sums, ridge, present_terms(p, rows.columns, intercept))
 
     # 2. Solve the normal equation. That gives w with a bound on its error, and the whitener.
-    found, factor = _solve_normal_equation(gram, columns)
+    found, factor = solve_normal_equation(sums, columns, ridged=ridge is not None)
 
     # 3. If the problem is small or its bound asks for it, go back to the rows and refine:
     #    w += G⁺·(Aᵀ(y − Aw) − ridge·w), with the gradient in double words, until w has every digit.
@@ -89,19 +81,17 @@ def _solve_tall(rows: Rows, ridge: Array | None, *, intercept: bool) -> Solution
 
     # 4. Undo the scaling, and say how the fit ended.
     found = found._replace(estimate=estimate)
-    return report(found, columns, rows.n_obs(), rows.log_weight_sum(), intercept=intercept)
+    return Solved(report(found, columns, sums.census, intercept=intercept))
 
 
-def _solve_normal_equation(
-    gram: Gram, columns: Columns, perturbation: Array | float = 0.0
-) -> tuple[Findings, Factor]:
-    """Step 2, for columns that are known to within `perturbation` of their norms."""
-    q = len(columns.ridge)
-    matrix = normal_matrix(gram, columns)  # [A, y]ᵀ[A, y], with the ridge on its diagonal.
+def solve_normal_equation(sums: Sums, columns: Columns, *, ridged: bool) -> tuple[Findings, Factor]:
+    """Step 2, for columns that are known to within the sums' `cutoff` of their norms."""
+    q, cutoff, gram = len(columns.ridge), sums.cutoff, gram_matrix(sums, columns)
+    matrix = with_ridge(gram, columns)  # [G, Aᵀy], over a row that ends in yᵀy.
 
     # Cholesky's elimination takes the ones column, then always the term with most left of it, until
     # the rest are rounding. It regresses every other column on those basic terms B, y's giving z.
-    factor = pivoted_cholesky(matrix, columns.norm, perturbation)
+    factor = pivoted_cholesky(matrix[:q], columns.norm, cutoff)
     z = factor.coefficients[:, q:]
 
     # At full rank w = z. If not, the dependent columns are A_N = A_B·K, every w with
@@ -114,36 +104,18 @@ def _solve_normal_equation(
     # Sums of squares about the means. With c = Aᵀy, the normal equation says that the explained
     # one is wᵀAᵀAw = wᵀ(c − ridge·w), and so rss = yᵀy − wᵀ(c + ridge·w). Without an intercept
     # row 0 is zero, and so is the reciprocal of zero, so nothing is centred.
-    centred = matrix - (matrix[0] * matrix[0, 0].reciprocal())[:, None] * matrix[0][None]
+    mean = matrix[0] * matrix[0, 0].reciprocal()
+    centred = matrix - mean.map(partial(by_row, like=matrix.hi)) * matrix[0][None]
     cross, penalty = centred[:q, q:], z * columns.ridge[:, None]
     explained = (z * (cross - penalty)).sum().hi
-    rss = (centred[q:, q:].map(diagonal_of) - (z * (cross + penalty)).sum()).hi
+    rss = (centred[q, q:] - (z * (cross + penalty)).sum()).hi
 
     # G errs by about eps², and f = √diag(G⁺) says how far that can move each term.
     f = bounds.sensitivity_of(inverse.whitener)
-    estimate = bounds.from_gram(w, rss, f, columns, perturbation, deficient)
+    estimate = bounds.from_gram(w, rss, f, columns, cutoff, deficient)
+    if ridged:  # A ridge that is too small to give a pivot still chooses among those w.
+        lost = deficient & jnp.any(columns.has_small_ridge)
+        chosen = when(lost, with_lost_ridge, w, gram, columns, cutoff)
+        estimate = estimate._replace(w=chosen, error=estimate.error + jnp.abs(chosen.hi - w.hi))
     condition = bounds.condition_number(centred.hi[1:q, 1:q], factor.whitener[1:, 1:], columns)
     return Findings(estimate, inverse, f, explained, condition), factor
-
-
-def solve_gram(
-    gram: Gram,
-    n_obs: Float[Array, ""],
-    log_weight_sum: Float[Array, ""],
-    ridge: Float[Array, " p"] | None,
-    chosen: Bool[Array, " p"] | None,
-    perturbation: Float[Array, ""] | float = 0.0,
-    *,
-    p: int,
-    intercept: bool,
-) -> Solution:
-    """Steps 2 and 4, for rows that are gone.
-
-    If `gram` was not summed from the rows themselves, its columns may be off by `perturbation` of
-    their norms.
-    """
-    gram, ridge = opaque((gram, ridge))
-    moved = jnp.asarray(perturbation, n_obs.dtype)
-    columns = describe_gram(gram, ridge, present_terms(p, chosen, intercept))
-    found, _ = _solve_normal_equation(gram, columns, moved)
-    return report(found, columns, n_obs, log_weight_sum, intercept=intercept, perturbation=moved)

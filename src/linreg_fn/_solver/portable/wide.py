@@ -1,15 +1,11 @@
 """A design with fewer rows than columns, in O(n²p) time and O(np) memory.
 
-Minimising ‖r‖² + Σ ridge·w² subject to Aw + r = y asks for the shortest solution of
+With the residuals r as unknowns too, the fit is the cheapest solution of [A I]·[w; r] = y. So one
+right inverse of [A I] serves every wide problem:
 
-    [A I]·[w; r] = y,
-
-with r in units of 1 and each penalised wⱼ in units of 1/√ridge. A free term, which has no ridge,
-takes the caller's unit times a factor so large that it costs nothing beside those, and the
-intercept a larger one still. So one right inverse of [A I] serves every wide problem:
-
-1. Rotate the rows so that the free columns fill the first few, which finds their rank.
-2. Take the right inverse in those units (`min_norm.py`). Its part for w is P, with w = Py.
+1. Rotate the rows so that the columns which no ridge holds fill the first few. That is their rank.
+2. Take the right inverse (`min_norm.py`). Its part for w is P, with w = Py. Every ridge counts in
+   it, however small.
 3. Refine, with G⁺ applied through P.
 """
 
@@ -19,28 +15,36 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from linreg_fn._numerics.double_word import DoubleWord
-from linreg_fn._numerics.linalg import epsilon, generic, matmul, reciprocal
-from linreg_fn._numerics.scaling import ldexp
+from linreg_fn._data.rows import Rows
+from linreg_fn._runtime.control import Span, fold_spans
+from linreg_fn._runtime.double_word import DoubleWord
+from linreg_fn._runtime.linalg import epsilon, generic, matmul, reciprocal
+from linreg_fn._runtime.scaling import ldexp
+from linreg_fn._solver.fit import Solved
+from linreg_fn._solver.portable.blocks import SPAN_COLUMNS, read_block
 from linreg_fn._solver.portable.bounds import Estimate, centred_norms, scaled_norm, sensitivity_of
 from linreg_fn._solver.portable.cholesky import PIVOT_TOLERANCE, barring_hidden, is_hidden
-from linreg_fn._solver.portable.columns import Columns, describe, present_terms
-from linreg_fn._solver.portable.min_norm import Inverse, right_inverse, without_noise
+from linreg_fn._solver.portable.columns import FREE, Columns, describe, present_terms
+from linreg_fn._solver.portable.gram import census_of
+from linreg_fn._solver.portable.min_norm import (
+    Inverse,
+    RightInverse,
+    ridge_inverse,
+    without_noise,
+)
 from linreg_fn._solver.portable.orthogonal import Basis, invert, pivoted_basis
 from linreg_fn._solver.portable.refine import Correction, gradient_and_rss, refine
 from linreg_fn._solver.portable.report import Findings, report
-from linreg_fn._solver.portable.rows import Rows, read_block
-from linreg_fn._solver.portable.spans import SPAN_COLUMNS, Span, fold_spans
-from linreg_fn._solver.results import Solved
 
 # A √ridge below this many eps of its column's norm does not make the column independent, by the
-# Rank contract. It is left out of the factors, and only refinement sees it.
+# Rank contract.
 LOST_RIDGE = 2.0
-# 2^FREE is beyond the ratio of any two units.
-FREE = 2**13
 # Refinement leaves about κ·eps of the error that only the ridge determines, but first adds κ²·eps²
 # to it. Unless κ·eps is below this, that part of the stable solution is left as it is.
 MOST_CONTRACTION = 1e-3
+# A ridge adds 1 − leverage of its term's entry of G⁺. Refinement can do without so small a share,
+# where dividing by that ridge would only blow up rounding.
+LEAST_SHRINKAGE = 1 / 64
 
 
 class _Rotated(NamedTuple):
@@ -65,27 +69,26 @@ class _Rotated(NamedTuple):
         return matmul(t.T, self.system).T[: -len(t)]
 
 
-def solve_wide(rows: Rows, ridge: Float[Array, " p"] | None, *, intercept: bool) -> Solved:
+def solve_wide(rows: Rows, ridge: Float[Array, " #p"] | None, *, intercept: bool) -> Solved:
     """The solution for n < p."""
     (n, p), first = rows.x.shape, int(intercept)
     q, block = 1 + p, read_block(rows, live=jnp.ones(n, bool))
     exponent = block.exponent()
-    a, present = block.scaled(exponent), present_terms(p, rows.chosen, intercept)
+    a, present = block.scaled(exponent), present_terms(p, rows.columns, intercept)
     columns = describe((a * a[:, :1]).sum(), (a * a).sum(), exponent, ridge, present)
     norm = jnp.where(columns.data_norm[:q] > 0, columns.data_norm[:q], 1)
     held = jnp.sqrt(columns.ridge) > LOST_RIDGE * epsilon(norm) * columns.data_norm[:q]
-    damping = jnp.where(held, reciprocal(jnp.sqrt(columns.ridge)), 0)
-
     rotated = _rotate(block.scaled(columns.exponent), columns, present & ~held)
 
-    free_exponent = (columns.exponent[:q] + FREE).at[0].set(2 * FREE)
-    inverse = right_inverse(
-        rotated.system,
-        jnp.pad(jnp.where(held, norm * damping, norm), (0, n), constant_values=1),
-        jnp.pad(jnp.where(held, 0, free_exponent), (0, n)),
-    )
-    to_w, to_residual = inverse[:, :q] / norm[None], inverse[:, q:]
-    f = sensitivity_of(to_w) if ridge is None else _sensitivity(to_w, rotated, norm, damping)
+    inverse = ridge_inverse(rotated.system, norm, columns)
+    to_w, to_residual = inverse.transposed[:, :q] / norm[None], inverse.transposed[:, q:]
+    leverage = jnp.sum(to_w * rotated.system[:, :q], axis=0) * norm
+    # Any smaller ridge gives the same verdict on the rank as this one, which is in range.
+    root_ridge = jnp.maximum(jnp.sqrt(columns.ridge), epsilon(norm) / 16 * columns.norm)
+    damping = jnp.where(columns.has_ridge & (leverage < 1 - LEAST_SHRINKAGE), 1 / root_ridge, 0)
+    f = sensitivity_of(to_w)
+    if ridge is not None:
+        f = _sensitivity(to_w, rotated, norm, leverage, damping)
     converges = epsilon(f) * jnp.max(f * columns.norm) < MOST_CONTRACTION
 
     def correction(w: DoubleWord) -> Correction:
@@ -106,11 +109,14 @@ def solve_wide(rows: Rows, ridge: Float[Array, " p"] | None, *, intercept: bool)
 
     # Penalised columns may explain a free one, and their ridge be too small to tell them apart.
     hidden = rotated.estimable & is_hidden((f * columns.norm) ** 2)
-    in_rank = (jnp.arange(n, dtype=jnp.int32) < rotated.rank)[:, None] & ~held[None]
+    if ridge is None:
+        whitener = jnp.where((jnp.arange(n, dtype=jnp.int32) < rotated.rank)[:, None], to_w, 0)
+    else:
+        whitener = _whitener(inverse, rotated.system, columns) / norm[None]
     found = Findings(
         estimate=estimate,
         inverse=Inverse(
-            whitener=jnp.pad(jnp.where(in_rank, to_w, 0), ((1 - first, first), (0, 0))),
+            whitener=jnp.pad(whitener, ((1 - first, first), (0, 0))),
             rank=rotated.rank + jnp.sum(held, dtype=jnp.int32) - jnp.any(hidden).astype(jnp.int32),
             estimable=(rotated.estimable & ~hidden) | held,
             null_vector=rotated.null_vector / norm,
@@ -119,14 +125,14 @@ def solve_wide(rows: Rows, ridge: Float[Array, " p"] | None, *, intercept: bool)
         explained=jnp.sum(rotated.times(norm[:, None] * estimate.w.hi)[first:] ** 2, axis=0),
         condition=_condition(rotated, first, norm, f[1:], columns),
     )
-    solution = report(found, columns, rows.n_obs(), rows.log_weight_sum(), intercept=intercept)
+    model = report(found, columns, census_of(rows), intercept=intercept)
     if ridge is None:
-        return Solved(solution)
+        return Solved(model)
     pseudoinverse = ldexp(
         matmul(rotated.system[:, q:].T, to_w)[:, 1:], -columns.exponent[None, 1:q]
     )
     residual = ldexp(matmul(to_residual.T, rotated.y), columns.exponent[None, q:])
-    return Solved(solution, pseudoinverse, residual)
+    return Solved(model, pseudoinverse, residual)
 
 
 def _rotate(rows: DoubleWord, columns: Columns, free: Bool[Array, " q"]) -> _Rotated:
@@ -193,13 +199,33 @@ def _relations(
     return fold_spans(len(v), SPAN_COLUMNS, add, (zeros != 0, zeros), reads=(system, v))
 
 
-def _sensitivity(to_w: Array, rotated: _Rotated, norm: Array, damping: Array) -> Float[Array, " q"]:
+def _whitener(inverse: RightInverse, system: Array, columns: Columns) -> Float[Array, "n q"]:
+    """That of the free columns, and of the first pivots whose ridge is too small to matter to it.
+
+    A derivative divides by the ridge of every other feature, which costs it eps²/ridge.
+    """
+    q, (vectors, pivots, *_), free = len(columns.ridge), inverse.basis, ~columns.has_ridge
+    inflation = jnp.sum(inverse.triangle_inverse**2, axis=0)
+    share = jnp.pad(columns.ridge * reciprocal(columns.norm) ** 2, (0, 1), constant_values=1)
+    small = jnp.cumsum(share[jnp.minimum(pivots, q)] * jnp.maximum(inflation, 1))
+    taken = (inverse.basis.used & (small <= epsilon(system) ** (2 / 3)))[:, None]
+    of_pivots = jnp.where(taken, inverse.triangle_inverse.T, 0)
+    ridged = jnp.zeros((len(system), q), system.dtype).at[:, pivots].add(of_pivots, mode="drop")
+    ridged = jnp.where(free[None], 0, ridged)
+    # What those leave of each vector of the basis lies among the free columns, in their least norm.
+    rest = jnp.where(taken, vectors, 0) - matmul(ridged, system[:, :q].T)
+    return jnp.where(free[None], matmul(rest, inverse.transposed)[:, :q], ridged)
+
+
+def _sensitivity(
+    to_w: Array, rotated: _Rotated, norm: Array, leverage: Array, damping: Array
+) -> Float[Array, " q"]:
     """The roots of the diagonal of G⁺ = PPᵀ + (I − PA)·ridge⁻¹·(I − PA)ᵀ.
 
     The n terms of highest leverage, (PA)ⱼⱼ, get that formula. For the others 1/√ridge is a close
     upper bound.
     """
-    _, top = lax.top_k(jnp.sum(to_w * rotated.system[:, : len(norm)], axis=0) * norm, len(to_w))
+    _, top = lax.top_k(leverage, len(to_w))
     is_top = top[:, None] == jnp.arange(len(norm), dtype=top.dtype)[None]
     hat = rotated.transposed_times(to_w[:, top]).T * norm[None]
     rest = (is_top.astype(norm.dtype) - hat) * damping[None]

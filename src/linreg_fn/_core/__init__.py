@@ -1,0 +1,1 @@
+"""The design matrix, the normal equation, the objective, metrics, `fit` and `predict`."""

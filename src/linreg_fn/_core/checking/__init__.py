@@ -1,0 +1,1 @@
+"""`check_derivative`: a derivative that was derived by hand, against autodiff and the values."""

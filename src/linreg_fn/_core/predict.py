@@ -1,0 +1,76 @@
+"""`predict`, for a model or for plain coefficients."""
+
+import numpy as np
+from jax import Array
+from jaxtyping import Bool, Float
+
+from linreg_fn._core.objective import product, read_product
+from linreg_fn._data.arguments import read_features
+from linreg_fn._data.table import ArrayLike
+from linreg_fn._runtime.dispatch import at_once
+from linreg_fn._runtime.namespace import xp
+from linreg_fn._runtime.placement import is_numpy
+from linreg_fn._solver.fit import Fit, check_single, geometry, not_a_fit
+
+
+def predict(model: Fit | ArrayLike, x: ArrayLike, /) -> Array:
+    """Predictions: intercept + x·coef for a `Fit`, and Xw for coefficients w.
+
+    NaN passes through, row by row. Such a row does not spoil the gradient of a loss that masks it.
+    A column that the fit masked may hold anything.
+
+    Args:
+        model: A `Fit`, or coefficients `w` of shape `(p,)` or `(p, k)`.
+        x: For a `Fit`, raw features, `(n,)` or `(..., p)`. If it was fitted on a data frame, a
+            frame's columns are found by name, in any order, and the others are ignored. For
+            coefficients, a design matrix `(..., p)`. With several columns, a 1-D `x` is one row.
+
+    Returns:
+        One value for each row, `(...)`, or `(..., k)` with several outputs.
+
+    Raises:
+        ValueError: If shapes disagree, a column is missing, or `model` is a batch of fits, which
+            goes through `jax.vmap`.
+
+    Examples:
+        >>> from linreg_fn import design_matrix, fit, predict
+        >>> predict(fit([0, 1, 2], [1, 3, 5]), [10, 20]).tolist()
+        [21.0, 41.0]
+        >>> predict([1, 2], design_matrix([10, 20])).tolist()
+        [21.0, 41.0]
+    """
+    if not isinstance(model, Fit):
+        _check_coefficients(model, x)
+        return _linear(*read_product(model, x))
+    check_single(model, "predict")
+    rows = read_features(x, model.coef, model.feature_names)
+    return _affine(model.coef, model.intercept, geometry(model).columns, rows)
+
+
+_linear = at_once(product)
+
+
+@at_once
+def _affine(
+    coef: Float[Array, "p *k"],
+    intercept: Float[Array, "*k"],
+    columns: Bool[Array, " p"],
+    x: Float[Array, "*n p"],
+) -> Float[Array, "..."]:
+    # The mask says nothing of coefficients that `dataclasses.replace` gave another length.
+    if len(columns) == len(coef) and not (is_numpy(columns) and np.all(columns)):
+        x = xp.where(xp.broadcast_to(columns, x.shape), x, 0)
+    linear = product(coef.astype(x.dtype), x)
+    return linear + xp.broadcast_to(intercept.astype(x.dtype), linear.shape)
+
+
+def _check_coefficients(model: object, x: object) -> None:
+    """Refuse a first argument of `predict` that is no `Fit`, and cannot be coefficients either."""
+    if isinstance(x, Fit):
+        raise TypeError("predict takes the Fit first, then the rows: predict(model, x).")
+    if not (
+        isinstance(model, list | tuple | range)
+        or hasattr(model, "shape")
+        or hasattr(model, "__array__")
+    ):
+        raise not_a_fit(model, "predict")

@@ -1,0 +1,383 @@
+"""`Scores`: each row's share of the gradient of a fit, and the bread that takes it to the terms.
+
+The score of row i is xᵢ·weightᵢ·eᵢ, and the bread is (XᵀWX)⁻¹. Both are written in the basis that
+the fit's whitener makes orthonormal, so no XᵀWX is inverted and no hat matrix is formed. With
+instruments, X is the features as they predict them.
+
+A `Fit` holds no data, so the caller passes the rows again, and other rows would give a plausible
+wrong number. A few `Checksums`, which the fit knows, catch the usual slips: weights left out, a
+test set, columns or rows in another order.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+from jax import Array
+from jaxtyping import Bool, Float, Real
+
+from linreg_fn._data.faults import check_rows, check_status
+from linreg_fn._data.rows import Rows, differentiable_rows, unmasked
+from linreg_fn._data.status import is_fault
+from linreg_fn._inference.terms import (
+    RANK_EPS,
+    Terms,
+    by_output,
+    inflation_root,
+    is_least_squares,
+    summand_norm,
+    terms_of,
+    total_weight,
+)
+from linreg_fn._runtime.autodiff import differentiated_as
+from linreg_fn._runtime.control import Span, fold_spans
+from linreg_fn._runtime.linalg import epsilon, matmul, norm, row_products
+from linreg_fn._runtime.namespace import invalidate, stop_gradient, xp, zero_unless
+from linreg_fn._runtime.placement import is_numpy, is_traced
+from linreg_fn._runtime.records import register_record
+from linreg_fn._solver.fit import Fit, geometry, has_decayed
+
+# A block of this many rows stays in cache, and a float32 sum over it keeps its digits.
+BLOCK_ROWS = 2048
+# A mean is rounded a few times on its way into a fit.
+_MEAN_EPS = 4
+# The part by which a sum may differ from the fit's, beyond rounding. It admits the step of a
+# finite difference, and moves a standard error by less than the third digit.
+_TOLERANCE = 1e-3
+# A leverage is off by a few eps times the condition number. This allows several times that.
+_LEVERAGE_EPS = 16
+
+Faults = dict[str, Bool[Array, ""]]
+_Total = TypeVar("_Total")
+
+
+@register_record
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Some rows of `Scores`, evaluated in units in which nothing overflows.
+
+    Attributes:
+        weights: As given, or ones.
+        counts: How many identical rows each stands for, and 1 for a count of 0. None for ones.
+        share: weight / Σ weight, of all of a row's copies together.
+        residual: (y − ŷ) / unit.
+        basis: Coordinates whose columns are orthonormal under `share`, the constant one left out.
+        has_intercept: Whether there is that constant column. Static.
+        known_leverage: `leverage`, if it was asked for in advance.
+    """
+
+    weights: Float[Array, " n"]
+    counts: Float[Array, " n"] | None
+    share: Float[Array, " n"]
+    residual: Float[Array, "n k"]
+    basis: Float[Array, "n m"]
+    has_intercept: bool = field(metadata={"static": True})
+    known_leverage: Float[Array, " n"] | None = None
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    @property
+    def live(self) -> Bool[Array, " n"]:
+        """Whether the weight is positive."""
+        return self.weights > 0
+
+    @property
+    def leverage(self) -> Float[Array, " n"]:
+        """That of one copy of each row: its share·‖basis‖², with the constant column put back."""
+        if self.known_leverage is not None:
+            return self.known_leverage
+        squared_length = row_products(self.basis, self.basis)
+        return self.of_one(self.share) * (int(self.has_intercept) + squared_length)
+
+    def of_one(self, total: Float[Array, " n"]) -> Float[Array, " n"]:
+        """What falls to one copy of each row."""
+        return total if self.counts is None else total / self.counts
+
+    def of_all(self, each: Real[Array, " n"]) -> Real[Array, " n"]:
+        """What all the copies of each row add up to."""
+        return each if self.counts is None else each * self.counts
+
+
+@register_record
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """The scores of a fit's rows, as what they are evaluated from. `scores_of` makes it.
+
+    The effect of row i on the terms is ψᵢ = (XᵀWX)⁻¹xᵢ·weightᵢ·eᵢ, which for a `Block` is
+    `term_unit` · `breaded` · share · residual. In those units a classical variance is about 1/n.
+
+    Attributes:
+        model: The fit.
+        terms: The same, term by term.
+        rows: The rows that the solver saw, with the fit's mask of columns.
+        projected: With instruments, the centred features as the first stage predicts them.
+        bread: The factor T of `terms`, with rows of length 1.
+        unit: About the size of a residual. It carries no derivative.
+        term_unit: What undoes the scaling of `bread` and of the residuals. Likewise.
+        condition: About the condition number of the independent features: finite, unlike
+            `Fit.condition`. Likewise.
+        x_correction: What rounding took from the means of x. Far from zero it is a visible part of
+            a centred row.
+        y_correction: The same for y.
+    """
+
+    model: Fit
+    terms: Terms
+    rows: Rows
+    projected: Float[Array, "n p"] | None
+    bread: Float[Array, "q r"]
+    unit: Float[Array, " k"]
+    term_unit: Float[Array, "q k"]
+    condition: Float[Array, ""]
+    x_correction: Float[Array, " p"]
+    y_correction: Float[Array, " k"]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def map(self, pick: Callable[[Array], Array]) -> "Scores":
+        """The scores of the rows that `pick` takes from an array."""
+        return replace(self, rows=self.rows.map(pick), projected=jax.tree.map(pick, self.projected))
+
+    def evaluate(self, *, leverages: bool = False) -> Block:
+        """All the rows as one block. With `leverages`, it keeps those for more than one reader."""
+        model, rows, kept = self.model, self.rows, geometry(self.model)
+        x, y = _centred(self)
+        x, y = x - self.x_correction[None], y - self.y_correction[None]
+        design = x if self.projected is None else self.projected
+        weights, total = rows.row_weights, total_weight(model)
+        if rows.weights is not None:
+            present = _taking_part(self, x, y, design)[:, None]
+            x, y = zero_unless(x, present), zero_unless(y, present)
+            design = x if self.projected is None else zero_unless(design, present)
+            weights = zero_unless(weights, present[:, 0])
+        block = Block(
+            weights=weights,
+            counts=None if rows.counts is None else xp.maximum(rows.counts, 1),
+            share=weights / _given_weight(model),
+            residual=(y - matmul(x, by_output(model, model.coef))) / self.unit[None],
+            basis=matmul(design, xp.sqrt(total) * kept.whitener.T),
+            has_intercept=kept.has_intercept,
+        )
+        return replace(block, known_leverage=block.leverage) if leverages else block
+
+    def breaded(self, block: Block) -> Float[Array, "n q"]:
+        """(XᵀWX)⁻¹xᵢ for each row, scaled."""
+        if not block.has_intercept:
+            return matmul(block.basis, self.bread.T)
+        return self.bread[None, :, 0] + matmul(block.basis, self.bread[:, 1:].T)
+
+
+def scores_of(model: Fit, rows: Rows, projected: Float[Array, "n p"] | None = None) -> Scores:
+    """The scores of the rows that `model` was fitted to. It is a formula in `xp`, for `at_once`.
+
+    With an intercept this takes one pass over the rows.
+    """
+    terms, kept, eps = terms_of(model), stop_gradient(geometry(model)), epsilon(rows.y)
+    root = xp.sqrt(total_weight(model))
+    size = by_output(model, xp.maximum(kept.residual_norm, eps * kept.y_norm)) / stop_gradient(root)
+    unit = xp.where(size > 0, size, 1)
+    factor = terms.factor * root
+    length = stop_gradient(norm(factor, axis=1))
+    means = kept.x_mean, by_output(model, kept.y_mean)
+    scores = Scores(
+        model=model,
+        terms=terms,
+        rows=replace(rows, columns=kept.columns),
+        projected=projected,
+        bread=factor / xp.where(length > 0, length, 1)[:, None],
+        unit=unit,
+        term_unit=xp.outer(length, unit),
+        condition=1 + norm(stop_gradient(inflation_root(model)), axis=0),
+        x_correction=xp.zeros_like(means[0]),
+        y_correction=xp.zeros_like(means[1]),
+    )
+    if not kept.has_intercept:
+        return scores
+    offsets = sum_over_blocks(_mean_offsets, stop_gradient(scores))
+    x_correction, y_correction = (
+        xp.clip(offset, -_MEAN_EPS * eps * xp.abs(mean), _MEAN_EPS * eps * xp.abs(mean))
+        for offset, mean in zip(offsets, means, strict=True)
+    )
+    return replace(scores, x_correction=x_correction, y_correction=y_correction)
+
+
+def _given_weight(model: Fit) -> Float[Array, ""]:
+    """Σ weight of the rows as the caller passes them, which is with their decay."""
+    decay = geometry(model).mean_decay
+    return total_weight(model) * xp.where(decay > 0, decay, 1)
+
+
+def _centred(scores: Scores) -> tuple[Float[Array, "n p"], Float[Array, "n k"]]:
+    """x and y less the fit's means. A masked column is zero, whatever it held."""
+    model, rows, kept = scores.model, scores.rows, geometry(scores.model)
+    return unmasked(rows) - kept.x_mean[None], rows.y - by_output(model, kept.y_mean)[None]
+
+
+def _mean_offsets(scores: Scores) -> tuple[Array, Array]:
+    share = scores.rows.row_weights / _given_weight(scores.model)
+    x, y = (matmul(share, zero_unless(a, share[:, None] > 0)) for a in _centred(scores))
+    return x, y
+
+
+def _taking_part(scores: Scores, x: Array, y: Array, design: Array) -> Bool[Array, " n"]:
+    """`differentiable_rows`, with each column in units of the most that it adds to a `Block`."""
+    model, weights, p = scores.model, scores.rows.row_weights, x.shape[1]
+    if is_numpy(weights, x, y):  # Nothing is differentiated.
+        return weights != 0
+    coef, whitener = stop_gradient((by_output(model, model.coef), geometry(model).whitener))
+    of_residual = p * xp.max(xp.abs(coef) / scores.unit[None], axis=1)
+    of_basis = p * xp.sqrt(total_weight(model)) * norm(whitener, axis=0)
+    scaled = x * of_residual[None], y / scores.unit[None], design * of_basis[None]
+    return differentiable_rows(weights, *scaled)
+
+
+_Whole = TypeVar("_Whole", Scores, Block, Array)
+
+
+def add(a: _Total, b: _Total) -> _Total:
+    """The sum of two pytrees."""
+    total: _Total = jax.tree.map(xp.add, a, b)
+    return total
+
+
+def sum_over_blocks(
+    function: Callable[[_Whole], _Total],
+    whole: _Whole,
+    merge: Callable[[_Total, _Total], _Total] = add,
+) -> _Total:
+    """`function(whole)`, a block of rows at a time. `merge` joins the blocks' results.
+
+    It is differentiated whole: transposed, each slice of a loop would add an array, O(n²) in all.
+    """
+    n, first = len(whole), len(whole) % BLOCK_ROWS
+    if n <= BLOCK_ROWS:
+        return function(whole)
+    fixed: Any = stop_gradient(whole)
+
+    def of_rows(pick: Callable[[Array], Array]) -> _Total:
+        return function(fixed.map(pick) if isinstance(whole, Scores) else jax.tree.map(pick, fixed))
+
+    def add_block(total: _Total, span: Span) -> _Total:
+        return merge(total, of_rows(span._replace(start=first + span.start).of))
+
+    # The rows that fill no block come first, so that no span overlaps another.
+    total = fold_spans(n - first, BLOCK_ROWS, add_block, of_rows(lambda a: a[:first]), reads=fixed)
+    return differentiated_as(lambda _, whole: function(whole), total, whole)
+
+
+class Checksums(NamedTuple):
+    """Sums over every copy of some rows, and the largest leverage. They carry no derivative.
+
+    Attributes:
+        live: The number of live rows: an integer, or with counts a float.
+        share: Σ share.
+        squared_share: Σ share², the reciprocal of the effective number of rows.
+        log_weight: Σ log(weight) over the live rows. A negative or NaN weight makes it NaN.
+        squares: Σ share·residual².
+        gradient: Σ share·basis·residual, which is zero at the exact solution.
+        leverage: Σ leverage.
+        top_leverage: The largest one.
+    """
+
+    live: Real[Array, ""]
+    share: Float[Array, ""]
+    squared_share: Float[Array, ""]
+    log_weight: Float[Array, ""]
+    squares: Float[Array, " k"]
+    gradient: Float[Array, "m k"]
+    leverage: Float[Array, ""]
+    top_leverage: Float[Array, ""]
+
+    def merge(self, other: "Checksums") -> "Checksums":
+        """The sums over both sets of rows."""
+        top = xp.maximum(self.top_leverage, other.top_leverage)
+        return add(self, other)._replace(top_leverage=top)
+
+
+def checksums(block: Block) -> Checksums:
+    """The sums over the rows of a block of any length."""
+    return sum_over_blocks(_checksums, stop_gradient(block), Checksums.merge)
+
+
+def _checksums(block: Block) -> Checksums:
+    weighted, leverage = block.share[:, None] * block.residual, block.leverage
+    precision = xp.where(block.weights == 0, 1, block.of_one(block.weights))
+    return Checksums(
+        live=(block.live if block.counts is None else xp.where(block.live, block.counts, 0)).sum(),
+        share=block.share.sum(),
+        squared_share=(block.share * block.of_one(block.share)).sum(),
+        log_weight=block.of_all(xp.log(precision)).sum(),
+        squares=(weighted * block.residual).sum(axis=0),
+        gradient=matmul(block.basis.T, weighted),
+        leverage=block.of_all(leverage).sum(),
+        top_leverage=leverage.max(initial=0),
+    )
+
+
+def mismatches(scores: Scores, total: Checksums) -> Faults:
+    """Which of the sums differ from the fit's. An empty or invalid fit has none to compare."""
+    model, rows = stop_gradient(scores.model), scores.rows
+    kept, dtype = geometry(model), scores.unit.dtype
+    eps, n, rank = epsilon(scores.unit), model.n_obs, model.rank.astype(dtype)
+    root = xp.sqrt(total_weight(model))
+    # Counts are summed as floats, which is exact up to 1/eps.
+    miscount = eps * n if rows.counts is None else xp.where(eps * n < 1, 0, _TOLERANCE * n)
+    log_gap = xp.abs(total.log_weight - kept.log_weight_sum)
+    same_rows = (xp.abs(total.live.astype(dtype) - n) <= miscount) & (
+        log_gap <= _TOLERANCE * (n + xp.abs(kept.log_weight_sum))
+    )
+    # Decayed weights may have underflowed, and the fit has no sum of their logarithms.
+    same_weights = (same_rows | has_decayed(model)) & (xp.abs(total.share - 1) <= _TOLERANCE)
+    expected = by_output(model, kept.residual_norm)
+    # A fit that calls a column dependent may be off by what is left of it, mean and all.
+    rounding = RANK_EPS * eps * summand_norm(model, kept.x_norm + root * xp.abs(kept.x_mean))
+    gap = xp.abs(xp.sqrt(total.squares) * scores.unit * root - expected)
+    same_values = (gap <= _TOLERANCE * expected + rounding).all()
+    allowance = rank * (_TOLERANCE + RANK_EPS * eps * scores.condition)
+    same_values &= xp.abs(total.leverage - rank) <= allowance
+    if rows.status is not None:
+        same_values &= ~is_fault(rows.status)
+    return {
+        "weights": is_least_squares(model) & ~same_weights,
+        "values": is_least_squares(model) & ~same_values,
+    }
+
+
+def unless_foreign(value: Array, scores: Scores, faults: Faults) -> Array:
+    """`value`, or NaN if there are `mismatches`, or if a penalty has a share in the gradient."""
+    foreign = faults["weights"] | faults["values"]
+    return invalidate(value, foreign | geometry(scores.model).penalised)
+
+
+def check_belongs(model: Fit, rows: Rows, faults: Mapping[str, Array], result: object) -> None:
+    """Raise if the `mismatches` of a concrete call show other rows than the fit's."""
+    if is_traced(faults, result) or not (faults["weights"] or faults["values"]):
+        return
+    source = rows.source
+    if rows.status is not None:
+        check_status(rows.status, source, result)
+    if source.tables:
+        check_rows(source.tables, source.weights, source.spelling)
+    symptom = "These are not the data that model was fitted to: residuals or leverages differ."
+    if faults["weights"]:
+        symptom = (
+            "The rows are not those that model was fitted to: their number or their weights differ."
+        )
+        if rows.weights is not None:
+            symptom += " Counts(n) are not the weights n."
+        if np.asarray(has_decayed(model)):
+            symptom += " Its rows have decayed, so multiply their weights by their decay factors."
+    raise ValueError(f"{symptom} {geometry(model).estimator.same_rows}")
+
+
+def leverage_error(scores: Scores, total: Checksums) -> Float[Array, ""]:
+    """How far a computed leverage may be from the true one.
+
+    Leverages sum to the rank, so what is missing from their sum measures the factor's own error.
+    """
+    defect = xp.abs(total.leverage - scores.model.rank.astype(total.leverage.dtype))
+    return _LEVERAGE_EPS * epsilon(defect) * scores.condition + 2 * defect

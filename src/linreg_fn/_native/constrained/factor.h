@@ -1,0 +1,31 @@
+// The inverse Hessian of the free features, updated as one is freed or held.
+#pragma once
+
+#include "constrained/tableau.h"
+
+namespace linreg::constrained {
+
+// The step that moves the factor's last feature, while the others make up for it as they can.
+struct Direction {
+  Values step;
+  double length = 0;
+  bool dependent = false;
+};
+
+// Every vector here has an entry for each of `features`, the free ones, in their order.
+struct Factor {
+  Indices features;
+  std::vector<Values> basis;  // The rows of T.
+
+  // Appends a held feature, which no row moves.
+  void append(Index feature);
+  // Orthogonalises the unit step of the last feature. `admit` or `drop` must follow.
+  Direction propose(const Quadratic& quadratic, const Tableau& tableau) const;
+  void admit(const Direction& direction);
+  // Forgets the feature in this place, and gives the place to the last one.
+  void drop(Index place);
+  // The same, after reflecting T so that at most one row moves that feature, and dropping the row.
+  void hold(Index place, Tableau& tableau);
+};
+
+}  // namespace linreg::constrained

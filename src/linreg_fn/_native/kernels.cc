@@ -1,0 +1,68 @@
+// The table of kernels, and the one that solves a problem from its rows.
+#include "panel/kernels.h"
+#include "constrained/search.h"
+#include "report.h"
+#include "scale/kernels.h"
+#include "solve.h"
+#include "tangent.h"
+
+namespace linreg {
+namespace {
+
+// Up to this many entries in x and y, a problem is small.
+constexpr Index kSmallEntries = 1 << 17;
+
+void least_squares(const Call& call) {
+  const Array *given = call.arguments, &x = given[kX], &ridge = given[kRowsFields];
+  const Array &pseudoinverse = call.results[kFields], &residual = call.results[kFields + 1];
+  require(pseudoinverse.present == residual.present, "a pseudoinverse comes with its residual");
+  require(!residual.present || residual.shape[0] == x.shape[0], "each row has a residual");
+
+  Design design{Table(x), Table(given[kY]), Table(given[kWeights]),
+                kept_features(given[kMask], x.shape[1])};
+  const WeightSummary summary = design.summarise_weights();
+  Problem problem =
+      read_problem(design.features, design.k(), summary.count, ridge, call.options[0], x.type);
+  problem.small = design.n() * (design.p() + design.k()) <= kSmallEntries;
+
+  const Solution solution =
+      !summary.valid || !valid_ridge(problem) ? unsolved(Status::kInvalidInput)
+      : summary.count == 0 ? unsolved(Status::kEmpty)
+                           : solve_rows(problem, design, residual.present, call.threads);
+  const Census census =
+      given[kCounts].present ? counted(design.weights, Table(given[kCounts])) : Census(summary);
+  report(problem, solution, design.features, design.exponents, census, call.results);
+  if (residual.present) {
+    report_wide(problem, solution, design.features, design.exponents, pseudoinverse, residual);
+  }
+}
+
+}  // namespace
+
+std::vector<Kernel> kernels() {
+  return {
+      {"solve_rows",
+       LINREG_ROWS "ridge:f(l)? intercept ->" LINREG_FIT " pseudoinverse:f(r,p)? residual:f(r,k)?",
+       least_squares},
+      {"sum_rows", LINREG_ROWS "-> " LINREG_SUMS("", ""), scale::sum_rows},
+      {"add_sums", LINREG_SUMS_OF("a") LINREG_SUMS_OF("b") "-> " LINREG_SUMS("", ""),
+       scale::add_sums},
+      {"discount_sums", LINREG_SUMS_OF("sums") "factor:f() power:i() -> " LINREG_SUMS("", ""),
+       scale::discount_sums},
+      {"solve_sums", LINREG_SUMS_OF("sums") "ridge:f(l)? columns:b(p)? intercept ->" LINREG_FIT,
+       scale::solve_sums},
+      {"solve_groups", LINREG_MEMBERS "codes:i(n) ->" LINREG_FITS, scale::solve_groups},
+      {"solve_windows",
+       LINREG_MEMBERS
+       "windows.start:i(g) windows.end:i(g) windows.order:i(n)? windows.halvings:f(n)? "
+       "->" LINREG_FITS,
+       scale::solve_windows},
+      {"refine_tangent", LINREG_REFINE_TANGENT, refine_tangent},
+      {"search_sums", LINREG_SEARCH_SUMS, constrained::search_sums},
+      {"search_rows", LINREG_SEARCH_ROWS, constrained::search_rows},
+      {"connected_sets", LINREG_CONNECTED_SETS, panel::connected_sets},
+      {"solve_dummies", LINREG_SOLVE_DUMMIES, panel::solve_dummies},
+  };
+}
+
+}  // namespace linreg

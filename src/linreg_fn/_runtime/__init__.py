@@ -1,0 +1,1 @@
+"""How a computation runs: kernels and their dispatch, double words, control flow and autodiff."""

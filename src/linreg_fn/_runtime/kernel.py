@@ -1,0 +1,178 @@
+"""`Kernel`: a computation that has two engines, and the choice between them.
+
+The platform is known only when a program is lowered, and `lax.platform_dependent` would trace both
+engines first. A primitive with a lowering for each platform traces only the one in use.
+"""
+
+import inspect
+import logging
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from types import SimpleNamespace
+from typing import Any, Generic, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
+from jax.interpreters import ad, batching, mlir
+from jax.sharding import PartitionSpec
+
+from linreg_fn._native.call import call
+from linreg_fn._native.library import LIBRARY
+from linreg_fn._runtime.control import opaque, varying_with
+from linreg_fn._runtime.dispatch import compiled
+from linreg_fn._runtime.placement import check_room, on_host, placed_like, unsplit
+
+T = TypeVar("T")
+_Flat = Callable[..., Sequence[Array]]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Kernel(Generic[T]):
+    """A computation that has two engines. Call it with pytrees of arrays, and static keywords.
+
+    A CPU runs the native engine if there is one: in place on concrete arrays, which gives NumPy
+    arrays, and through XLA on traced ones. Other devices and exported programs run the portable
+    twin. Under `vmap` both get a leading axis, and what the batch shares stays one array.
+
+    Attributes:
+        symbol: Its row in `_native/kernels.cc`, whose signature has its shapes.
+        portable: The twin in JAX. The signature refers to its parameters by name.
+        result: Builds the twin's result from the native `(arrays, *arguments, **options)`.
+        lengths: Gives those of the axes that only results have, from `(*arguments, **options)`.
+        derivative: Attaches derivatives to the values, from `(values, *arguments, **options)`.
+    """
+
+    symbol: str
+    portable: Callable[..., T]
+    result: Callable[..., T]
+    lengths: Callable[..., Mapping[str, int]] = lambda *_, **__: {}
+    derivative: Callable[..., T] = lambda values, *_, **__: values
+
+    def __call__(self, *arguments: Any, **options: Hashable) -> T:
+        if runs_in_place(arguments):
+            return placed_like(arguments, self.native(*arguments, **options))
+        return compiled(self._staged, *jax.tree.map(unsplit, arguments), **options)
+
+    def native(self, *arguments: Any, **options: Hashable) -> T:
+        """The native engine's values. On NumPy arrays it starts no backend of JAX."""
+        given = SimpleNamespace(**dict(zip(self._parameters, arguments, strict=False)), **options)
+        arrays = call(self.symbol, given, self.lengths(*arguments, **options))
+        return self.result(arrays, *arguments, **options)
+
+    @cached_property
+    def _parameters(self) -> tuple[str, ...]:
+        return tuple(inspect.signature(self.portable).parameters)
+
+    def _staged(self, *arguments: Any, **options: Hashable) -> T:
+        _log_missing_engine()
+        portable = partial(self.portable, **options)
+        chosen = portable if engine() == "portable" else partial(self.native, **options)
+        values = varying_with(_bind(chosen, portable, *arguments), arguments)
+        return self.derivative(values, *arguments, **options)
+
+
+def runs_in_place(*arguments: object) -> bool:
+    """Whether a kernel hands these arguments straight to the native engine, with no compiling."""
+    return engine() != "portable" and on_host(arguments)
+
+
+def engine() -> str:
+    """The engine that fits on a CPU: `"avx512"`, `"avx2"`, `"baseline"` or `"portable"`.
+
+    The first three are builds of the native engine, in C++, and importing the package picks the
+    best that the processor can run. The portable engine is JAX alone. It gives the same answers
+    more slowly, and serves GPUs, TPUs, `jax.export` and installs that found no compiler.
+
+    To choose one, set the environment variable `LINREG_FN_ENGINE` before the import. An engine that
+    cannot run is then an error.
+
+    Examples:
+        >>> from linreg_fn import engine
+        >>> engine() in ("avx512", "avx2", "baseline", "portable")
+        True
+    """
+    return LIBRARY.name
+
+
+@cache
+def _log_missing_engine() -> None:
+    """Say why fits are slow, once, if a CPU has to do without the native engine."""
+    if LIBRARY.obstacle and jax.default_backend() == "cpu":
+        logging.getLogger("linreg_fn").warning(
+            "linreg_fn is on its slower portable engine, as the native one cannot run: %s.",
+            LIBRARY.obstacle,
+        )
+
+
+def _bind(chosen: Callable[..., T], portable: Callable[..., T], *arguments: Any) -> T:
+    """Trace `chosen`, which a CPU runs, and keep `portable` for any other lowering."""
+    leaves, tree = jax.tree.flatten(arguments)
+    program, shapes = jax.make_jaxpr(chosen, return_shape=True)(*arguments)
+    check_room(*jax.tree.leaves(shapes))
+
+    def flat(function: Callable[..., T]) -> _Flat:
+        return lambda *leaves: jax.tree.leaves(function(*jax.tree.unflatten(tree, leaves)))
+
+    results = _kernel_p.bind(*leaves, program=program, chosen=flat(chosen), portable=flat(portable))
+    result: T = jax.tree.unflatten(jax.tree.structure(shapes), results)
+    return result
+
+
+def _evaluate(*leaves: Array, program: ClosedJaxpr, chosen: _Flat, portable: _Flat) -> Any:
+    return (chosen if on_host(leaves) else portable)(*leaves)
+
+
+def _lower(
+    context: Any, *leaves: Any, program: ClosedJaxpr, chosen: _Flat, portable: _Flat, cpu: bool
+) -> Any:
+    exported = context.module_context.lowering_parameters.for_export
+    as_traced = engine() == "portable" or (cpu and not exported)
+    function = jaxpr_as_fun(program) if as_traced else portable
+    # Given constant data, the compiler would run the function itself, far more slowly. One
+    # barrier for all would make an array that shards share vary as the others do.
+    return mlir.lower_fun(lambda *a: function(*map(opaque, a)))(context, *leaves)
+
+
+def _no_derivative(leaves: Any, _: Any, **parameters: Any) -> Any:
+    results = _kernel_p.bind(*leaves, **parameters)
+    return results, [ad.Zero(jax.typeof(a).to_tangent_aval()) for a in results]
+
+
+def _batch(leaves: Any, axes: Any, *, program: ClosedJaxpr, chosen: _Flat, portable: _Flat) -> Any:
+    """Map both functions. An argument that the batch shares stays one array."""
+    pairs = zip(leaves, axes, strict=True)
+    leaves = [a if axis is None else jnp.moveaxis(a, axis, 0) for a, axis in pairs]
+    axes = tuple(None if axis is None else 0 for axis in axes)
+    sharding = jax.typeof(leaves[axes.index(0)]).sharding
+
+    def mapped(function: _Flat) -> _Flat:
+        if not any(sharding.spec[:1]):
+            return jax.vmap(function, axes)
+        # The batch is split over an explicit mesh axis, so each device takes its own members.
+        members, whole = (PartitionSpec(*sharding.spec[:i]) for i in (1, 0))  # type: ignore[no-untyped-call]
+        return jax.shard_map(
+            jax.vmap(function, axes),
+            mesh=sharding.mesh,
+            in_specs=tuple(whole if axis is None else members for axis in axes),
+            out_specs=members,
+            check_vma=False,
+        )
+
+    results = _bind(mapped(chosen), mapped(portable), *leaves)
+    return results, [0] * len(results)
+
+
+_kernel_p: Any = Primitive("linreg_fn_kernel")
+_kernel_p.multiple_results = True
+_kernel_p.def_impl(_evaluate)
+_kernel_p.def_abstract_eval(lambda *_, program, **__: program.out_avals)
+# JAX would ask for a rule to expand this primitive if `program` holds high-level operations.
+# `lower_fun` expands those itself.
+_kernel_p.is_high = lambda *_, **__: False
+mlir.register_lowering(_kernel_p, partial(_lower, cpu=False))
+mlir.register_lowering(_kernel_p, partial(_lower, cpu=True), platform="cpu")
+ad.primitive_jvps[_kernel_p] = _no_derivative
+batching.primitive_batchers[_kernel_p] = _batch

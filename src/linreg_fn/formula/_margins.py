@@ -1,0 +1,116 @@
+"""What each term of a design stands for, whatever the contrasts that code it.
+
+A column is a product of numbers and of a function of each of its factors' levels. Split each such
+function into its plain mean over the levels and the rest. The column is then a sum of parts, one
+for each subset of its factors. Under sum-to-zero contrasts, each part lies in the columns of a
+single term, its owner. So that term is 0 exactly where the parts that it owns are 0 in the fit.
+"""
+
+import math
+import re
+from collections.abc import Hashable
+from functools import reduce
+from itertools import combinations, product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from linreg_fn.formula._design import Design
+from linreg_fn.formula._frames import Floats
+
+
+class Column(NamedTuple):
+    """How one column of a design is made.
+
+    Attributes:
+        numbers: Its numeric factors, each with its field.
+        codes: For each factor of categories, the column's value at each level.
+        whole: Those of them that are coded by all their levels, without a baseline.
+        scale: The constant that multiplies it.
+    """
+
+    numbers: frozenset[Hashable]
+    codes: dict[str, Floats]
+    whole: frozenset[str]
+    scale: float
+
+    def owned(self) -> list[tuple[frozenset[Hashable], tuple[str, ...]]]:
+        """The parts that its term owns. Only a `whole` factor brings the mean over its levels."""
+        means = (c for size in range(len(self.whole) + 1) for c in combinations(self.whole, size))
+        return [(self.numbers, tuple(sorted(self.codes.keys() - set(mean)))) for mean in means]
+
+    def part(self, factors: tuple[str, ...]) -> Floats:
+        """The differences between the levels of these, at the mean over those of the others."""
+        means = (code.mean() for name, code in self.codes.items() if name not in factors)
+        differences = (np.diff(self.codes[name]) for name in factors)
+        return np.asarray(reduce(np.kron, differences, np.array([self.scale * math.prod(means)])))
+
+
+def factors_of(design: Design) -> list[frozenset[str]]:
+    """Those of the term that each column belongs to."""
+    terms = [term for term, _, names in design.spec.structure or () for _ in names]
+    known = design.spec.encoder_state
+    return [frozenset(f.expr for f in terms[at].factors if f.expr in known) for at in design.order]
+
+
+def marginal_contrasts(design: Design) -> dict[str, Floats]:
+    """For each term, the combinations of the columns that sum-to-zero contrasts would test."""
+    states = design.spec.encoder_state
+    every = [c for term in design.spec.structure or () for c in _columns(*term[1:], states)]
+    columns = [every[at] for at in design.order]
+    owned: dict[str, set[Any]] = {term: set() for term in design.terms}
+    for term, column in zip(design.terms, columns, strict=True):
+        owned[term].update(column.owned())
+
+    def rows(numbers: frozenset[Hashable], factors: tuple[str, ...]) -> Floats:
+        parts = {
+            at: column.part(factors)
+            for at, column in enumerate(columns)
+            if column.numbers == numbers and column.codes.keys() >= set(factors)
+        }
+        contrast = np.zeros((max(map(len, parts.values())), len(columns)))
+        contrast[:, list(parts)] = np.column_stack(list(parts.values()))
+        return contrast
+
+    return {
+        term: np.vstack([rows(*part) for part in sorted(parts, key=lambda part: part[1])])
+        for term, parts in owned.items()
+    }
+
+
+def _columns(scoped_terms: Any, names: list[str], states: Any) -> list[Column]:
+    """Those of one of formulaic's terms, in its order: the first factor varies fastest."""
+    columns = []
+    for scoped in scoped_terms:
+        factors = {each.factor.expr: each.reduced for each in scoped.factors}
+        coded = {name: states[name][1].get("contrasts") for name in factors}
+        choices = [
+            _fields(name, names)
+            if how is None
+            else np.asarray(how.get_coding_matrix(factors[name]), float).T
+            for name, how in coded.items()
+        ]
+        whole = frozenset(
+            name
+            for name, codes in zip(coded, choices, strict=True)
+            if coded[name] is not None and len(codes) == len(codes[0])
+        )
+        for chosen in product(*reversed(choices)):
+            values: dict[str, Any] = dict(zip(factors, reversed(chosen), strict=True))
+            codes = {name: code for name, code in values.items() if coded[name] is not None}
+            numbers = frozenset(pair for pair in values.items() if pair[0] not in codes)
+            columns.append(Column(numbers, codes, whole, scoped.scale))
+    if len(columns) != len(names):
+        raise ValueError(
+            f"Type 3 cannot tell how {names[0]!r} is coded, as where a spline has an intercept of "
+            "its own. Leave that out, or use type=2."
+        )
+    return columns
+
+
+def _fields(factor: str, names: list[str]) -> list[str]:
+    """What tells the columns of a numeric factor apart, such as the degrees of a polynomial."""
+    pattern = re.compile(rf"(?:^|:){re.escape(factor)}\[(.*?)\](?::|$)")
+    return list(dict.fromkeys(found[1] for name in names if (found := pattern.search(name)))) or [
+        ""
+    ]

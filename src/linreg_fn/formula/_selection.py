@@ -1,0 +1,261 @@
+"""Which rows a fit uses, and the values of the formula's factors in them.
+
+Rows go in this order: those of weight or count zero, those with a missing value, and those that are
+alone in a level of an effect. Transforms and categories then learn from the rows that are left.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from linreg_fn._data.arguments import MAX_COUNT
+from linreg_fn._data.labels import Grouping
+from linreg_fn.formula._expressions import Expression, read_expression
+from linreg_fn.formula._factors import (
+    Values,
+    as_numbers,
+    compute,
+    in_any_column,
+    without_unused_levels,
+)
+from linreg_fn.formula._frames import Columns, Floats, Mask
+from linreg_fn.formula._groups import Codes, combine, lone_rows
+from linreg_fn.formula._learning import first_values
+from linreg_fn.formula._syntax import Formula
+from linreg_fn.formula._time import Calendar, Clock, Integers, learn_calendar
+
+_DROP = 'Pass missing="drop" to leave such rows out.'
+
+
+class Roles(NamedTuple):
+    """The columns that the options of `lm` name."""
+
+    weights: str | None
+    counts: str | None
+    unit: str | None
+    time: str | None
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that are given."""
+        return [name for name in self if name is not None]
+
+
+class Dropped(NamedTuple):
+    """How many rows were left out, for each reason."""
+
+    weightless: int
+    missing: int
+    lone: int
+
+
+class Selection(NamedTuple):
+    """The rows of a fit.
+
+    Attributes:
+        used: Their mask among all the rows.
+        dropped: Why the others are not used.
+        factors: The values of the response, and of the factors of regressors and instruments.
+        labels: Those of the factors of effects, and of the columns that cluster.
+        weights: The positive weight of each row with all its copies, or None for ones.
+        counts: How many identical rows each stands for, or None.
+        units: The codes of their units, or None without `unit`.
+        periods: Their periods, or None without `time`.
+        calendar: What gave those.
+        clock: The places of all the rows, which lags go by.
+        lost: For each factor of categories and each way of effects, the levels of the rows that
+            had all their columns and are not used.
+    """
+
+    used: Mask
+    dropped: Dropped
+    factors: dict[str, Values]
+    labels: dict[str, Values]
+    weights: Floats | None
+    counts: Floats | None
+    units: Codes | None
+    periods: Integers | None
+    calendar: Calendar | None
+    clock: Clock | None
+    lost: dict[str, Any]
+
+    def way(self, names: list[str]) -> Grouping:
+        """The groups that some of the `labels` make together."""
+        return combine([self.labels[name].data for name in names])
+
+
+def select(
+    formula: Formula,
+    columns: Columns,
+    n: int,
+    roles: Roles,
+    cluster: list[str],
+    *,
+    drop: bool,
+    repeats: bool,
+) -> Selection:
+    """Choose among `n` rows. Unless told to `drop` it, a row with a missing value is an error.
+
+    With `repeats`, several rows may have the same unit and time.
+    """
+    factors = [formula.response, *formula.factors()]
+    labels = formula.labels() + [read_expression(name, is_code=False) for name in cluster]
+    weights, counts = _read_weights(roles, columns, n)
+    live = np.ones(n, bool) if weights is None else weights != 0
+    calendar = clock = None
+    if roles.time is not None:
+        calendar = learn_calendar(roles.unit, roles.time, columns, live)
+        clock = calendar.place(columns, live, repeats=repeats)
+        _check_order([*factors, *labels], clock)
+
+    def values_in(used: Mask) -> tuple[dict[str, Values], dict[str, Values]]:
+        return (
+            {
+                f.text: first_values(f, columns, used, counts, clock, as_labels=False)
+                for f in factors
+            },
+            {f.text: first_values(f, columns, used, counts, clock, as_labels=True) for f in labels},
+        )
+
+    needed = [*direct_columns([*factors, *labels], columns), *roles.columns]
+    gaps = {name: columns[name].isna().to_numpy() & live for name in needed}
+    if not drop:
+        _refuse(gaps, np.arange(n), "Column {!r} has {} missing value{}")
+    complete = _nonempty(live & ~union(gaps, n), gaps)
+    numbers = {name: columns[name].to_numpy() for name in needed if columns[name].dtype == float}
+    _refuse_infinite({name: a[complete] for name, a in numbers.items()}, complete)
+
+    values, groups = values_in(complete)
+    gaps = {name: each.undefined() for name, each in (values | groups).items()}
+    if not drop:
+        _refuse(gaps, np.flatnonzero(complete), "{!r} has {} missing or undefined value{}")
+    defined = _nonempty(~union(gaps, int(complete.sum())), gaps)
+    ways = [[groups[f.text].data[defined] for f in way] for way in formula.effects.values()]
+    copies = np.ones(int(defined.sum())) if counts is None else counts[complete][defined]
+    lone = lone_rows([combine(way).codes for way in ways], copies > 1)
+    if lone.all():
+        raise ValueError(
+            "No rows are left: each is alone in a level of a fixed effect, which fits it exactly."
+        )
+    used = complete.copy()
+    used[complete] = defined
+    used[np.flatnonzero(used)[lone]] = False
+    lost = {}
+    if used.sum() < complete.sum():
+        for name, each in (values | groups).items():
+            if each.levels is not None:
+                lost[name] = each.data[~used[complete]].remove_unused_categories().categories
+        for name, way in formula.effects.items():
+            gone = ~used[complete] & ~union({f.text: gaps[f.text] for f in way}, len(defined))
+            if len(way) > 1 and gone.any():
+                lost[name] = combine([groups[f.text].data[gone] for f in way]).levels
+        values, groups = values_in(used)
+
+    for name, each in (values | groups).items():
+        if each.undefined().any():
+            raise ValueError(
+                f"{name!r} is undefined in more rows each time that some are dropped. Compute it "
+                "as a column of data."
+            )
+    _refuse_infinite({name: a.data for name, a in values.items() if a.levels is None}, used)
+    missing = int(live.sum() - defined.sum())
+    return Selection(
+        used,
+        Dropped(n - int(live.sum()), missing, int(lone.sum())),
+        {name: without_unused_levels(each) for name, each in values.items()},
+        {name: without_unused_levels(each) for name, each in groups.items()},
+        None if weights is None else weights[used],
+        None if counts is None else counts[used],
+        None if clock is None or roles.unit is None else _renumbered(clock.units[used]),
+        None if clock is None else clock.periods[used],
+        calendar,
+        clock,
+        lost,
+    )
+
+
+def direct_columns(factors: list[Expression], columns: Columns) -> list[str]:
+    """The columns in which a row needs a value of its own."""
+    strict = [f for f in factors if not (f.looks_back or f.fills)]
+    return [name for f in strict for name in f.names if name in columns]
+
+
+def union(masks: Mapping[str, Mask], n: int) -> Mask:
+    """The rows that are in any of the masks."""
+    return np.asarray(np.any([np.zeros(n, bool), *masks.values()], axis=0))
+
+
+def _check_order(factors: list[Expression], clock: Clock) -> None:
+    """Code such as `x.shift()` knows nothing of the clock, so the rows must follow it."""
+    units, periods = clock.units[clock.placed], clock.periods[clock.placed]
+    for factor in (factor for factor in factors if factor.is_by_position()):
+        is_sorted = pd.Series(periods).groupby(units).is_monotonic_increasing.all()
+        if not is_sorted or (np.ptp(units) and not factor.is_grouped()):
+            raise ValueError(
+                f"{factor.text!r} goes by the order of the rows, not by unit and time. Use lag, "
+                "lead or diff, or compute it as a column of data."
+            )
+
+
+def _renumbered(codes: Integers) -> Codes:
+    return np.unique(codes, return_inverse=True)[1].astype(np.int32)
+
+
+def _read_weights(roles: Roles, columns: Columns, n: int) -> tuple[Floats | None, Floats | None]:
+    """The weight of each row with all its copies, and their number. A zero in either wins."""
+
+    def read(name: str, role: str, unless: Mask) -> Floats:
+        every = np.ones(n, bool)
+        column = compute(read_expression(name, is_code=False), columns, every, {}, as_labels=False)
+        numbers = np.where(unless, 0, as_numbers(column, f"The {role} {name!r}"))
+        for row in np.flatnonzero(numbers < 0)[:1]:
+            raise ValueError(
+                f"The {role} {name!r} must not be negative, but row {row} has {numbers[row]:g}."
+            )
+        return numbers
+
+    def zeros(name: str | None) -> Mask:
+        return np.zeros(n, bool) if name is None else columns[name].isin([0]).to_numpy(bool)
+
+    weights = None if roles.weights is None else read(roles.weights, "weights", zeros(roles.counts))
+    if roles.counts is None:
+        return weights, None
+    counts = read(roles.counts, "counts", zeros(roles.weights))
+    for row in np.flatnonzero((np.floor(counts) < counts) | (counts > MAX_COUNT))[:1]:
+        raise ValueError(
+            f"The counts {roles.counts!r} must be whole numbers up to {MAX_COUNT:,}, but row {row} "
+            f"has {counts[row]:g}. For precision weights, pass weights."
+        )
+    return counts if weights is None else counts * weights, counts
+
+
+def _findings(masks: Mapping[str, Mask], positions: NDArray[np.intp], finding: str) -> str:
+    """A sentence on each mask that holds rows. `finding` takes a name, a count and a plural's s."""
+    return " ".join(
+        f"{finding.format(name, count, 's' * (count > 1))}, "
+        f"{'the first ' * (count > 1)}in row {positions[mask.argmax()]}."
+        for name, mask in masks.items()
+        if (count := int(mask.sum()))
+    )
+
+
+def _refuse(gaps: Mapping[str, Mask], positions: NDArray[np.intp], finding: str) -> None:
+    if found := _findings(gaps, positions, finding):
+        raise ValueError(f"{found} {_DROP}")
+
+
+def _refuse_infinite(numbers: Mapping[str, Floats], rows: Mask) -> None:
+    infinite = {name: in_any_column(np.isinf(a)) for name, a in numbers.items()}
+    if found := _findings(infinite, np.flatnonzero(rows), "{!r} has {} infinite value{}"):
+        raise ValueError(f"{found} Filter such rows out of data, or give them weight zero.")
+
+
+def _nonempty(rows: Mask, gaps: Mapping[str, Mask]) -> Mask:
+    if rows.any():
+        return rows
+    counts = [f"{name!r} in {mask.sum()}" for name, mask in gaps.items() if mask.any()]
+    reason = f"values are missing or undefined, for {', '.join(counts)} rows"
+    raise ValueError(f"No rows are left: {reason if counts else 'data has none of any weight'}.")
