@@ -16,6 +16,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import PartitionSpec
 
@@ -24,6 +26,7 @@ from linreg_fn._native.library import LIBRARY
 from linreg_fn._runtime.control import opaque, varying_with
 from linreg_fn._runtime.dispatch import compiled
 from linreg_fn._runtime.placement import check_room, on_host, placed_like, unsplit
+from linreg_fn._runtime.target import tracing_for
 
 T = TypeVar("T")
 _Flat = Callable[..., Sequence[Array]]
@@ -39,7 +42,8 @@ class Kernel(Generic[T]):
 
     Attributes:
         symbol: Its row in `_native/kernels.cc`, whose signature has its shapes.
-        portable: The twin in JAX. The signature refers to its parameters by name.
+        portable: The twin in JAX. The signature refers to its parameters by name. It is traced for
+            each platform apart, as `target.py` describes.
         result: Builds the twin's result from the native `(arrays, *arguments, **options)`.
         lengths: Gives those of the axes that only results have, from `(*arguments, **options)`.
         derivative: Attaches derivatives to the values, from `(values, *arguments, **options)`.
@@ -69,7 +73,9 @@ class Kernel(Generic[T]):
     def _staged(self, *arguments: Any, **options: Hashable) -> T:
         _log_missing_engine()
         portable = partial(self.portable, **options)
-        chosen = portable if engine() == "portable" else partial(self.native, **options)
+        chosen: Callable[..., T] = partial(self.native, **options)
+        if engine() == "portable":
+            chosen = tracing_for(jax.default_backend())(portable)
         values = varying_with(_bind(chosen, portable, *arguments), arguments)
         return self.derivative(values, *arguments, **options)
 
@@ -108,7 +114,7 @@ def _log_missing_engine() -> None:
 
 
 def _bind(chosen: Callable[..., T], portable: Callable[..., T], *arguments: Any) -> T:
-    """Trace `chosen`, which a CPU runs, and keep `portable` for any other lowering."""
+    """Trace `chosen`, the engine in use, and keep `portable` for any other lowering."""
     leaves, tree = jax.tree.flatten(arguments)
     program, shapes = jax.make_jaxpr(chosen, return_shape=True)(*arguments)
     check_room(*jax.tree.leaves(shapes))
@@ -122,18 +128,39 @@ def _bind(chosen: Callable[..., T], portable: Callable[..., T], *arguments: Any)
 
 
 def _evaluate(*leaves: Array, program: ClosedJaxpr, chosen: _Flat, portable: _Flat) -> Any:
-    return (chosen if on_host(leaves) else portable)(*leaves)
+    return (chosen if on_host(leaves) else tracing_for(jax.default_backend())(portable))(*leaves)
 
 
 def _lower(
-    context: Any, *leaves: Any, program: ClosedJaxpr, chosen: _Flat, portable: _Flat, cpu: bool
+    context: Any, *leaves: Any, program: ClosedJaxpr, chosen: _Flat, portable: _Flat, platform: str
 ) -> Any:
     exported = context.module_context.lowering_parameters.for_export
-    as_traced = engine() == "portable" or (cpu and not exported)
+    as_traced = platform == "cpu" and not exported
+    if engine() == "portable":
+        as_traced = platform == jax.default_backend()
     function = jaxpr_as_fun(program) if as_traced else portable
     # Given constant data, the compiler would run the function itself, far more slowly. One
     # barrier for all would make an array that shards share vary as the others do.
-    return mlir.lower_fun(lambda *a: function(*map(opaque, a)))(context, *leaves)
+    lower, x64 = mlir.lower_fun(lambda *a: function(*map(opaque, a))), jax.enable_x64.value
+    with tracing_for(platform):
+        return lower(context if x64 == jax.enable_x64.value else _widened(context), *leaves)
+
+
+def _widened(context: Any) -> Any:
+    """A lowering's context, once x64 is on.
+
+    An export passes each function its platform's index and its symbolic sizes, as default integers.
+    Those are now wider, so a function that was lowered with the narrow ones cannot be called again.
+    """
+    if not context.dim_var_values:
+        return context
+    wide = ir.RankedTensorType.get((), ir.IntegerType.get_signless(64))
+    return context.replace(
+        dim_var_values=tuple(stablehlo.convert(wide, size) for size in context.dim_var_values),
+        module_context=context.module_context.replace(
+            lowering_cache={}, cached_primitive_lowerings={}
+        ),
+    )
 
 
 def _no_derivative(leaves: Any, _: Any, **parameters: Any) -> Any:
@@ -172,7 +199,8 @@ _kernel_p.def_abstract_eval(lambda *_, program, **__: program.out_avals)
 # JAX would ask for a rule to expand this primitive if `program` holds high-level operations.
 # `lower_fun` expands those itself.
 _kernel_p.is_high = lambda *_, **__: False
-mlir.register_lowering(_kernel_p, partial(_lower, cpu=False))
-mlir.register_lowering(_kernel_p, partial(_lower, cpu=True), platform="cpu")
+mlir.register_lowering(_kernel_p, partial(_lower, platform="other"))
+for _platform in "cpu", "gpu", "tpu":
+    mlir.register_lowering(_kernel_p, partial(_lower, platform=_platform), platform=_platform)
 ad.primitive_jvps[_kernel_p] = _no_derivative
 batching.primitive_batchers[_kernel_p] = _batch

@@ -17,6 +17,7 @@ from jax.custom_batching import custom_vmap
 from jaxtyping import Float
 
 from linreg_fn._runtime.placement import is_numpy, on_each_shard
+from linreg_fn._runtime.target import platform
 
 T = TypeVar("T")
 
@@ -46,6 +47,17 @@ def invert_lower(lower: Float[Array, "n n"]) -> Float[Array, "n n"]:
         partial(jax.scipy.linalg.solve_triangular, b=identity, lower=True),
         lower,
     )
+
+
+def cholesky_and_inverse(a: Float[Array, "n n"]) -> tuple[Array, Array]:
+    """L and L⁻¹, where LLᵀ is the JAX array `a`. They are NaN if it is not positive definite."""
+
+    def both(a: Array) -> tuple[Array, Array]:
+        lower = lax.linalg.cholesky(a, symmetrize_input=False)
+        identity = jnp.eye(len(a), dtype=a.dtype)
+        return lower, lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True)
+
+    return _one_by_one(both)(lax.stop_gradient(a))
 
 
 def solve_factored(upper: Float[Array, "n n"], b: Float[Array, " n"]) -> Float[Array, " n"]:
@@ -88,7 +100,7 @@ def _factor(of_numpy: Callable[..., object], of_jax: Callable[[Array], T], a: Ar
 
 def _one_by_one(function: Callable[..., T]) -> Callable[..., T]:
     """`function` of arrays, of which `vmap` makes a loop on a CPU. A shared one is not copied."""
-    if jax.default_backend() != "cpu":
+    if platform() != "cpu":
         return function
     single = custom_vmap(function)
 

@@ -15,6 +15,7 @@ from jaxtyping import Float, Int
 
 from linreg_fn._runtime.control import varying_with
 from linreg_fn._runtime.scaling import ZERO_EXPONENT
+from linreg_fn._runtime.target import platform
 from linreg_fn._solver.summation import add, decayed
 from linreg_fn._solver.sums import Sums
 
@@ -89,7 +90,7 @@ def take(tree: _Tree, index: Array | np.ndarray) -> _Tree:
 
 def slab_size(entries: int) -> int:
     """How many members to work on at once, if each has so many entries."""
-    budget = _CPU_ENTRIES if jax.default_backend() == "cpu" else _ACCELERATOR_ENTRIES
+    budget = _CPU_ENTRIES if platform() == "cpu" else _ACCELERATOR_ENTRIES
     return max(budget // entries, 1)
 
 
