@@ -70,6 +70,13 @@ def refit_error(x, y, weights, ridge, intercept=True):
     return np.average(np.square(errors), weights=weights)
 
 
+def sensitivity(x, y, weights, ridge, intercept):
+    """The most that a few random changes of one eps in each column do to `refit_error`."""
+    size = np.finfo(x.dtype).eps * np.hypot.reduce(x[weights > 0].astype(float), axis=0)
+    changes = [0, *np.random.default_rng(0).normal(size=(3, *x.shape))]
+    return np.ptp([refit_error(x + size * each, y, weights, ridge, intercept) for each in changes])
+
+
 def assert_exact(paths, x, y, weights, ridges, intercept=True, spread=1):
     eps, live = float(np.finfo(x.dtype).eps), weights > 0
     for at, ridge in enumerate(ridges):
@@ -81,7 +88,10 @@ def assert_exact(paths, x, y, weights, ridges, intercept=True, spread=1):
             assert {leaf.dtype for leaf in jax.tree.leaves(path)} == {x.dtype}
             terms = np.r_[path.intercept[at], path.coef[at]][1 - intercept :].astype(float)
             assert np.abs(size * (terms - truth)).max() <= 100 * eps * scale
-            assert path.loo_mse[at] == pytest.approx(error, rel=(3000 + 10 * spread) * eps)
+            # The factor is that of nearby columns, to which a refit of few rows may be sensitive.
+            gap = abs(float(path.loo_mse[at]) - error)
+            close = gap <= (3000 + 10 * spread) * eps * error
+            assert close or gap <= 100 * sensitivity(x, y, weights, ridge, intercept)
 
 
 KINDS = [
