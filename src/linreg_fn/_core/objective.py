@@ -10,11 +10,10 @@ from linreg_fn._data.faults import DROP_ROWS, Spelling, check_rows
 from linreg_fn._data.precision import as_float, float_dtype
 from linreg_fn._data.reading import check_indexes, read_table
 from linreg_fn._data.table import ArrayLike, Table
-from linreg_fn._runtime.autodiff import variation, with_derivatives_of
 from linreg_fn._runtime.dispatch import at_once
 from linreg_fn._runtime.linalg import matmul, tree_sum
 from linreg_fn._runtime.linear import linear
-from linreg_fn._runtime.namespace import invalidate, stop_gradient, xp
+from linreg_fn._runtime.namespace import invalidate, xp
 from linreg_fn._runtime.placement import Numbers, check_room, is_readable, is_traced
 
 
@@ -93,25 +92,8 @@ def _is_bad(*data: Array) -> Array:
     return ~xp.stack([xp.isfinite(values).all() for values in data]).all()
 
 
-def product(w: Float[Array, "p *k"], X: Float[Array, "*n p"]) -> Float[Array, "..."]:
-    """Xw, in NumPy or JAX. Derivatives of every order take a NaN or inf of X for 0.
-
-    A loss that masks a row sends it a cotangent of 0, and 0·NaN would spoil all of Xᵀ·cotangent.
-    """
-    check_room((X.shape[:-1] + w.shape[1:], X.dtype))
-    return linear(_product, w, X)
-
-
-def _product(w: Float[Array, "p *k"], X: Float[Array, "*n p"]) -> Float[Array, "..."]:
-    return with_derivatives_of(_finite_product, matmul(*stop_gradient((X, w))), w, X)
-
-
-def _finite_product(w: Float[Array, "p *k"], X: Float[Array, "*n p"]) -> Float[Array, "..."]:
-    return matmul(xp.where(xp.isfinite(X), X, variation(X)), w)
-
-
 def read_product(w: ArrayLike, X: ArrayLike) -> tuple[Numbers, Numbers]:
-    """The arguments of `product`, which is Xw. X is `(..., p)`."""
+    """The arguments of the product Xw. X is `(..., p)`."""
     coefficients = read_table(w, "w")
     design = _in_order_of(coefficients, read_table(X, "X"), X)
     _check_columns(coefficients.values.shape, design.values.shape)

@@ -1,15 +1,14 @@
 """`predict`, for a model or for plain coefficients."""
 
-import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
-from linreg_fn._core.objective import product, read_product
+from linreg_fn._core.objective import read_product
+from linreg_fn._core.product import product
 from linreg_fn._data.arguments import read_features
 from linreg_fn._data.table import ArrayLike
 from linreg_fn._runtime.dispatch import at_once
 from linreg_fn._runtime.namespace import xp
-from linreg_fn._runtime.placement import is_numpy
 from linreg_fn._solver.fit import Fit, check_single, geometry, not_a_fit
 
 
@@ -58,9 +57,7 @@ def _affine(
     x: Float[Array, "*n p"],
 ) -> Float[Array, "..."]:
     # The mask says nothing of coefficients that `dataclasses.replace` gave another length.
-    if len(columns) == len(coef) and not (is_numpy(columns) and np.all(columns)):
-        x = xp.where(xp.broadcast_to(columns, x.shape), x, 0)
-    linear = product(coef.astype(x.dtype), x)
+    linear = product(coef.astype(x.dtype), x, columns if len(columns) == len(coef) else None)
     return linear + xp.broadcast_to(intercept.astype(x.dtype), linear.shape)
 
 
