@@ -17,7 +17,7 @@ from linreg_fn._solver.fit import ARRAYS
 pytestmark = pytest.mark.skipif(engine() == "portable", reason="needs the native engine")
 
 N, P = 12, 3
-ONLY_X_AND_Y, NO_PSEUDOINVERSE = 0b111100, 0b11 << 6 + len(ARRAYS)
+ONLY_X_AND_Y, NO_PSEUDOINVERSE = 0b111100, 0b11 << 7 + len(ARRAYS)
 
 
 def problem(n=N, p=P, dtype=np.float64, seed=0):
@@ -77,7 +77,7 @@ def read_only(a):
         ("results", lambda r: (r[0][1:], *r[1:]), "wrong shape"),
         ("results", lambda r: (np.zeros((P, 2))[:, :1], *r[1:]), "not contiguous"),
         ("results", lambda r: (read_only(r[0]), *r[1:]), "read-only"),
-        ("results", lambda r: (*r[:-1], np.zeros(2, np.int32)), "number of axes"),
+        ("results", lambda r: (*r[:-1], np.zeros((2, 1))), "number of axes"),
     ],
 )
 def test_a_wrong_call_is_an_error(part, change, message):

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -93,6 +94,32 @@ def sharded_batch():
 
     with jax.default_device(jax.devices()[1]):
         assert fit(x[0], y).coef.devices() == {jax.devices()[1]}
+
+
+def sharded_targets():
+    """Members that share x and are split over two devices give what they give on one."""
+    x, ys = normal((20, 3), (4, 20))
+    ys[1, 0] = np.nan
+
+    def results(y):
+        model = fit(x, y)
+        slope = jax.grad(lambda y: fit(x, y).rss)(y)
+        return model, slope, solve(summarize(x, y)).coef
+
+    def function(ys):
+        model, *rest = jax.vmap(results)(ys)
+        return model.status, model.coef, jax.vmap(predict, (0, None))(model, x), rest
+
+    expected, members = jax.jit(function)(ys), PartitionSpec("members")
+    for kind in AxisType.Auto, AxisType.Explicit:
+        mesh = jax.make_mesh((2,), ("members",), (kind,))
+        mapped = jax.shard_map(function, mesh=mesh, in_specs=members, out_specs=members)
+        with jax.set_mesh(mesh):
+            split = jax.device_put(ys, NamedSharding(mesh, members))
+            found = jax.jit(function)(split)
+        jax.tree.map(partial(assert_allclose, rtol=1e-4, atol=1e-6), found, expected)
+    assert found[1].sharding.spec[0] == "members"
+    jax.tree.map(partial(assert_allclose, rtol=1e-4, atol=1e-6), jax.jit(mapped)(split), expected)
 
 
 def invalid_data_with_a_ridge():

@@ -100,5 +100,6 @@ def test_invalid_data_with_a_ridge_return_their_status(engine):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("engine", ENGINES)
-def test_a_batch_may_be_split_over_devices(engine):
-    run_program("sharded_batch", engine, devices=2)
+@pytest.mark.parametrize("program", ["sharded_batch", "sharded_targets"])
+def test_a_batch_may_be_split_over_devices(program, engine):
+    run_program(program, engine, devices=2)

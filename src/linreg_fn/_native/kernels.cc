@@ -14,7 +14,8 @@ constexpr Index kSmallEntries = 1 << 17;
 
 void least_squares(const Call& call) {
   const Array *given = call.arguments, &x = given[kX], &ridge = given[kRowsFields];
-  const Array &pseudoinverse = call.results[kFields], &residual = call.results[kFields + 1];
+  const Array *more = call.results + kFields, &bounds = more[0];
+  const Array &pseudoinverse = more[1], &residual = more[2];
   require(pseudoinverse.present == residual.present, "a pseudoinverse comes with its residual");
   require(!residual.present || residual.shape[0] == x.shape[0], "each row has a residual");
 
@@ -31,7 +32,7 @@ void least_squares(const Call& call) {
                            : solve_rows(problem, design, residual.present, call.threads);
   const Census census =
       given[kCounts].present ? counted(design.weights, Table(given[kCounts])) : Census(summary);
-  report(problem, solution, design.features, design.exponents, census, call.results);
+  report(problem, solution, design.features, design.exponents, census, call.results, bounds);
   if (residual.present) {
     report_wide(problem, solution, design.features, design.exponents, pseudoinverse, residual);
   }
@@ -42,7 +43,8 @@ void least_squares(const Call& call) {
 std::vector<Kernel> kernels() {
   return {
       {"solve_rows",
-       LINREG_ROWS "ridge:f(l)? intercept ->" LINREG_FIT " pseudoinverse:f(r,p)? residual:f(r,k)?",
+       LINREG_ROWS "ridge:f(l)? intercept ->" LINREG_FIT
+                   " bounds:f(k) pseudoinverse:f(r,p)? residual:f(r,k)?",
        least_squares},
       {"sum_rows", LINREG_ROWS "-> " LINREG_SUMS("", ""), scale::sum_rows},
       {"add_sums", LINREG_SUMS_OF("a") LINREG_SUMS_OF("b") "-> " LINREG_SUMS("", ""),

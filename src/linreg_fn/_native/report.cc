@@ -43,8 +43,8 @@ void write_by_feature(Block from, const std::vector<Index>& features,
 template <class T>
 double write_coefficients(const Problem& problem, const Solution& solution,
                           const std::vector<Index>& features, const std::vector<int>& exponents,
-                          const Array* results) {
-  double bound = 0;
+                          const Array* results, const Array& bounds) {
+  double largest = 0;
   for (Index o = 0; o < problem.k; ++o) {
     const Index y = problem.output(o);
     double size = solution.columns[y].norm, lost = 0;
@@ -59,15 +59,17 @@ double write_coefficients(const Problem& problem, const Solution& solution,
       if (!(change <= lost)) lost = std::isnan(change) ? INFINITY : change;
     }
     const double error = size > 0 ? (solution.outputs[o].error + lost) / size : 0;
-    bound = error < 0.5 ? std::max(bound, error / (1 - error) + problem.eps) : INFINITY;
+    const double bound = error < 0.5 ? error / (1 - error) + problem.eps : INFINITY;
+    if (bounds.present) bounds.at<T>(o) = bound;
+    largest = std::max(largest, bound);
   }
-  return bound;
+  return largest;
 }
 
 template <class T>
 void write_solution(const Problem& problem, const Solution& solution,
                     const std::vector<Index>& features, const std::vector<int>& exponents,
-                    const Census& census, const Array* results) {
+                    const Census& census, const Array* results, const Array& bounds) {
   const auto out = [&](Field field) { return data_of<T>(results[field]); };
   const bool solved = solution.status <= Status::kRankDeficient;
   if (!solved || problem.p < results[kColumns].shape[0]) {
@@ -76,6 +78,7 @@ void write_solution(const Problem& problem, const Solution& solution,
       if (results[field].type != results[kCoef].type) continue;
       fill(results[field], zero ? 0 : std::numeric_limits<T>::quiet_NaN());
     }
+    if (bounds.present) fill(bounds, *out(kErrorBound));
     fill(results[kEstimable], false);
     fill(results[kColumns], false);
   }
@@ -113,7 +116,8 @@ void write_solution(const Problem& problem, const Solution& solution,
     out(kExplainedNorm)[o] = norm(solution.outputs[o].explained, y);
     out(kResidualNorm)[o] = norm(solution.outputs[o].rss, y);
   }
-  *out(kErrorBound) = write_coefficients<T>(problem, solution, features, exponents, results);
+  *out(kErrorBound) =
+      write_coefficients<T>(problem, solution, features, exponents, results, bounds);
   *out(kCondition) = solution.condition;
   *out(kWeightSum) = scaled(solution.weight_sum / decay, 2 * (exponents[0] - power));
   *out(kEffectiveRows) = census.effective_rows();
@@ -176,10 +180,11 @@ bool valid_ridge(const Problem& problem) {
 }
 
 void report(const Problem& problem, const Solution& solution, const std::vector<Index>& features,
-            const std::vector<int>& exponents, const Census& census, const Array* results) {
+            const std::vector<int>& exponents, const Census& census, const Array* results,
+            const Array& bounds) {
   const bool single = results[kCoef].type == Type::kFloat32;
   (single ? write_solution<float> : write_solution<double>)(problem, solution, features, exponents,
-                                                            census, results);
+                                                            census, results, bounds);
   results[kPenalised].at<bool>() = problem.penalised();
 }
 

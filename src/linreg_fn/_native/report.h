@@ -57,9 +57,11 @@ Problem read_problem(const std::vector<Index>& features, Index k, Index n_obs, c
 bool valid_ridge(const Problem& problem);
 
 // Writes all kFields `results`. Feature j of the problem is their column features[j]. A solution
-// that has only a status gives zeros if that is kEmpty, and otherwise NaN.
+// that has only a status gives zeros if that is kEmpty, and otherwise NaN. `bounds`, if present,
+// gets the error bound of each output.
 void report(const Problem& problem, const Solution& solution, const std::vector<Index>& features,
-            const std::vector<int>& exponents, const Census& census, const Array* results);
+            const std::vector<int>& exponents, const Census& census, const Array* results,
+            const Array& bounds = {});
 
 // Writes the (n, p) pseudoinverse and the (n, k) residual in the same way.
 void report_wide(const Problem& problem, const Solution& solution,

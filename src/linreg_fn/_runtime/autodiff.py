@@ -57,14 +57,14 @@ def with_tangents(rule: Callable[[T, U, U], T], value: T, inputs: U) -> T:
 
     The rule is linear in its last argument, where `ZERO` stands for a leaf that does not move, as
     it may in the result. The `value` that it gets has this same derivative, so one rule gives
-    every order.
+    every order. If a batch shares only some leaves of `value`, it must share their tangents too.
     """
 
     def with_its_tangent(value: T, inputs: U, tangent: U) -> tuple[T, T]:
         value = with_tangents(rule, value, inputs)
         return value, rule(value, inputs, tangent)
 
-    return _with_rule(with_its_tangent, value, inputs)
+    return _with_rule(with_its_tangent, value, inputs, shares=True)
 
 
 def differentiated_as(function: Callable[..., T], value: T, *arguments: Any, **options: Any) -> T:
@@ -83,7 +83,7 @@ def differentiated_as(function: Callable[..., T], value: T, *arguments: Any, **o
         result, moved = jax.jvp(of_moving, [{i: leaves[i] for i in slopes}], [slopes])
         return result, jax.tree.map(lambda a: ZERO if a.dtype == jax.dtypes.float0 else a, moved)
 
-    return _with_rule(with_its_tangent, value, arguments)
+    return _with_rule(with_its_tangent, value, arguments, shares=False)
 
 
 def with_derivatives_of(function: Callable[..., T], value: T, *arguments: Any) -> T:
@@ -107,7 +107,7 @@ def variation_times(a: Array, b: Array, v: Array) -> Array:
     return zero
 
 
-def _with_rule(rule: Callable[[T, U, U], tuple[T, T]], value: T, inputs: U) -> T:
+def _with_rule(rule: Callable[[T, U, U], tuple[T, T]], value: T, inputs: U, *, shares: bool) -> T:
     """`value`. Under differentiation, `rule(value, inputs, tangent)` gives it and its tangent."""
     if not is_traced(value, inputs):
         return value
@@ -120,37 +120,43 @@ def _with_rule(rule: Callable[[T, U, U], tuple[T, T]], value: T, inputs: U) -> T
         )
         return jax.tree.leaves(result), [None if a is ZERO else a for a in jax.tree.leaves(moved)]
 
-    results = _with_rule_p.bind(*values, *leaves, count=len(values), rule=flat_rule)
+    results = _with_rule_p.bind(*values, *leaves, count=len(values), rule=flat_rule, shares=shares)
     return cast(T, jax.tree.unflatten(value_tree, results))
 
 
-def _values(*leaves: Any, count: int, rule: _FlatRule) -> Any:
+def _values(*leaves: Any, count: int, **_: object) -> Any:
     return leaves[:count]
 
 
-def _differentiate(leaves: Any, tangents: Any, *, count: int, rule: _FlatRule) -> Any:
+def _differentiate(leaves: Any, tangents: Any, *, count: int, rule: _FlatRule, shares: bool) -> Any:
     moving = [None if isinstance(a, ad.Zero) else a for a in tangents[count:]]
     values, moved = rule(leaves[:count], leaves[count:], moving)
     pairs = zip(values, moved, strict=True)
     return values, [ad.Zero(jax.typeof(v).to_tangent_aval()) if a is None else a for v, a in pairs]
 
 
-def _batch(leaves: Any, axes: Any, *, count: int, rule: _FlatRule) -> Any:
-    # Each member has tangents of its own, so it needs values of its own too.
-    values = jax.vmap(lambda *leaves: leaves[:count], tuple(axes))(*leaves)
+def _batch(leaves: Any, axes: Any, *, count: int, rule: _FlatRule, shares: bool) -> Any:
+    # A member needs a value of its own wherever it has a tangent of its own.
+    some = shares and any(axis is not None for axis in axes[:count])
+    own = [None if some and axis is None else 0 for axis in axes[:count]]
+    values = jax.vmap(lambda *leaves: list(leaves[:count]), tuple(axes), own)(*leaves)
     input_axes = list(axes[count:])
 
     def mapped(values: _Leaves, leaves: _Leaves, moving: _Moving) -> tuple[_Leaves, _Moving]:
-        return jax.vmap(rule, (0, input_axes, input_axes))(values, list(leaves), moving)
+        each = jax.vmap(rule, (own, input_axes, input_axes), (own, own))
+        return each(list(values), list(leaves), moving)
 
-    return _with_rule_p.bind(*values, *leaves[count:], count=count, rule=mapped), [0] * count
+    results = _with_rule_p.bind(*values, *leaves[count:], count=count, rule=mapped, shares=shares)
+    return results, own
 
 
 _with_rule_p: Any = Primitive("linreg_fn_with_rule")
 _with_rule_p.multiple_results = True
 _with_rule_p.def_impl(_values)
 _with_rule_p.def_abstract_eval(_values)
-mlir.register_lowering(_with_rule_p, lambda _, *leaves, count, rule: leaves[:count])
+mlir.register_lowering(
+    _with_rule_p, lambda _, *leaves, **parameters: _values(*leaves, **parameters)
+)
 ad.primitive_jvps[_with_rule_p] = _differentiate
 batching.primitive_batchers[_with_rule_p] = _batch
 

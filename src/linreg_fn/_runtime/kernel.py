@@ -6,7 +6,7 @@ engines first. A primitive with a lowering for each platform traces only the one
 
 import inspect
 import logging
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from types import SimpleNamespace
@@ -20,6 +20,7 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import PartitionSpec
+from jax.tree_util import PyTreeDef
 
 from linreg_fn._native.call import call
 from linreg_fn._native.library import LIBRARY
@@ -29,7 +30,6 @@ from linreg_fn._runtime.placement import check_room, on_host, placed_like, unspl
 from linreg_fn._runtime.target import tracing_for
 
 T = TypeVar("T")
-_Flat = Callable[..., Sequence[Array]]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -47,6 +47,9 @@ class Kernel(Generic[T]):
         result: Builds the twin's result from the native `(arrays, *arguments, **options)`.
         lengths: Gives those of the axes that only results have, from `(*arguments, **options)`.
         derivative: Attaches derivatives to the values, from `(values, *arguments, **options)`.
+        fold: May compute a batch as one problem. It is asked, with `(kernel, *arguments)`, if just
+            one array has the batch's leading axis. It gives that axis to the results that need it,
+            or returns None to have each member computed apart.
     """
 
     symbol: str
@@ -54,6 +57,7 @@ class Kernel(Generic[T]):
     result: Callable[..., T]
     lengths: Callable[..., Mapping[str, int]] = lambda *_, **__: {}
     derivative: Callable[..., T] = lambda values, *_, **__: values
+    fold: Callable[..., T | None] = lambda *_: None
 
     def __call__(self, *arguments: Any, **options: Hashable) -> T:
         if runs_in_place(arguments):
@@ -76,7 +80,7 @@ class Kernel(Generic[T]):
         chosen: Callable[..., T] = partial(self.native, **options)
         if engine() == "portable":
             chosen = tracing_for(jax.default_backend())(portable)
-        values = varying_with(_bind(chosen, portable, *arguments), arguments)
+        values = _Engines(chosen, portable, self.fold)(*arguments)
         return self.derivative(values, *arguments, **options)
 
 
@@ -113,32 +117,55 @@ def _log_missing_engine() -> None:
         )
 
 
-def _bind(chosen: Callable[..., T], portable: Callable[..., T], *arguments: Any) -> T:
-    """Trace `chosen`, the engine in use, and keep `portable` for any other lowering."""
-    leaves, tree = jax.tree.flatten(arguments)
-    program, shapes = jax.make_jaxpr(chosen, return_shape=True)(*arguments)
-    check_room(*jax.tree.leaves(shapes))
+@dataclass(frozen=True, eq=False)
+class _Engines(Generic[T]):
+    """The primitive. It traces `chosen`, the engine in use, and keeps `portable` for any other."""
 
-    def flat(function: Callable[..., T]) -> _Flat:
-        return lambda *leaves: jax.tree.leaves(function(*jax.tree.unflatten(tree, leaves)))
+    chosen: Callable[..., T]
+    portable: Callable[..., T]
+    fold: Callable[..., T | None] = lambda *_: None
 
-    results = _kernel_p.bind(*leaves, program=program, chosen=flat(chosen), portable=flat(portable))
-    result: T = jax.tree.unflatten(jax.tree.structure(shapes), results)
-    return result
+    def __call__(self, *arguments: Any) -> T:
+        leaves, tree = jax.tree.flatten(arguments)
+        trace = jax.make_jaxpr(lambda *a: varying_with(self.chosen(*a), a), return_shape=True)
+        program, shapes = trace(*arguments)
+        check_room(*jax.tree.leaves(shapes))
+        results = _kernel_p.bind(*leaves, program=program, engines=self, tree=tree)
+        result: T = jax.tree.unflatten(jax.tree.structure(shapes), results)
+        return result
 
 
-def _evaluate(*leaves: Array, program: ClosedJaxpr, chosen: _Flat, portable: _Flat) -> Any:
-    return (chosen if on_host(leaves) else tracing_for(jax.default_backend())(portable))(*leaves)
+def _flat(function: Callable[..., object], tree: PyTreeDef) -> Callable[..., list[Array]]:
+    return lambda *leaves: jax.tree.leaves(function(*jax.tree.unflatten(tree, leaves)))
+
+
+def _types(*leaves: Any, program: ClosedJaxpr, **_: object) -> list[Any]:
+    """Those of `program`. A constant is on no mesh, so a `vmap` could not split it over one."""
+    meshes = [a.sharding.mesh for a in leaves if not a.sharding.mesh.empty]
+    return [
+        a.update(sharding=a.sharding.update(mesh=meshes[0])) if meshes else a
+        for a in program.out_avals
+    ]
+
+
+def _evaluate(*leaves: Array, program: ClosedJaxpr, engines: _Engines[Any], tree: PyTreeDef) -> Any:
+    portable = tracing_for(jax.default_backend())(engines.portable)
+    return _flat(engines.chosen if on_host(leaves) else portable, tree)(*leaves)
 
 
 def _lower(
-    context: Any, *leaves: Any, program: ClosedJaxpr, chosen: _Flat, portable: _Flat, platform: str
+    context: Any,
+    *leaves: Any,
+    program: ClosedJaxpr,
+    engines: _Engines[Any],
+    tree: PyTreeDef,
+    platform: str,
 ) -> Any:
     exported = context.module_context.lowering_parameters.for_export
     as_traced = platform == "cpu" and not exported
     if engine() == "portable":
         as_traced = platform == jax.default_backend()
-    function = jaxpr_as_fun(program) if as_traced else portable
+    function = jaxpr_as_fun(program) if as_traced else _flat(engines.portable, tree)
     # Given constant data, the compiler would run the function itself, far more slowly. One
     # barrier for all would make an array that shards share vary as the others do.
     lower, x64 = mlir.lower_fun(lambda *a: function(*map(opaque, a))), jax.enable_x64.value
@@ -168,34 +195,39 @@ def _no_derivative(leaves: Any, _: Any, **parameters: Any) -> Any:
     return results, [ad.Zero(jax.typeof(a).to_tangent_aval()) for a in results]
 
 
-def _batch(leaves: Any, axes: Any, *, program: ClosedJaxpr, chosen: _Flat, portable: _Flat) -> Any:
-    """Map both functions. An argument that the batch shares stays one array."""
+def _batch(
+    leaves: Any, axes: Any, *, program: ClosedJaxpr, engines: _Engines[Any], tree: PyTreeDef
+) -> Any:
+    """Fold the batch, or map both engines. An argument that the batch shares stays one array."""
     pairs = zip(leaves, axes, strict=True)
     leaves = [a if axis is None else jnp.moveaxis(a, axis, 0) for a, axis in pairs]
     axes = tuple(None if axis is None else 0 for axis in axes)
     sharding = jax.typeof(leaves[axes.index(0)]).sharding
-
-    def mapped(function: _Flat) -> _Flat:
-        if not any(sharding.spec[:1]):
-            return jax.vmap(function, axes)
+    if any(sharding.spec[:1]):
         # The batch is split over an explicit mesh axis, so each device takes its own members.
         members, whole = (PartitionSpec(*sharding.spec[:i]) for i in (1, 0))  # type: ignore[no-untyped-call]
-        return jax.shard_map(
-            jax.vmap(function, axes),
+        results = jax.shard_map(
+            jax.vmap(_flat(engines, tree), axes),
             mesh=sharding.mesh,
             in_specs=tuple(whole if axis is None else members for axis in axes),
             out_specs=members,
             check_vma=False,
-        )
-
-    results = _bind(mapped(chosen), mapped(portable), *leaves)
-    return results, [0] * len(results)
+        )(*leaves)
+        return results, [0] * len(results)
+    size, results = leaves[axes.index(0)].shape[0], []
+    if axes.count(0) == 1 and isinstance(size, int) and size > 1:  # An export's may be a symbol.
+        results = varying_with(_flat(partial(engines.fold, engines), tree)(*leaves), leaves)
+    if not results:
+        mapped = (jax.vmap(_flat(f, tree), axes) for f in (engines.chosen, engines.portable))
+        results = _Engines(*mapped)(*leaves)
+    pairs = zip(results, program.out_avals, strict=True)
+    return results, [0 if a.ndim > one.ndim else None for a, one in pairs]
 
 
 _kernel_p: Any = Primitive("linreg_fn_kernel")
 _kernel_p.multiple_results = True
 _kernel_p.def_impl(_evaluate)
-_kernel_p.def_abstract_eval(lambda *_, program, **__: program.out_avals)
+_kernel_p.def_abstract_eval(_types)
 # JAX would ask for a rule to expand this primitive if `program` holds high-level operations.
 # `lower_fun` expands those itself.
 _kernel_p.is_high = lambda *_, **__: False

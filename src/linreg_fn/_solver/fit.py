@@ -174,18 +174,23 @@ class Solved(NamedTuple):
     """What an engine returns: the fit, and what derivatives need beside it.
 
     A wide problem with a ridge has a Gram matrix of rank above n, which no whitener of n rows
-    inverts. Its whitener is that of the features without a ridge, alone, and it has the other two
+    inverts. Its whitener is that of the features without a ridge, alone, and it has the next two
     fields. They are `None` in every other problem.
 
     Attributes:
         fit: The solution.
         pseudoinverse: Pᵀ, where coef = P·(√weight·y). Dead rows are zero.
         residual: √weight·(y − ŷ), to its own digits however small the ridge makes it.
+        bounds: The error bound of each output.
+        status: INVALID_INPUT in a member of a batch whose y was not finite, and was fitted as
+            zeros. See `folding.py`.
     """
 
     fit: Fit
     pseudoinverse: Float[Array, "*batch n p"] | None = None
     residual: Float[Array, "*batch n k"] | None = None
+    bounds: Float[Array, "*batch k"] | None = None
+    status: Int32[Array, "*batch"] | None = None
 
 
 _OF_GEOMETRY = tuple(each.name for each in fields(Geometry))

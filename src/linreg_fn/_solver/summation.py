@@ -21,6 +21,7 @@ from linreg_fn._runtime.scaling import exponent_of, ldexp
 from linreg_fn._solver.coordinates import Coordinates, as_design, centred_gram, moved, row_products
 from linreg_fn._solver.derivative import with_fit_derivatives
 from linreg_fn._solver.fit import Fit, Solved, geometry, updated
+from linreg_fn._solver.folding import fold_sums
 from linreg_fn._solver.least_squares import as_vector, native_fit
 from linreg_fn._solver.portable import gram, one_pass
 from linreg_fn._solver.portable.decay import in_unit
@@ -136,6 +137,7 @@ _SUM_ROWS = Kernel(
     result=_native_sums,
     lengths=lambda rows: {"r": rows.x.shape[1] + 2, "c": 1 + rows.x.shape[1] + rows.y.shape[1]},
     derivative=partial(differentiated_as, _sum_rule),
+    fold=fold_sums,
 )
 _ADD_SUMS = Kernel(
     symbol="add_sums",
