@@ -146,6 +146,19 @@ def test_each_target_gets_the_summary_that_it_gets_alone():
     assert_close(jax.jit(jax.vmap(solved))(ys), looped(solved, ys))
 
 
+@pytest.mark.parametrize("case", ["plain", "masked NaN", slow("extreme units"), slow("dependent")])
+def test_each_penalty_and_mask_gets_the_fit_that_it_gets_alone(case):
+    x, y = normal((9, 3), (9, 2))
+    x[:, 1] *= {"masked NaN": np.nan, "extreme units": 1e150}.get(case, 1)
+    x[:, 2] = x[:, 0] if case == "dependent" else x[:, 2]
+    masks, ridges = np.repeat(MASKS, 2, axis=0), np.array([0, 1, 0, 2, -1, 3, 0, 4.0])
+
+    def fitted(columns, ridge):
+        return arrays_of(fit(x, y, weights=without_first(9), ridge=ridge, columns=columns))
+
+    assert_close(jax.jit(jax.vmap(fitted))(masks, ridges), looped(fitted, masks, ridges))
+
+
 MASKS = np.array([[1, 1, 1], [1, 0, 1], [1, 0, 0], [0, 0, 0]], bool)
 
 

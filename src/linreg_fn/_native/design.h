@@ -73,6 +73,7 @@ struct Design {
   Table x, y, weights;          // Without data, `weights` are ones.
   std::vector<Index> features;  // The columns of x that exist, in increasing order.
   std::vector<int> exponents;   // Column j of A is read divided by 2^exponents[j].
+  Batch* sharers = nullptr;     // The batch, if all its members have these rows.
 
   Design(Table x, Table y, Table weights, std::vector<Index> features);
   Design(Table x, Table y, Table weights);  // With every column of x.

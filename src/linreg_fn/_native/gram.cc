@@ -228,4 +228,29 @@ Gram sum_gram(Design& design, Precision precision, const Threads& threads, Index
   return gram;
 }
 
+Gram shared_gram(Design& design, Precision precision, const Threads& threads) {
+  // All the features may cost more than the few that each member keeps, or hold a masked NaN.
+  const Index p = design.x.columns, width = design.width();
+  const double share = double(width) / (1 + p + design.k());
+  if (!design.sharers || p > design.n() || design.sharers->members * share * share <= 1) {
+    return sum_gram(design, precision, threads);
+  }
+  const Gram& whole = design.sharers->once(int(precision), [&] {
+    Design unmasked(design.x, design.y, design.weights);
+    return sum_gram(unmasked, precision, threads);
+  });
+  if (!whole.finite) return sum_gram(design, precision, threads);
+
+  std::vector<Index> kept{0};
+  for (Index j : design.features) kept.push_back(1 + j);
+  for (Index o = 0; o < design.k(); ++o) kept.push_back(1 + p + o);
+  for (Index j = 0; j < width; ++j) design.exponents[j] = whole.exponents[kept[j]];
+  Gram gram{Matrix(design.p() + 2, width, precision), design.exponents, whole.noise};
+  // The diagonal comes after the terms' rows, in the place of the first output's.
+  for (Index i = 0; i < gram.sums.rows; ++i) {
+    for (Index j = 0; j < width; ++j) gram.sums.set(i, j, whole.sums.get(kept[i], kept[j]));
+  }
+  return gram;
+}
+
 }  // namespace linreg

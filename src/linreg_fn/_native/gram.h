@@ -23,4 +23,7 @@ constexpr Index kBlockRows = 128;
 Gram sum_gram(Design& design, Precision precision, const Threads& threads = {},
               Index block_rows = kBlockRows);
 
+// The same, as a part of the sums of all the features, which the design's `sharers` take once.
+Gram shared_gram(Design& design, Precision precision, const Threads& threads);
+
 }  // namespace linreg

@@ -3,6 +3,9 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
 #include <stdexcept>
 #include <vector>
 
@@ -59,6 +62,7 @@ struct Array {
   char* data = nullptr;
   Index shape[kMaxRank] = {1, 1, 1, 1};
   Index strides[kMaxRank] = {0, 0, 0, 0};
+  bool shared = true;  // Whether all the members of the batch have this one array.
 
   template <class T>
   T& at(Index i = 0, Index j = 0, Index k = 0, Index l = 0) const {
@@ -67,12 +71,34 @@ struct Array {
   }
 };
 
+// The members of one call, which may run at the same time.
+class Batch {
+ public:
+  explicit Batch(Index members) : members(members) {}
+
+  const Index members;
+
+  // `make()`, which only the first member to ask for this `key` runs. The others wait for it.
+  template <class Make>
+  const auto& once(int key, Make make) {
+    using Result = decltype(make());
+    const std::lock_guard hold(lock_);
+    if (!results_[key]) results_[key] = std::make_shared<Result>(make());
+    return *static_cast<const Result*>(results_[key].get());
+  }
+
+ private:
+  std::mutex lock_;
+  std::map<int, std::shared_ptr<void>> results_;
+};
+
 // One member of a batch. The arrays have been checked against the kernel's signature.
 struct Call {
   const Array* arguments;
   const Array* results;
   const std::vector<Index>& options;
   const Threads& threads;
+  Batch& batch;
 };
 
 // A signature reads "rows.x:f(n,p) ridge:f(p)? intercept -> coef:f(p) rank:i()". An array has a

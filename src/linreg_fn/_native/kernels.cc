@@ -21,6 +21,7 @@ void least_squares(const Call& call) {
 
   Design design{Table(x), Table(given[kY]), Table(given[kWeights]),
                 kept_features(given[kMask], x.shape[1])};
+  if (x.shared && given[kY].shared && given[kWeights].shared) design.sharers = &call.batch;
   const WeightSummary summary = design.summarise_weights();
   Problem problem =
       read_problem(design.features, design.k(), summary.count, ridge, call.options[0], x.type);

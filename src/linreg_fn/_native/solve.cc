@@ -55,7 +55,7 @@ bool worth_plain_sums(Problem problem, const Design& design, const Threads& thre
 // Steps 1 to 3 with sums in one precision. Plain ones may not do.
 std::optional<Solution> solve_tall(Problem& problem, Design& design, Precision precision,
                                    const Threads& threads) {
-  Gram gram = sum_gram(design, precision, threads);
+  Gram gram = shared_gram(design, precision, threads);
   if (!gram.finite) return unsolved(Status::kInvalidInput);
   Problem own = problem;
   const GramProducts products = with_scaled_ridge(own, gram, &design);

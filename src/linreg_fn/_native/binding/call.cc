@@ -62,6 +62,7 @@ class Checker {
       contiguous *= length;
       if (axis < batch.size()) {
         require(length == batch[axis] || (length == 1 && !parameter.result), "batches differ");
+        array.shared &= length == 1;
         continue;
       }
       const std::size_t own = axis - batch.size();
@@ -146,7 +147,8 @@ void run_kernel(std::string_view name, const std::vector<Buffer>& buffers, std::
   }
 
   IeeeArithmetic ieee;
-  if (members == 1) return kernel.run({&arrays[0], &arrays[first_result], options, threads});
+  Batch all(members);
+  if (members == 1) return kernel.run({&arrays[0], &arrays[first_result], options, threads, all});
   // Many members share the threads out among them. Few take turns, each with all the threads.
   const Threads one;
   const bool many = members >= 2 * threads.count;
@@ -157,7 +159,7 @@ void run_kernel(std::string_view name, const std::vector<Buffer>& buffers, std::
       for (std::size_t b = 0; b < count; ++b) {
         own[given[b]].data = buffers[b].data + offset(buffers[b], batch, member);
       }
-      kernel.run({&own[0], &own[first_result], options, many ? one : threads});
+      kernel.run({&own[0], &own[first_result], options, many ? one : threads, all});
     }
   });
 }
