@@ -14,6 +14,8 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+from linreg_fn._runtime import target
+
 ROOT = Path(__file__).resolve().parents[1]
 STRICT = {
     "jax_enable_x64": True,
@@ -66,6 +68,11 @@ def pytest_addoption(parser):
         default="some",
         help="XLA's effort: as in a user's program, enough to fuse products with sums, or none",
     )
+    parser.addoption(
+        "--double-words",
+        action="store_true",
+        help="make the portable engine do without float64 for float32 data, as on a TPU",
+    )
 
 
 def pytest_configure(config):
@@ -87,6 +94,8 @@ def pytest_configure(config):
             folder = tempfile.TemporaryDirectory(prefix="linreg-fn-tests-")
             config.add_cleanup(folder.cleanup)
             os.environ["LINREG_FN_TEST_CACHE"] = folder.name
+    if config.getoption("--double-words"):
+        target.FLOAT64_PLATFORMS = ()
     jax.config.update("jax_compilation_cache_dir", os.environ["LINREG_FN_TEST_CACHE"])
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 

@@ -20,6 +20,7 @@ import numpy as np
 
 from designs import build, random_recipe
 from linreg_fn import Status, engine
+from linreg_fn._runtime import target
 from properties.contracts import check, fit_all
 
 
@@ -91,7 +92,10 @@ def main():
     )
     parser.add_argument("count", type=int, help="how many problems")
     parser.add_argument("--first", type=int, default=0, help="the number of the first")
+    parser.add_argument("--double-words", action="store_true", help="as for pytest")
     options = parser.parse_args()
+    if options.double_words:
+        target.FLOAT64_PLATFORMS = ()
     jax.config.update("jax_enable_x64", True)
     wanted = range(options.first, options.first + options.count)
     statuses, faults = Counter(), 0

@@ -6,17 +6,26 @@ import pytest
 
 import exact
 from linreg_fn import Status, engine, fit
+from linreg_fn._runtime import target
 
 # The contract's error, and what `error_bound` may say where that holds, in eps.
 CONTRACT, TIGHT_BOUND = 100, 1000
 # How many times the effect of one random change a solver's own change of the columns may have.
 NEARBY = 1000
 NATIVE = engine() != "portable"
-FULL_ACCURACY_UP_TO = {np.dtype("float64"): 1e8, np.dtype("float32"): 1e4 if NATIVE else 1e3}
 # A column is independent if the others leave more than this many eps of it.
 INDEPENDENT = 20 if NATIVE else 200
 # The portable engine compiles for each shape, so the tests share these.
 SMALL, LARGE, WIDE = (40, 4), (30_011, 4), (5, 9)
+
+
+def sums_in_float64():
+    """Whether float32 data are summed so, and not in double words."""
+    return NATIVE or jax.default_backend() in target.FLOAT64_PLATFORMS
+
+
+def full_accuracy_up_to(dtype):
+    return 1e8 if dtype == np.float64 else 1e4 if sums_in_float64() else 1e3
 
 
 def slow(shape):
@@ -35,7 +44,7 @@ def terms(model, intercept=True):
 
 
 def allowed(kappa, misfit, dtype):
-    growth = 1 if kappa <= FULL_ACCURACY_UP_TO[dtype] else kappa + kappa**2 * misfit
+    growth = 1 if kappa <= full_accuracy_up_to(dtype) else kappa + kappa**2 * misfit
     return CONTRACT * float(np.finfo(dtype).eps) * growth
 
 
@@ -116,4 +125,4 @@ def check(model, x, y, weights, ridge, intercept=True):
     else:
         assert np.max(errors) <= allowed(kappa, misfit, x.dtype), "the error is over the contract"
         tight = model.error_bound <= TIGHT_BOUND * eps
-        assert tight or kappa > FULL_ACCURACY_UP_TO[x.dtype], "error_bound is loose"
+        assert tight or kappa > full_accuracy_up_to(x.dtype), "error_bound is loose"

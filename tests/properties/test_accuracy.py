@@ -10,7 +10,6 @@ from designs import KINDS, Recipe, build, recipes
 from linreg_fn import Status, fit, normal_equation, simple_regression
 from properties.contracts import (
     CONTRACT,
-    FULL_ACCURACY_UP_TO,
     INDEPENDENT,
     LARGE,
     NATIVE,
@@ -19,6 +18,7 @@ from properties.contracts import (
     allowed,
     check_fit,
     fit_jit,
+    full_accuracy_up_to,
     slow,
     terms,
 )
@@ -97,7 +97,7 @@ def test_a_quadratic_trend_over_years_in_float32():
 def test_many_columns_keep_the_contract(dtype, collinear):
     """Each row comes twice, with residuals +r and −r. All is in integers, so w is exact."""
     rng, (n, p), eps = np.random.default_rng(0), (600, 140), np.finfo(dtype).eps
-    size = int(FULL_ACCURACY_UP_TO[dtype] / p) if collinear else 0
+    size = int(full_accuracy_up_to(dtype) / p) if collinear else 0
     half = rng.integers(-9, 10, (n, p)) + size * rng.integers(-9, 10, (n, 1))
     x, w, noise = np.tile(half, (2, 1)), rng.integers(-3, 4, p), rng.integers(-999, 1000, n)
     y = x @ w + 7 + np.r_[noise, -noise]
@@ -115,7 +115,7 @@ def test_a_residual_far_larger_than_the_fit_costs_no_digits_at_the_largest_kappa
     n, p = SMALL
     for _ in range(10):
         half = rng.normal(size=(n // 2, p))
-        half[:, 1] = half[:, 0] + half[:, 1] * 5 / FULL_ACCURACY_UP_TO[dtype]
+        half[:, 1] = half[:, 0] + half[:, 1] * 5 / full_accuracy_up_to(dtype)
         x = np.tile(half, (2, 1)).astype(dtype)
         noise = rng.normal(size=n // 2).astype(dtype)
         y = np.r_[noise, -noise]

@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 import exact
 from designs import RELATIONS, build, recipes
 from linreg_fn import Status, engine, fit_groups, fit_rolling, fit_trailing, merge, solve, summarize
+from properties.contracts import sums_in_float64
 from scale.checks import CONTRACT, member
 
 N, P = 60, 4
 NATIVE = engine() != "portable"
-FULL_ACCURACY_UP_TO = {"float64": 1e7 * NATIVE, "float32": 1e3 * NATIVE}
+FULL_ACCURACY_UP_TO = {"float64": 1e7 * NATIVE, "float32": 1e3 * sums_in_float64()}
 INDEPENDENT_ABOVE = 20 if NATIVE else 200
 
 pytestmark = pytest.mark.filterwarnings("ignore::linreg_fn.RankWarning")

@@ -33,7 +33,9 @@ def when(needed: Array, step: Callable[..., T], state: T, *operands: object) -> 
         return step(state, *operands) if np.asarray(needed) else state
 
     def run(state: T) -> T:
-        stepped: T = jax.tree.map(partial(jnp.where, needed), step(state, *operands), state)
+        stepped: T = jax.tree.map(
+            partial(jnp.where, _spared(needed)), state, step(state, *operands)
+        )
         return varying_with(stepped, state)
 
     state = varying_with(state, (needed, operands))
@@ -134,3 +136,14 @@ def _batch_total(count: Array) -> Array:
 @_batch_total.def_vmap
 def _batch_total_rule(_: int, batched: list[bool], counts: Array) -> tuple[Array, bool]:
     return _batch_total(jnp.sum(counts, 0) if batched[0] else counts), False
+
+
+@custom_vmap
+def _spared(needed: Array) -> Array:
+    """Whether this member skips a step that some other needs. Without `vmap` it is a constant."""
+    return jnp.zeros_like(needed)
+
+
+@_spared.def_vmap
+def _spared_rule(_: int, batched: list[bool], needed: Array) -> tuple[Array, bool]:
+    return ~needed if batched[0] else _spared(needed), batched[0]

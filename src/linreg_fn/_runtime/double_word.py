@@ -48,6 +48,10 @@ class DoubleWord:
         """`a` as double words."""
         return a if isinstance(a, DoubleWord) else DoubleWord(a, jnp.zeros_like(a))
 
+    def rounded(self) -> Array:
+        """The nearest floats. After a product, `hi` may be their neighbours."""
+        return self.hi + self.lo
+
     def map(self, exact: Callable[[Array], Array]) -> "DoubleWord":
         """Apply to both words a linear function that does not round."""
         return DoubleWord(exact(self.hi), exact(self.lo))
@@ -78,11 +82,25 @@ class DoubleWord:
         hi, error = two_product(self.hi, other)
         return DoubleWord(hi, error + self.lo * other)
 
+    def __matmul__(self, other: "DoubleWord") -> "DoubleWord":
+        return (self[:, :, None] * other[None]).sum(axis=1)
+
+    def inner(self, other: "DoubleWord") -> "DoubleWord":
+        """AᵀB, the inner products of these columns with the others."""
+        return (self[:, :, None] * other[:, None]).sum(axis=0)
+
     def reciprocal(self) -> "DoubleWord":
         """1/a, by a Newton step from that of one word; and 0 where a is 0."""
         guess = jnp.where(self.hi == 0, 0, 1 / jnp.where(self.hi == 0, 1, self.hi))
         near_one = self * guess
         return DoubleWord(*two_sum(guess, guess * ((1 - near_one.hi) - near_one.lo)))
+
+    def sqrt(self) -> "DoubleWord":
+        """√a, by a Newton step."""
+        root = jnp.sqrt(self.hi)
+        square, error = two_product(root, root)
+        rest = (self.hi - square) - error + self.lo
+        return DoubleWord(root, rest / jnp.where(root == 0, 1, 2 * root))
 
     def sum(self, axis: int = 0) -> "DoubleWord":
         """The sum along `axis`. Its error does not grow with the number of terms."""
@@ -106,14 +124,6 @@ def guarded_add(a: Guarded, b: Guarded) -> Guarded:
     lo, dropped = two_sum(lo, carry)
     hi, lo = two_sum(hi, lo)
     return hi, *two_sum(lo, (a[2] + b[2]) + (error + dropped))
-
-
-def square_root(a: Array | DoubleWord) -> DoubleWord:
-    """√a in double words, by a Newton step."""
-    a = DoubleWord.of(a)
-    root = jnp.sqrt(a.hi)
-    square, error = two_product(root, root)
-    return DoubleWord(root, ((a.hi - square) - error + a.lo) / jnp.where(root == 0, 1, 2 * root))
 
 
 def _split(a: Array) -> tuple[Array, Array]:

@@ -49,15 +49,16 @@ def invert_lower(lower: Float[Array, "n n"]) -> Float[Array, "n n"]:
     )
 
 
-def cholesky_and_inverse(a: Float[Array, "n n"]) -> tuple[Array, Array]:
-    """L and L⁻¹, where LLᵀ is the JAX array `a`. They are NaN if it is not positive definite."""
+def solve_positive(a: Float[Array, "n n"], b: Float[Array, "n k"]) -> tuple[Array, Array]:
+    """L⁻¹ and a⁻¹b, of JAX arrays, where LLᵀ = a. They are NaN unless it is positive definite."""
 
-    def both(a: Array) -> tuple[Array, Array]:
+    def solve(a: Array, b: Array) -> tuple[Array, Array]:
         lower = lax.linalg.cholesky(a, symmetrize_input=False)
-        identity = jnp.eye(len(a), dtype=a.dtype)
-        return lower, lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True)
+        divide = partial(lax.linalg.triangular_solve, lower, left_side=True, lower=True)
+        both = divide(jnp.hstack([jnp.eye(len(a), dtype=a.dtype), b]))
+        return both[:, : len(a)], divide(both[:, len(a) :], transpose_a=True)
 
-    return _one_by_one(both)(lax.stop_gradient(a))
+    return _one_by_one(solve)(*lax.stop_gradient((a, b)))
 
 
 def solve_factored(upper: Float[Array, "n n"], b: Float[Array, " n"]) -> Float[Array, " n"]:

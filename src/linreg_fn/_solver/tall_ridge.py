@@ -15,10 +15,10 @@ from jaxtyping import Bool, Float
 
 from linreg_fn._runtime.autodiff import ZERO, masked
 from linreg_fn._runtime.control import iterate, opaque, repeat
-from linreg_fn._runtime.double_word import DoubleWord, two_product
 from linreg_fn._runtime.kernel import Kernel
 from linreg_fn._runtime.linalg import epsilon, matmul, reciprocal, root
 from linreg_fn._runtime.namespace import invalidate
+from linreg_fn._runtime.twice import Twice, is_promoted, twice
 from linreg_fn._solver.fit import geometry
 from linreg_fn._solver.normal_equation import NormalEquation
 from linreg_fn._solver.null_space import NullSpace
@@ -190,13 +190,37 @@ class _System(NamedTuple):
         scale, ridge = masked(at.columns, at.per_x[0]), jnp.pad(at.ridge[:, 0], (1, 0))
         return lax.stop_gradient(_System(at.design.x, rows, scale, at.weights, ridge, F, needed))
 
+    def take_off(self, u: Float[Array, "q k"], e: Twice) -> Twice:
+        """e − Au. Double words go column by column, so that no array is larger than the data."""
+        if is_promoted(u):
+            return e - self._whole() @ twice(u)
+        return repeat(
+            len(u), lambda j, e: e - twice(self._column(j)) * u[j][None], e, reads=(self, u)
+        )
+
+    def transposed_times(self, s: Twice) -> Twice:
+        """Aᵀs, in the same way."""
+        if is_promoted(self.x):
+            return self._whole().inner(s)
+        sums: Twice = lax.map(lambda j: (s * self._column(j)).sum(), jnp.arange(len(self.ridge)))
+        return sums
+
+    def _whole(self) -> Twice:
+        return twice(jnp.pad(self._scaled(self.x, self.scale), ((0, 0), (1, 0)), constant_values=1))
+
+    def _column(self, j: Array) -> Float[Array, "n 1"]:
+        return jnp.where(j == 0, 1, self._scaled(self.x[:, j - 1, None], self.scale[j - 1, None]))
+
+    def _scaled(self, x: Array, scale: Array) -> Array:
+        return masked(self.rows[:, None] & (scale != 0)[None], x) * scale[None]
+
 
 class _Refinement(NamedTuple):
     """The unknowns, the `step` that they take next, and the sizes of their misfit."""
 
-    u: DoubleWord
+    u: Twice
     s: Array
-    e: DoubleWord
+    e: Twice
     step: Array
     first_sizes: Array
     size: Array
@@ -205,7 +229,7 @@ class _Refinement(NamedTuple):
 
 
 def _refine(system: _System, g: Array, a: Array, b: Array) -> tuple[Array, Array, Array]:
-    """u, s and e, by u += G⁺(g + Aᵀs − Λu) with the misfit in double words.
+    """u, s and e, by u += G⁺(g + Aᵀs − Λu) with the misfit in twice the precision.
 
     The residual e follows each step. As a − Au afresh, it would keep the rounding of a large u. It
     may be as small as eps²·a, so the misfit has to fall by eps³, or until it falls no further.
@@ -213,19 +237,10 @@ def _refine(system: _System, g: Array, a: Array, b: Array) -> tuple[Array, Array
     system, g, a, b = opaque((system, g, a, b))
     F, weights, ridge = system.whitener, system.weights[:, None], system.ridge[:, None]
 
-    def column(j: Array) -> Float[Array, "n 1"]:
-        # One is read at a time, so that no array is larger than the data or the result.
-        scale = system.scale[j - 1]
-        feature = masked(system.rows & (scale != 0), system.x[:, j - 1]) * scale
-        return jnp.where(j == 0, 1, feature)[:, None]
-
     def advance(old: _Refinement) -> _Refinement:
-        def take_off(j: Array, e: DoubleWord) -> DoubleWord:
-            return e - DoubleWord(*two_product(column(j), old.step[j][None]))
-
-        u, e = old.u + old.step, repeat(len(F), take_off, old.e, reads=(system, old.step))
+        u, e = old.u + old.step, system.take_off(old.step, old.e)
         s = e * weights + b
-        pull = lax.map(lambda j: (s * column(j)).sum(), jnp.arange(len(F)))
+        pull = system.transposed_times(s)
         whitened = matmul(F, (pull + g - u * ridge).hi)
         sizes = _largest(whitened)
         first = jnp.where(old.taken == 0, sizes, old.first_sizes)
@@ -236,7 +251,7 @@ def _refine(system: _System, g: Array, a: Array, b: Array) -> tuple[Array, Array
         return _Refinement(u, s.hi, e, matmul(F.T, whitened), first, size, going, old.taken + 1)
 
     zero = jnp.zeros_like(g)
-    state = DoubleWord.of(zero), b, DoubleWord.of(a), zero, zero[0], jnp.array(jnp.inf, g.dtype)
+    state = twice(zero), b, twice(a), zero, zero[0], jnp.array(jnp.inf, g.dtype)
     start = _Refinement(*state, going=system.needed, taken=jnp.zeros((), jnp.int32))
     end = iterate(lambda state: state.going, advance, start, reads=(system, g, a, b))
     return end.u.hi, masked(system.needed, end.s), masked(system.needed, end.e.hi)

@@ -9,15 +9,18 @@ from jaxtyping import Bool, Float, Int
 
 from linreg_fn._data.rows import Rows, unmasked
 from linreg_fn._runtime.control import Span, fold_spans
-from linreg_fn._runtime.double_word import DoubleWord, square_root
 from linreg_fn._runtime.linalg import matmul
 from linreg_fn._runtime.scaling import ZERO_EXPONENT, exponent_of, ldexp
+from linreg_fn._runtime.target import platform
+from linreg_fn._runtime.twice import Twice, twice
 
 T = TypeVar("T")
 
 
 # The columns of a wide matrix that are taken at once.
 SPAN_COLUMNS = 1024
+# Each step of a loop is a launch on an accelerator, so a block there has about this many entries.
+LAUNCH_ENTRIES = 2**23
 
 
 class Block(NamedTuple):
@@ -27,7 +30,7 @@ class Block(NamedTuple):
     """
 
     values: Float[Array, "b c"]
-    root: DoubleWord | None
+    root: Twice | None
     root_exponent: Int[Array, "#b 1"]
 
     def exponent(self) -> Int[Array, " c"]:
@@ -35,10 +38,16 @@ class Block(NamedTuple):
         exponents = exponent_of(self.values) + self.root_exponent
         return jnp.max(exponents, axis=0, initial=ZERO_EXPONENT)
 
-    def scaled(self, exponent: Int[Array, " c"]) -> DoubleWord:
+    def scaled(self, exponent: Int[Array, " c"]) -> Twice:
         """The rows, with each column divided by 2^exponent."""
         values = ldexp(self.values, self.root_exponent - exponent[None])
-        return DoubleWord.of(values) if self.root is None else self.root * values
+        return twice(values) if self.root is None else self.root * values
+
+    def unscaled(self) -> Twice:
+        """The rows as they are, for a type that has the range."""
+        if self.root is None:
+            return twice(self.values)
+        return self.root.map(lambda root: ldexp(root, self.root_exponent)) * self.values
 
 
 def read_block(rows: Rows, live: Bool[Array, " b"]) -> Block:
@@ -49,7 +58,14 @@ def read_block(rows: Rows, live: Bool[Array, " b"]) -> Block:
         return Block(jnp.where(live[:, None], values, 0), None, jnp.zeros((1, 1), jnp.int32))
     weights = jnp.where(live, rows.weights, 0)[:, None]
     half = (exponent_of(weights) + 1) >> 1
-    return Block(jnp.where(weights != 0, values, 0), square_root(ldexp(weights, -2 * half)), half)
+    return Block(jnp.where(weights != 0, values, 0), twice(ldexp(weights, -2 * half)).sqrt(), half)
+
+
+def rows_at_once(in_cache: int, entries_a_row: int) -> int:
+    """The height of a block: on a CPU one that stays in its cache, and elsewhere a multiple."""
+    if platform() == "cpu":
+        return in_cache
+    return in_cache * max(LAUNCH_ENTRIES // (in_cache * entries_a_row), 1)
 
 
 def fold_blocks(

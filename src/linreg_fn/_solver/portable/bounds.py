@@ -21,19 +21,19 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from linreg_fn._runtime.double_word import DoubleWord
 from linreg_fn._runtime.linalg import epsilon, largest_eigenvalues, matmul, reciprocal
+from linreg_fn._runtime.twice import Twice
 from linreg_fn._solver.portable.columns import Columns
 
-# The error of a chain of double-word operations, in eps² times the size of its operands. One
-# operation errs by at most about 1, and their errors add like random ones.
+# The error of a chain of operations in twice the precision, in eps² times the size of its operands.
+# One operation errs by at most about 1, and their errors add like random ones.
 ROUNDING = 8.0
 
 
 class Estimate(NamedTuple):
     """The terms w (q, k), intercept first, with a bound on the error of each, and their rss."""
 
-    w: DoubleWord
+    w: Twice
     error: Float[Array, "q k"]
     rss: Float[Array, " k"]
 
@@ -51,13 +51,13 @@ def sensitivity_of(whitener: Float[Array, "m q"]) -> Float[Array, " q"]:
 def rounding_error(
     w: Float[Array, "q k"], multiplied: Float[Array, " k"], f: Float[Array, " q"], columns: Columns
 ) -> Float[Array, "q k"]:
-    """What double words leave in w, if the vector `multiplied` by Aᵀ had that norm."""
+    """What rounding leaves in w, if the vector `multiplied` by Aᵀ had that norm."""
     both = size_of(w, columns) + jnp.sum(columns.norm * f) * multiplied
     return ROUNDING * epsilon(w) ** 2 * f[:, None] * both[None]
 
 
 def from_gram(
-    w: DoubleWord,
+    w: Twice,
     rss: Float[Array, " k"],
     f: Float[Array, " q"],
     columns: Columns,
@@ -74,10 +74,15 @@ def from_gram(
     )
 
 
-def is_accurate(estimate: Estimate, columns: Columns) -> Array:
-    """Whether the terms, as the contract measures them, and the rss are good to about an eps."""
+def is_accurate(estimate: Estimate, columns: Columns, *, termwise: bool) -> Array:
+    """Whether the rss and the terms are good to about an eps.
+
+    That is as the contract measures them, or if `termwise` each beside its own size.
+    """
     w, eps = estimate.w.hi, epsilon(estimate.rss)
     terms = jnp.max(columns.norm[:, None] * estimate.error, 0) <= eps * contract_scale(w, columns)
+    if termwise:
+        terms &= jnp.all(estimate.error <= ROUNDING * eps * jnp.abs(w), axis=0)
     return jnp.all(terms & (ROUNDING * eps * size_of(w, columns) ** 2 <= estimate.rss))
 
 
@@ -110,3 +115,10 @@ def condition_number(centred: Float[Array, "p p"], whitener: Array, columns: Col
     norms = centred_norms(columns)
     largest = scaled_norm(lambda v: matmul(centred, v), reciprocal(norms))
     return largest * scaled_norm(lambda v: matmul(whitener.T, matmul(whitener, v)), norms)
+
+
+def wide_condition(times: Callable[[Array], Array], f: Array, columns: Columns) -> Array:
+    """The same, if `times` multiplies by that matrix without the ridge. G⁻¹ is judged by `f`."""
+    norms, ridge = centred_norms(columns), columns.ridge[1:, None]
+    largest = scaled_norm(lambda v: times(v) + ridge * v, reciprocal(norms))
+    return largest * jnp.max(f[1:] * norms)

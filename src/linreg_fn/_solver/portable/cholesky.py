@@ -1,4 +1,4 @@
-"""Cholesky's elimination with pivoting, in double words, and the rank that it reveals.
+"""Cholesky's elimination with pivoting, in twice the precision, and the rank that it reveals.
 
 A step takes the term that the earlier pivots leave most of, and subtracts its part from every other
 column. Doing so for the earlier pivots too inverts the factor on the way. This is the sweep
@@ -20,9 +20,10 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
+from linreg_fn._runtime import lapack
 from linreg_fn._runtime.control import iterate, opaque
-from linreg_fn._runtime.double_word import DoubleWord, square_root
 from linreg_fn._runtime.linalg import diagonal_of, epsilon, reciprocal
+from linreg_fn._runtime.twice import Promoted, Twice, twice
 from linreg_fn._solver.portable.gram import column_products
 
 T = TypeVar("T")
@@ -50,7 +51,7 @@ class Factor(NamedTuple):
     basic: Bool[Array, " q"]
     whitener: Float[Array, "q q"]
     rows: Float[Array, "q c"]
-    coefficients: DoubleWord
+    coefficients: Twice
 
 
 class _Pivots(NamedTuple):
@@ -60,7 +61,7 @@ class _Pivots(NamedTuple):
     whitener: Float[Array, "q q"]
     rows: Float[Array, "q c"]
     inflation: Float[Array, " q"]
-    left: DoubleWord
+    left: Twice
     steps: Int[Array, ""]
 
 
@@ -84,11 +85,30 @@ class _Rule(NamedTuple):
         return jnp.where(pivots.steps == 0, 0, jnp.argmax(self.shares(pivots)))
 
 
-_State = tuple[DoubleWord, _Pivots]
-_Panel = tuple[DoubleWord, _Pivots, Int[Array, ""]]
+_State = tuple[Twice, _Pivots]
+_Panel = tuple[Twice, _Pivots, Int[Array, ""]]
 
 
-def pivoted_cholesky(matrix: DoubleWord, norm: Float[Array, " q"], cutoff: Array | float) -> Factor:
+def plain_cholesky(
+    matrix: Promoted, norm: Float[Array, " q"], cutoff: Array
+) -> tuple[Float[Array, "q q"], Promoted, Bool[Array, " q"]]:
+    """The whitener, G⁻¹Aᵀy, and which terms are independent, by the library's factor of G.
+
+    A term is so if all the others leave more of it than any pivot needs. If some term of nonzero
+    `norm` is not, the results mean nothing.
+    """
+    q, absent = len(norm), norm == 0
+    gram = matrix[:, :q] + jnp.diag(absent.astype(norm.dtype))
+    inverse, z = lapack.solve_positive(gram.value, matrix.value[:, q:])
+    whitener = Promoted(inverse).where(~absent[None]).hi
+    inflation = jnp.sum((whitener * norm[None]) ** 2, axis=0)
+    independent = ~absent & (inflation < jnp.maximum(PIVOT_TOLERANCE * epsilon(norm), cutoff) ** -2)
+    # As in a `Factor`, the rows of absent features come last.
+    order = jnp.argsort(absent & (jnp.arange(q) > 0), stable=True)
+    return whitener[order], Promoted(z), independent
+
+
+def pivoted_cholesky(matrix: Twice, norm: Float[Array, " q"], cutoff: Array | float) -> Factor:
     """Eliminate the terms of norms `norm` from their q rows of a Gram matrix, the ones first.
 
     Columns that are known only to within `cutoff` of their norms are dependent below that.
@@ -109,7 +129,7 @@ def pivoted_cholesky(matrix: DoubleWord, norm: Float[Array, " q"], cutoff: Array
     return Factor(basic[:q], whitener, rows, tableau.where(basic[:q, None] & ~basic[None]))
 
 
-def _sweep_one(tableau: DoubleWord, pivots: _Pivots, rule: _Rule) -> _State:
+def _sweep_one(tableau: Twice, pivots: _Pivots, rule: _Rule) -> _State:
     j = rule.choose(pivots)
     after, v, d = _take(pivots, j, tableau[j], rule.norm)
     tableau = (
@@ -118,7 +138,7 @@ def _sweep_one(tableau: DoubleWord, pivots: _Pivots, rule: _Rule) -> _State:
     return tableau, after._replace(left=tableau.map(diagonal_of))
 
 
-def _sweep_panel(tableau: DoubleWord, before: _Pivots, rule: _Rule) -> _State:
+def _sweep_panel(tableau: Twice, before: _Pivots, rule: _Rule) -> _State:
     """Up to `PANEL` sweeps. Their rows v/√d are kept, and update only the next pivot's row."""
 
     def step(state: _Panel) -> _Panel:
@@ -126,21 +146,21 @@ def _sweep_panel(tableau: DoubleWord, before: _Pivots, rule: _Rule) -> _State:
         j = rule.choose(pivots)
         row = tableau[j].where(pivots.basic == before.basic) - (panel[:, j, None] * panel).sum()
         after, v, d = _take(pivots, j, row, rule.norm)
-        v *= opaque(square_root(d)).reciprocal()
+        v *= opaque(d.sqrt()).reciprocal()
         panel = jax.tree.map(lambda rows, new: rows.at[:, j].set(0).at[i].set(new), panel, v)
         return panel, after._replace(left=pivots.left - (v * v)[: len(rule.norm)]), i + 1
 
     def continues(state: _Panel) -> Array:
         return rule.continues(state[1]) & (state[2] < PANEL)
 
-    empty = DoubleWord.of(jnp.zeros((PANEL, len(before.basic)), rule.norm.dtype))
+    empty = twice(jnp.zeros((PANEL, len(before.basic)), rule.norm.dtype))
     panel, after, _ = iterate(continues, step, (empty, before, jnp.int32(0)), reads=(tableau, rule))
     return _cleared(tableau, before, after) - column_products(panel, len(rule.norm)), after
 
 
 def _take(
-    pivots: _Pivots, j: Array, row: DoubleWord, norm: Float[Array, " q"]
-) -> tuple[_Pivots, DoubleWord, DoubleWord]:
+    pivots: _Pivots, j: Array, row: Twice, norm: Float[Array, " q"]
+) -> tuple[_Pivots, Twice, Twice]:
     """Make term j basic, given its row of the tableau. Returns v and d as well."""
     is_pivot = jnp.arange(len(pivots.basic)) == j
     basic, v, d = pivots.basic | is_pivot, row.where(~is_pivot, -jnp.ones_like(row.hi)), row[j]
@@ -151,7 +171,7 @@ def _take(
     return _Pivots(basic, whitener, rows, inflation, pivots.left, pivots.steps + 1), v, d
 
 
-def _cleared(tableau: DoubleWord, before: _Pivots, after: _Pivots) -> DoubleWord:
+def _cleared(tableau: Twice, before: _Pivots, after: _Pivots) -> Twice:
     """The tableau without the rows and columns of the new pivots."""
     kept = before.basic == after.basic
     return tableau.where(kept[: len(tableau.hi), None] & kept[None])

@@ -3,12 +3,14 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from linreg_fn._runtime.double_word import DoubleWord
 from linreg_fn._runtime.linalg import epsilon, root
+from linreg_fn._runtime.namespace import xp
 from linreg_fn._runtime.scaling import exponent_of, ldexp
+from linreg_fn._runtime.twice import Twice, twice
 from linreg_fn._solver.portable.gram import in_units
 from linreg_fn._solver.sums import Sums, by_row
 
@@ -68,20 +70,19 @@ class Columns(NamedTuple):
 
 def present_terms(p: int, columns: Bool[Array, " p"] | None, intercept: bool) -> Bool[Array, " q"]:
     """Which terms the model has, the intercept first."""
-    return jnp.pad(
-        jnp.ones(p, bool) if columns is None else columns, (1, 0), constant_values=intercept
-    )
+    features = np.ones(p, bool) if columns is None else columns
+    return jnp.asarray(xp.pad(features, (1, 0), constant_values=intercept))
 
 
 def describe_sums(sums: Sums, ridge: Array | None, present: Bool[Array, " q"]) -> Columns:
     """The columns of a Gram matrix, from its first row and its diagonal."""
-    words = DoubleWord(sums.words[0], sums.words[1])
+    words = twice(*sums.words)
     return describe(words[0], words[-1], sums.exponent, ridge, present)
 
 
 def describe(
-    sums: DoubleWord,
-    squares: DoubleWord,
+    sums: Twice,
+    squares: Twice,
     exponent: Int[Array, " c"],
     ridge: Float[Array, " #p"] | None,
     present: Bool[Array, " q"],
@@ -110,19 +111,19 @@ def describe(
         leeway_exponent=(scaling + jnp.where(ridge > 0, -of_root, FREE)).at[0].add(FREE)[:q],
         data_norm=ldexp(norm, shift),
         centred_norm=ldexp(jnp.where(constant, 0, centred_norm), shift),
-        mean=ldexp(mean.hi + mean.lo, shift),
+        mean=ldexp(mean.rounded(), shift),
         weight_sum=ldexp(total.hi, 2 * exponent[0]),
         valid=jnp.all(jnp.isfinite(total.hi + squares.hi + ridge) & (ridge >= 0)),
     )
 
 
-def gram_matrix(sums: Sums, columns: Columns) -> DoubleWord:
+def gram_matrix(sums: Sums, columns: Columns) -> Twice:
     """The words of the sums in the units of `columns`, and all zeros if the data are not valid."""
     kept, like = (columns.data_norm > 0) & columns.valid, sums.words[0]
     return in_units(sums, columns.exponent).where(by_row(kept, like) & kept[None])
 
 
-def with_ridge(gram: DoubleWord, columns: Columns) -> DoubleWord:
+def with_ridge(gram: Twice, columns: Columns) -> Twice:
     """`gram_matrix`, with the ridge on the diagonal of the terms."""
     ridge = jnp.where(columns.valid, columns.ridge, 0)
     return gram + jnp.pad(jnp.diag(ridge), ((0, 1), (0, len(columns.y_norm))))

@@ -1,7 +1,8 @@
-"""`Sums` on the portable engine: the Gram matrix G = AᵀA in double words, from matrix products.
+"""`Sums` on the portable engine: the Gram matrix G = AᵀA in twice the precision.
 
-Cut each entry of a block into slices, a = a₁ + a₂ + a₃ + r₃, on grids so coarse that products of
-slices, and their sums over the block, are exact (Ozaki, Ogita, Oishi and Rump, 2012). With
+In float64 that is a matrix product, and no float32 data can leave its range. Double words take
+six. Cut each entry of a block into slices, a = a₁ + a₂ + a₃ + r₃, on grids so coarse that products
+of slices, and their sums over the block, are exact (Ozaki, Ogita, Oishi and Rump, 2012). With
 r₂ = a₃ + r₃,
 
     AᵀA = H + Hᵀ,   H = A₁ᵀA₁/2 + A₁ᵀA₂ + A₁ᵀA₃ + A₂ᵀA₂/2 + A₁ᵀR₃ + (A₂ + R₂/2)ᵀR₂.
@@ -23,15 +24,17 @@ from linreg_fn._data.rows import Rows
 from linreg_fn._runtime.double_word import DoubleWord, Guarded, guarded_add, two_product, two_sum
 from linreg_fn._runtime.linalg import diagonal_of, matmul
 from linreg_fn._runtime.scaling import ZERO_EXPONENT, exponent_of, ldexp
-from linreg_fn._solver.portable.blocks import Block, fold_blocks
+from linreg_fn._runtime.twice import Promoted, Twice, is_promoted, twice
+from linreg_fn._solver.portable.blocks import Block, fold_blocks, rows_at_once
 from linreg_fn._solver.portable.decay import add_censuses, discount_census, without_faded
 from linreg_fn._solver.sums import COUNT_BASE, ROUNDED, WEIGHTED, Census, Sums, by_row
 
 # The bits of a slice, by the bits of a float. A block of 2^(precision − 2·bits) rows sums exactly:
 # 256 rows in float32 and 2,048 in float64. Three slices and their signs cover the precision.
 SLICE_BITS = {32: 8, 64: 21}
-
-
+# Equal terms round one way, so a plain sum of m errs by up to m/4 of float64's eps. For a run of
+# this many rows that is 2·eps² of float32, which is a quarter of what `bounds.py` allows.
+RUN = 512
 # Outputs are summed in groups of up to this many more than there are terms, so that summing the
 # terms' own products again for each group is a small share of the work.
 MANY_OUTPUTS = 64
@@ -43,21 +46,8 @@ _Scaled = tuple[Guarded, Array]
 
 def sum_rows(rows: Rows) -> Sums:
     """The sums of A = √weight·[1, x, y], in one pass over at least one row."""
-    info = np.finfo(rows.x.dtype)
-    bits = SLICE_BITS[info.bits]
-
-    def add_block(total: _Scaled, block: Block) -> _Scaled:
-        exponent = block.exponent()
-        return _added(total, (_half_gram(block.scaled(exponent), bits), exponent), _by_square_row)
-
-    def half_with(y: Float[Array, "n g"]) -> _Scaled:
-        c = 1 + rows.x.shape[1] + y.shape[1]
-        zero = jnp.zeros((c, c), info.dtype)
-        empty = (zero, zero, zero), jnp.full(c, ZERO_EXPONENT, np.int32)
-        return fold_blocks(replace(rows, y=y), 2 ** (info.nmant + 1 - 2 * bits), add_block, empty)
-
-    scaled = _from_halves(half_with, rows.y, 1 + rows.x.shape[1])
-    return Sums.of(*_normalised(scaled), census_of(rows), jnp.zeros((), info.dtype))
+    words, exponent = _in_float64(rows) if is_promoted(rows.x) else _in_double_words(rows)
+    return Sums.of(words, exponent, census_of(rows), jnp.zeros((), rows.x.dtype))
 
 
 def add_sums(a: Sums, b: Sums) -> Sums:
@@ -102,13 +92,15 @@ def census_of(rows: Rows) -> Census:
     return Census.of(jnp.stack([high.astype(np.uint32), low]), jnp.stack([logs, zero]), marks)
 
 
-def in_units(sums: Sums, exponent: Int[Array, " c"]) -> DoubleWord:
+def in_units(sums: Sums, exponent: Int[Array, " c"]) -> Twice:
     """The words of `sums`, for columns that are divided by 2^exponent instead."""
-    return DoubleWord(*_rescaled(_scaled(sums), exponent, by_row)[:2])
+    return twice(*_rescaled(_scaled(sums), exponent, by_row))
 
 
-def column_products(a: DoubleWord, q: int) -> DoubleWord:
+def column_products(a: Twice, q: int) -> Twice:
     """The first q rows of AᵀA, for no more rows than a block has, and products in range."""
+    if not isinstance(a, DoubleWord):
+        return a[:, :q].inner(a)
 
     def half_with(rest: DoubleWord) -> _Scaled:
         both = jax.tree.map(lambda *words: jnp.concatenate(words, axis=1), a[:, :q], rest)
@@ -118,6 +110,49 @@ def column_products(a: DoubleWord, q: int) -> DoubleWord:
 
     words, exponent = _from_halves(half_with, a[:, q:], q)
     return DoubleWord(*_rescaled((words, exponent), jnp.zeros_like(exponent), by_row)[:2])[:q]
+
+
+def _in_float64(rows: Rows) -> tuple[Array, Array]:
+    """The words and exponents of float32 rows. Runs of them are summed plainly."""
+    q = 1 + rows.x.shape[1]
+    c = q + rows.y.shape[1]
+
+    def of_run(a: Array) -> Array:
+        products = matmul(a[:, :q].T, a)
+        return jnp.vstack([products, jnp.append(diagonal_of(products), (a[:, q:] ** 2).sum(0))])
+
+    def add_block(total: DoubleWord, block: Block) -> DoubleWord:
+        (a,) = jax.tree.leaves(block.unscaled())
+        if len(a) <= RUN:
+            return total + of_run(a)
+        runs = jnp.pad(a, ((0, -len(a) % RUN), (0, 0))).reshape(-1, RUN, c)
+        return total + DoubleWord.of(jax.vmap(of_run)(runs)).sum()
+
+    empty = DoubleWord.of(jnp.zeros((q + 1, c), np.float64))
+    gram = fold_blocks(rows, rows_at_once(RUN, c * (1 + q // RUN)), add_block, empty).hi
+    exponent = jnp.where(gram[-1] > 0, exponent_of(gram[-1]) >> 1, 0)
+    near_one = ldexp(gram, -by_row(exponent, gram) - exponent[None])
+    return jnp.stack(Promoted(near_one).words()), jnp.where(gram[-1] > 0, exponent, ZERO_EXPONENT)
+
+
+def _in_double_words(rows: Rows) -> tuple[Array, Array]:
+    """The words and exponents of any rows. Each block has exponents of its own."""
+    info = np.finfo(rows.x.dtype)
+    bits = SLICE_BITS[info.bits]
+
+    def add_block(total: _Scaled, block: Block) -> _Scaled:
+        exponent = block.exponent()
+        a = block.scaled(exponent)
+        assert isinstance(a, DoubleWord)
+        return _added(total, (_half_gram(a, bits), exponent), _by_square_row)
+
+    def half_with(y: Float[Array, "n g"]) -> _Scaled:
+        c = 1 + rows.x.shape[1] + y.shape[1]
+        zero = jnp.zeros((c, c), info.dtype)
+        empty = (zero, zero, zero), jnp.full(c, ZERO_EXPONENT, np.int32)
+        return fold_blocks(replace(rows, y=y), 2 ** (info.nmant + 1 - 2 * bits), add_block, empty)
+
+    return _normalised(_from_halves(half_with, rows.y, 1 + rows.x.shape[1]))
 
 
 def _from_halves(half_with: Callable[[T], _Scaled], outputs: T, q: int) -> _Scaled:

@@ -12,9 +12,9 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from linreg_fn._runtime.control import repeat
-from linreg_fn._runtime.double_word import DoubleWord
 from linreg_fn._runtime.linalg import epsilon, generic, matmul
 from linreg_fn._runtime.scaling import exponent_of, ldexp
+from linreg_fn._runtime.twice import Twice, twice
 from linreg_fn._solver.portable.blocks import matmul_in_place
 from linreg_fn._solver.portable.cholesky import RANK_TOLERANCE, Factor, pivoted_cholesky
 from linreg_fn._solver.portable.columns import Columns
@@ -41,15 +41,14 @@ class RightInverse(NamedTuple):
     triangle_inverse: Float[Array, "m m"]
 
 
-def plain_inverse(factor: Factor) -> Inverse:
+def plain_inverse(whitener: Float[Array, "m q"], basic: Bool[Array, " q"]) -> Inverse:
     """G⁻¹, if no term is dependent."""
-    rank = jnp.sum(factor.basic, dtype=jnp.int32)
-    return Inverse(factor.whitener, rank, factor.basic, jnp.zeros_like(factor.whitener[0]))
+    return Inverse(whitener, jnp.sum(basic, dtype=jnp.int32), basic, jnp.zeros_like(whitener[0]))
 
 
 def minimum_norm(
-    basic_solution: tuple[Inverse, DoubleWord], factor: Factor, columns: Columns
-) -> tuple[Inverse, DoubleWord]:
+    basic_solution: tuple[Inverse, Twice], factor: Factor, columns: Columns
+) -> tuple[Inverse, Twice]:
     """G⁺ in place of G_BB⁻¹, and the shortest w in place of z."""
     (inverse, z), q, basic = basic_solution, len(factor.basic), factor.basic
     norm = jnp.where(columns.norm > 0, columns.norm, 1)
@@ -70,10 +69,10 @@ def minimum_norm(
         estimable=basic & jnp.all(unit_k == 0, axis=1),
         null_vector=(free - matmul(unit_k, free)) / norm,
     )
-    return inverse, DoubleWord.of(matmul(lift, z.hi))
+    return inverse, twice(matmul(lift, z.hi))
 
 
-def with_lost_ridge(w: DoubleWord, gram: DoubleWord, columns: Columns, cutoff: Array) -> DoubleWord:
+def with_lost_ridge(w: Twice, gram: Twice, columns: Columns, cutoff: Array) -> Twice:
     """`w` anew, where a ridge is lost in the rounding of its column, and so has no pivot.
 
     It still decides that coefficient. The factor of the data alone has fewer rows than there are
@@ -84,7 +83,7 @@ def with_lost_ridge(w: DoubleWord, gram: DoubleWord, columns: Columns, cutoff: A
     rows = pivoted_cholesky(gram[:q], columns.data_norm[:q], cutoff).rows
     system = jnp.hstack([rows[:, :q] / norm[None], jnp.eye(q, dtype=norm.dtype)])
     to_w = ridge_inverse(system, norm, columns).transposed[:, :q]
-    return DoubleWord.of(matmul(to_w.T, rows[:, q:]) / norm[:, None])
+    return twice(matmul(to_w.T, rows[:, q:]) / norm[:, None])
 
 
 def ridge_inverse(

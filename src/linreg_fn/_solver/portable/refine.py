@@ -1,4 +1,4 @@
-"""Iterative refinement, with residuals from the rows in double words.
+"""Iterative refinement, with residuals from the rows in twice the precision.
 
 The gradient Aᵀ(y − Aw) − ridge·w is zero at the exact solution for the stored floats, and is
 computed from those floats. So the errors of G⁺ only slow the iteration down, to a factor of about
@@ -15,15 +15,16 @@ from jaxtyping import Bool, Float, Int
 
 from linreg_fn._data.rows import Rows
 from linreg_fn._runtime.control import iterate
-from linreg_fn._runtime.double_word import DoubleWord
 from linreg_fn._runtime.linalg import epsilon
-from linreg_fn._solver.portable.blocks import Block, fold_blocks
+from linreg_fn._runtime.twice import Twice, is_promoted, twice
+from linreg_fn._solver.portable.blocks import Block, fold_blocks, rows_at_once
 from linreg_fn._solver.portable.bounds import ROUNDING, Estimate, rounding_error, size_of
 from linreg_fn._solver.portable.columns import Columns
+from linreg_fn._solver.portable.gram import RUN
 
 # Next to the rank tolerance a step gains about two digits, and there are sixteen to gain.
 MOST_STEPS = 10
-# The products of a block, one for each entry and output, stay in a CPU's cache.
+# The double words of a block's products, one for each entry and output, stay in a CPU's cache.
 BLOCK_PRODUCTS = 2**16
 
 
@@ -37,42 +38,32 @@ class Correction(NamedTuple):
 
 class _Progress(NamedTuple):
     estimate: Estimate
-    last_w: DoubleWord
+    last_w: Twice
     last_norm: Float[Array, " k"]
     active: Bool[Array, " k"]
     steps: Int[Array, ""]
 
 
-def residual_of(a: DoubleWord, w: DoubleWord) -> DoubleWord:
-    """y − Aw, for rows [A, y]."""
-    q = len(w.hi)
-    return a[:, q:] - (a[:, :q, None] * w[None]).sum(axis=1)
-
-
-def gradient_of(a: DoubleWord, residual: DoubleWord, q: int) -> DoubleWord:
-    """Aᵀr, for rows [A, y]."""
-    return (a[:, :q, None] * residual[:, None]).sum(axis=0)
-
-
-def gradient_and_rss(rows: Rows, columns: Columns, w: DoubleWord) -> tuple[Array, Array]:
+def gradient_and_rss(rows: Rows, columns: Columns, w: Twice) -> tuple[Array, Array]:
     """Aᵀ(y − Aw) − ridge·w, rounded once at the end, and ‖y − Aw‖², in one pass."""
+    q, k = w.hi.shape
 
-    def add_block(
-        sums: tuple[DoubleWord, DoubleWord], block: Block
-    ) -> tuple[DoubleWord, DoubleWord]:
+    def add_block(sums: tuple[Twice, Twice], block: Block) -> tuple[Twice, Twice]:
         a = block.scaled(columns.exponent)
-        r = residual_of(a, w)
-        return sums[0] + gradient_of(a, r, len(w.hi)), sums[1] + jnp.sum(r.hi * r.hi, axis=0)
+        r = a[:, q:] - a[:, :q] @ w
+        return sums[0] + a[:, :q].inner(r), sums[1] + jnp.sum(r.hi * r.hi, axis=0)
 
-    start = -w * columns.ridge[:, None], DoubleWord.of(jnp.zeros_like(w.hi[0]))
-    most = max(BLOCK_PRODUCTS // max(w.hi.size, 1), 1)
+    start = -w * columns.ridge[:, None], twice(jnp.zeros_like(w.hi[0]))
+    most = rows_at_once(max(BLOCK_PRODUCTS // max(q * k, 1), 1), max(q * k, 1))
+    if is_promoted(rows.x):
+        most = rows_at_once(RUN, q + k)
     gradient, rss = fold_blocks(rows, most, add_block, start, reads=(columns, w))
     return jnp.where(columns.present[:, None], gradient.hi, 0), rss.hi
 
 
 def refine(
     start: Estimate,
-    correction: Callable[[DoubleWord], Correction],
+    correction: Callable[[Twice], Correction],
     f: Float[Array, " q"],
     columns: Columns,
     needed: Bool[Array, ""],

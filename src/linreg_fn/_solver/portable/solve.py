@@ -5,8 +5,9 @@ For A = √weight·[1, x], the terms w = [intercept, coef] solve
     (AᵀA + ridge)·w = Aᵀy.
 
 Forming AᵀA squares the condition number κ of A, and so loses twice the digits that the problem
-itself does. Double words, which are pairs of floats, have twice the digits to lose. What is left of
-the error, about κ²·eps², is below one eps up to κ = 10⁸ in float64.
+itself does. So we work in `Twice` the precision, which has twice the digits to lose: float64 for
+float32 data, or else pairs of floats. What is left of the error, about κ²·eps², is below one eps up
+to κ = 10⁸ in float64.
 
 Every column, y's included, is multiplied by √weight and scaled by a power of two, which is exact
 and keeps its square in range. All that follows is in those units until `report`.
@@ -15,12 +16,13 @@ and keeps its square in range. All that follows is in those units until `report`
     G, G⁺       AᵀA + ridge, and its inverse; or if it has none, the one that gives the least norm
     whitener    a matrix F with FᵀF = G⁺, the inverse of the transposed Cholesky factor
     rss         the residual sum of squares, ‖y − Aw‖²
-    a.hi        the double word `a`, rounded to one float
+    a.hi        the `Twice` number a, rounded to one float
     columns     each column's scale, norm and ridge, which terms are present, and if all is valid
     found       what step 2 finds: the `estimate`, which is w with its error bound, and G⁺
 """
 
 from functools import partial
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -28,11 +30,11 @@ from jaxtyping import Float
 
 from linreg_fn._data.rows import Rows
 from linreg_fn._runtime.control import opaque, when
-from linreg_fn._runtime.double_word import DoubleWord
 from linreg_fn._runtime.linalg import matmul
+from linreg_fn._runtime.twice import Promoted, Twice
 from linreg_fn._solver.fit import Solved
 from linreg_fn._solver.portable import bounds
-from linreg_fn._solver.portable.cholesky import Factor, pivoted_cholesky
+from linreg_fn._solver.portable.cholesky import pivoted_cholesky, plain_cholesky
 from linreg_fn._solver.portable.columns import (
     Columns,
     describe_sums,
@@ -41,14 +43,30 @@ from linreg_fn._solver.portable.columns import (
     with_ridge,
 )
 from linreg_fn._solver.portable.gram import sum_rows
-from linreg_fn._solver.portable.min_norm import minimum_norm, plain_inverse, with_lost_ridge
+from linreg_fn._solver.portable.min_norm import (
+    Inverse,
+    minimum_norm,
+    plain_inverse,
+    with_lost_ridge,
+)
 from linreg_fn._solver.portable.refine import Correction, gradient_and_rss, refine
 from linreg_fn._solver.portable.report import Findings, report
 from linreg_fn._solver.portable.wide import solve_wide
 from linreg_fn._solver.sums import Sums, by_row
 
-# Up to this many entries a pass over the rows takes about a millisecond, so it is always made.
+# Up to this many entries a pass over the rows takes about a millisecond, so it is made for the
+# digits of even the least term.
 SMALL = 2**17
+
+
+class _Solution(NamedTuple):
+    """z and the whitener of the independent terms alone; G⁺, w = G⁺Aᵀy, and the w of all ridges."""
+
+    z: Twice
+    basic_whitener: Float[Array, "q q"]
+    inverse: Inverse
+    w: Twice
+    chosen: Twice
 
 
 def solve_rows(rows: Rows, ridge: Float[Array, " #p"] | None, *, intercept: bool) -> Solved:
@@ -64,19 +82,19 @@ def solve_rows(rows: Rows, ridge: Float[Array, " #p"] | None, *, intercept: bool
     columns = describe_sums(sums, ridge, present_terms(p, rows.columns, intercept))
 
     # 2. Solve the normal equation. That gives w with a bound on its error, and the whitener.
-    found, factor = solve_normal_equation(sums, columns, ridged=ridge is not None)
+    found, basic_whitener = solve_normal_equation(sums, columns, ridged=ridge is not None)
 
-    # 3. If the problem is small or its bound asks for it, go back to the rows and refine:
-    #    w += G⁺·(Aᵀ(y − Aw) − ridge·w), with the gradient in double words, until w has every digit.
-    #    At full rank the two whiteners are one. If not, the factor's is that of the independent
-    #    terms alone, and the other also spreads their step over the rest, keeping the norm least.
-    def correction(w: DoubleWord) -> Correction:
+    # 3. If the bound asks for it, go back to the rows and refine, w += G⁺·(Aᵀ(y − Aw) − ridge·w),
+    #    until w has every digit. At full rank the two whiteners are one. If not, the first is that
+    #    of the independent terms, and the other spreads their step over the rest, in least norm.
+    def correction(w: Twice) -> Correction:
         gradient, rss = gradient_and_rss(rows, columns, w)
-        whitened = matmul(factor.whitener, gradient)
+        whitened = matmul(basic_whitener, gradient)
         step = matmul(found.inverse.whitener.T, whitened)
         return Correction(step, jnp.sqrt(jnp.sum(whitened**2, axis=0)), rss)
 
-    needed = (rows.x.size + rows.y.size <= SMALL) | ~bounds.is_accurate(found.estimate, columns)
+    small = rows.x.size + rows.y.size <= SMALL
+    needed = ~bounds.is_accurate(found.estimate, columns, termwise=small)
     estimate = refine(found.estimate, correction, found.sensitivity, columns, needed)
 
     # 4. Undo the scaling, and say how the fit ended.
@@ -84,22 +102,38 @@ def solve_rows(rows: Rows, ridge: Float[Array, " #p"] | None, *, intercept: bool
     return Solved(report(found, columns, sums.census, intercept=intercept))
 
 
-def solve_normal_equation(sums: Sums, columns: Columns, *, ridged: bool) -> tuple[Findings, Factor]:
+def solve_normal_equation(sums: Sums, columns: Columns, *, ridged: bool) -> tuple[Findings, Array]:
     """Step 2, for columns that are known to within the sums' `cutoff` of their norms."""
     q, cutoff, gram = len(columns.ridge), sums.cutoff, gram_matrix(sums, columns)
     matrix = with_ridge(gram, columns)  # [G, Aᵀy], over a row that ends in yᵀy.
 
-    # Cholesky's elimination takes the ones column, then always the term with most left of it, until
-    # the rest are rounding. It regresses every other column on those basic terms B, y's giving z.
-    factor = pivoted_cholesky(matrix[:q], columns.norm, cutoff)
-    z = factor.coefficients[:, q:]
+    def with_pivoting(_: object = None) -> _Solution:
+        # Elimination takes the ones column, then always the term with most left of it, until the
+        # rest are rounding. It regresses every other column on those basic terms B, y's giving z.
+        factor = pivoted_cholesky(matrix[:q], columns.norm, cutoff)
+        z, inverse = factor.coefficients[:, q:], plain_inverse(factor.whitener, factor.basic)
 
-    # At full rank w = z. If not, the dependent columns are A_N = A_B·K, every w with
-    # w_B + K·w_N = z fits as well, and we take the one of least norm in the caller's units.
-    deficient = jnp.any(columns.present & ~factor.basic) & columns.valid
-    at_full_rank = plain_inverse(factor), z
-    # `when(c, f, a, ...)` is `f(a, ...) if c else a`.
-    inverse, w = when(deficient, minimum_norm, at_full_rank, factor, columns)
+        # At full rank w = z. If not, the dependent columns are A_N = A_B·K, every w with
+        # w_B + K·w_N = z fits as well, and we take the one of least norm in the caller's units.
+        deficient = lacks_a_term(factor.basic)
+        # `when(c, f, a, ...)` is `f(a, ...) if c else a`.
+        inverse, w = when(deficient, minimum_norm, (inverse, z), factor, columns)
+        # A ridge that is too small to give a pivot still chooses among those w.
+        lost = deficient & jnp.any(columns.has_small_ridge)
+        chosen = when(lost, with_lost_ridge, w, gram, columns, cutoff) if ridged else w
+        return _Solution(z, factor.whitener, inverse, w, chosen)
+
+    def lacks_a_term(basic: Array) -> Array:
+        return jnp.any(columns.present & ~basic) & columns.valid
+
+    # In float64 the library factors G, and the usual problem, of full rank, needs nothing else.
+    if isinstance(matrix, Promoted):
+        whitener, plain, basic = plain_cholesky(matrix[:q], columns.norm, cutoff)
+        usual = _Solution(plain, whitener, plain_inverse(whitener, basic), plain, plain)
+        solution = when(lacks_a_term(basic), with_pivoting, usual)
+    else:
+        solution = with_pivoting()
+    z, basic_whitener, inverse, w, chosen = solution
 
     # Sums of squares about the means. With c = Aᵀy, the normal equation says that the explained
     # one is wᵀAᵀAw = wᵀ(c − ridge·w), and so rss = yᵀy − wᵀ(c + ridge·w). Without an intercept
@@ -112,10 +146,8 @@ def solve_normal_equation(sums: Sums, columns: Columns, *, ridged: bool) -> tupl
 
     # G errs by about eps², and f = √diag(G⁺) says how far that can move each term.
     f = bounds.sensitivity_of(inverse.whitener)
+    deficient = inverse.rank < jnp.sum(columns.present, dtype=jnp.int32)
     estimate = bounds.from_gram(w, rss, f, columns, cutoff, deficient)
-    if ridged:  # A ridge that is too small to give a pivot still chooses among those w.
-        lost = deficient & jnp.any(columns.has_small_ridge)
-        chosen = when(lost, with_lost_ridge, w, gram, columns, cutoff)
-        estimate = estimate._replace(w=chosen, error=estimate.error + jnp.abs(chosen.hi - w.hi))
-    condition = bounds.condition_number(centred.hi[1:q, 1:q], factor.whitener[1:, 1:], columns)
-    return Findings(estimate, inverse, f, explained, condition), factor
+    estimate = estimate._replace(w=chosen, error=estimate.error + jnp.abs(chosen.hi - w.hi))
+    condition = bounds.condition_number(centred.hi[1:q, 1:q], basic_whitener[1:, 1:], columns)
+    return Findings(estimate, inverse, f, explained, condition), basic_whitener

@@ -7,6 +7,8 @@ right inverse of [A I] serves every wide problem:
 2. Take the right inverse (`min_norm.py`). Its part for w is P, with w = Py. Every ridge counts in
    it, however small.
 3. Refine, with G⁺ applied through P.
+
+In float64 the usual problem with a ridge needs none of that: see `dual.py`.
 """
 
 from typing import NamedTuple
@@ -16,15 +18,16 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
 from linreg_fn._data.rows import Rows
-from linreg_fn._runtime.control import Span, fold_spans
-from linreg_fn._runtime.double_word import DoubleWord
+from linreg_fn._runtime.control import Span, fold_spans, when
 from linreg_fn._runtime.linalg import epsilon, generic, matmul, reciprocal
 from linreg_fn._runtime.scaling import ldexp
+from linreg_fn._runtime.twice import Promoted, Twice, twice
 from linreg_fn._solver.fit import Solved
 from linreg_fn._solver.portable.blocks import SPAN_COLUMNS, read_block
-from linreg_fn._solver.portable.bounds import Estimate, centred_norms, scaled_norm, sensitivity_of
+from linreg_fn._solver.portable.bounds import Estimate, sensitivity_of, wide_condition
 from linreg_fn._solver.portable.cholesky import PIVOT_TOLERANCE, barring_hidden, is_hidden
 from linreg_fn._solver.portable.columns import FREE, Columns, describe, present_terms
+from linreg_fn._solver.portable.dual import WideFindings, has_dual, least_share, solve_dual
 from linreg_fn._solver.portable.gram import census_of
 from linreg_fn._solver.portable.min_norm import (
     Inverse,
@@ -71,14 +74,35 @@ class _Rotated(NamedTuple):
 
 def solve_wide(rows: Rows, ridge: Float[Array, " #p"] | None, *, intercept: bool) -> Solved:
     """The solution for n < p."""
-    (n, p), first = rows.x.shape, int(intercept)
-    q, block = 1 + p, read_block(rows, live=jnp.ones(n, bool))
+    n, p = rows.x.shape
+    block = read_block(rows, live=jnp.ones(n, bool))
     exponent = block.exponent()
     a, present = block.scaled(exponent), present_terms(p, rows.columns, intercept)
     columns = describe((a * a[:, :1]).sum(), (a * a).sum(), exponent, ridge, present)
+    a = block.scaled(columns.exponent)
+
+    def by_rotation(_: object = None) -> WideFindings:
+        return _solve_rotated(rows, a, columns, ridged=ridge is not None, first=int(intercept))
+
+    if ridge is not None and isinstance(a, Promoted):
+        wide = when(~has_dual(columns) & columns.valid, by_rotation, solve_dual(a, columns))
+    else:
+        wide = by_rotation()
+    model = report(wide.found, columns, census_of(rows), intercept=intercept)
+    if ridge is None:
+        return Solved(model)
+    x_exponent, y_exponent = columns.exponent[None, 1 : 1 + p], columns.exponent[None, 1 + p :]
+    return Solved(model, ldexp(wide.pseudoinverse, -x_exponent), ldexp(wide.residual, y_exponent))
+
+
+def _solve_rotated(
+    rows: Rows, a: Twice, columns: Columns, *, ridged: bool, first: int
+) -> WideFindings:
+    """The three steps, for the scaled rows `a`. The first feature's row is `first`."""
+    n, q = len(rows), len(columns.ridge)
     norm = jnp.where(columns.data_norm[:q] > 0, columns.data_norm[:q], 1)
     held = jnp.sqrt(columns.ridge) > LOST_RIDGE * epsilon(norm) * columns.data_norm[:q]
-    rotated = _rotate(block.scaled(columns.exponent), columns, present & ~held)
+    rotated = _rotate(a, columns, columns.present & ~held)
 
     inverse = ridge_inverse(rotated.system, norm, columns)
     to_w, to_residual = inverse.transposed[:, :q] / norm[None], inverse.transposed[:, q:]
@@ -87,16 +111,16 @@ def solve_wide(rows: Rows, ridge: Float[Array, " #p"] | None, *, intercept: bool
     root_ridge = jnp.maximum(jnp.sqrt(columns.ridge), epsilon(norm) / 16 * columns.norm)
     damping = jnp.where(columns.has_ridge & (leverage < 1 - LEAST_SHRINKAGE), 1 / root_ridge, 0)
     f = sensitivity_of(to_w)
-    if ridge is not None:
+    if ridged:
         f = _sensitivity(to_w, rotated, norm, leverage, damping)
     converges = epsilon(f) * jnp.max(f * columns.norm) < MOST_CONTRACTION
 
-    def correction(w: DoubleWord) -> Correction:
+    def correction(w: Twice) -> Correction:
         # For the step d = G⁺g, t = Ad is Pᵀg, and then ridge·d = g − Aᵀt where there is a ridge.
         gradient, rss = gradient_and_rss(rows, columns, w)
         t = matmul(to_w, gradient)
         squares, step = jnp.sum(t * t, axis=0), jnp.zeros_like(gradient)
-        if ridge is not None:
+        if ridged:
             damped = damping[:, None] * (gradient - norm[:, None] * rotated.transposed_times(t))
             squares += jnp.sum(damped * damped, axis=0)
             step = jnp.where(converges, damping[:, None] * damped, 0)
@@ -104,15 +128,20 @@ def solve_wide(rows: Rows, ridge: Float[Array, " #p"] | None, *, intercept: bool
         return Correction(step + matmul(t.T, to_w).T, jnp.sqrt(squares), rss)
 
     w = matmul(rotated.y.T, to_w).T
-    start = Estimate(DoubleWord.of(w), jnp.zeros_like(w), jnp.zeros_like(w[0]))
+    start = Estimate(twice(w), jnp.zeros_like(w), jnp.zeros_like(w[0]))
     estimate = refine(start, correction, f, columns, needed=jnp.array(True))
 
     # Penalised columns may explain a free one, and their ridge be too small to tell them apart.
     hidden = rotated.estimable & is_hidden((f * columns.norm) ** 2)
-    if ridge is None:
-        whitener = jnp.where((jnp.arange(n, dtype=jnp.int32) < rotated.rank)[:, None], to_w, 0)
-    else:
+    if ridged:
         whitener = _whitener(inverse, rotated.system, columns) / norm[None]
+    else:
+        whitener = jnp.where((jnp.arange(n, dtype=jnp.int32) < rotated.rank)[:, None], to_w, 0)
+
+    def centred_gram_times(v: Array) -> Array:
+        centred = rotated.times(jnp.pad(norm[1:, None] * v, ((1, 0), (0, 0)))).at[:first].set(0)
+        return (norm[:, None] * rotated.transposed_times(centred))[1:]
+
     found = Findings(
         estimate=estimate,
         inverse=Inverse(
@@ -123,19 +152,13 @@ def solve_wide(rows: Rows, ridge: Float[Array, " #p"] | None, *, intercept: bool
         ),
         sensitivity=f,
         explained=jnp.sum(rotated.times(norm[:, None] * estimate.w.hi)[first:] ** 2, axis=0),
-        condition=_condition(rotated, first, norm, f[1:], columns),
+        condition=wide_condition(centred_gram_times, f, columns),
     )
-    model = report(found, columns, census_of(rows), intercept=intercept)
-    if ridge is None:
-        return Solved(model)
-    pseudoinverse = ldexp(
-        matmul(rotated.system[:, q:].T, to_w)[:, 1:], -columns.exponent[None, 1:q]
-    )
-    residual = ldexp(matmul(to_residual.T, rotated.y), columns.exponent[None, q:])
-    return Solved(model, pseudoinverse, residual)
+    pseudoinverse = matmul(rotated.system[:, q:].T, to_w)[:, 1:]
+    return WideFindings(found, pseudoinverse, matmul(to_residual.T, rotated.y))
 
 
-def _rotate(rows: DoubleWord, columns: Columns, free: Bool[Array, " q"]) -> _Rotated:
+def _rotate(rows: Twice, columns: Columns, free: Bool[Array, " q"]) -> _Rotated:
     """Step 1, for the scaled rows [A, y]. The means come out first, or they would cost digits."""
     (n, c), q, dtype = rows.hi.shape, len(free), rows.hi.dtype
     ones, is_ones = rows[:, :1], jnp.arange(c) == 0
@@ -200,15 +223,12 @@ def _relations(
 
 
 def _whitener(inverse: RightInverse, system: Array, columns: Columns) -> Float[Array, "n q"]:
-    """That of the free columns, and of the first pivots whose ridge is too small to matter to it.
-
-    A derivative divides by the ridge of every other feature, which costs it eps²/ridge.
-    """
+    """That of the free columns, and of the first pivots whose ridge is too small to divide by."""
     q, (vectors, pivots, *_), free = len(columns.ridge), inverse.basis, ~columns.has_ridge
     inflation = jnp.sum(inverse.triangle_inverse**2, axis=0)
     share = jnp.pad(columns.ridge * reciprocal(columns.norm) ** 2, (0, 1), constant_values=1)
     small = jnp.cumsum(share[jnp.minimum(pivots, q)] * jnp.maximum(inflation, 1))
-    taken = (inverse.basis.used & (small <= epsilon(system) ** (2 / 3)))[:, None]
+    taken = (inverse.basis.used & (small <= least_share(system)))[:, None]
     of_pivots = jnp.where(taken, inverse.triangle_inverse.T, 0)
     ridged = jnp.zeros((len(system), q), system.dtype).at[:, pivots].add(of_pivots, mode="drop")
     ridged = jnp.where(free[None], 0, ridged)
@@ -232,16 +252,3 @@ def _sensitivity(
     through_data = sensitivity_of(to_w)
     exact = jnp.hypot(through_data[top], sensitivity_of(rest.T))
     return jnp.maximum(through_data, damping).at[top].set(exact)
-
-
-def _condition(
-    rotated: _Rotated, first: int, norm: Array, f: Array, columns: Columns
-) -> Float[Array, ""]:
-    """Estimate κ of the centred, unit-scaled features. G⁻¹ is judged by its diagonal."""
-    norms, ridge, norm = centred_norms(columns), columns.ridge[1:, None], norm[1:, None]
-
-    def times(v: Array) -> Array:
-        centred = rotated.times(jnp.pad(norm * v, ((1, 0), (0, 0)))).at[:first].set(0)
-        return norm * rotated.transposed_times(centred)[1:] + ridge * v
-
-    return scaled_norm(times, reciprocal(norms)) * jnp.max(f * norms)

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from linreg_fn._data.rows import Rows
 from linreg_fn._estimators.constrained.search.program import Scaled
 from linreg_fn._runtime.control import opaque
-from linreg_fn._runtime.double_word import DoubleWord, square_root
+from linreg_fn._runtime.double_word import DoubleWord
 from linreg_fn._runtime.linalg import epsilon, matmul, root
 
 # A gradient in double words errs by less than this many eps², relative to the size of its terms.
@@ -74,7 +74,7 @@ def centred(scaled: Scaled, ridge: Float[Array, " p"], intercept: bool) -> Quadr
         rows = jnp.hstack([jnp.ones_like(data.y), data.x, data.y]) * factor[None]
         rows = jnp.where(data.row_weights[:, None] > 0, rows, 0)
         rows, weights, ridge = opaque((rows, data.row_weights, ridge))
-        table = square_root(weights)[:, None] * rows
+        table = DoubleWord.of(weights).sqrt()[:, None] * rows
         sums, raw = (table * table[:, :1]).sum(0), jnp.sum(table.hi**2, 0)
     else:
         # The words end in the diagonal, so y's row is read from its column.
