@@ -12,6 +12,8 @@ import pytest
 
 import exact
 from linreg_fn import Counts, RankWarning, fit, ridge_path
+from linreg_fn._runtime import lapack
+from linreg_fn._runtime.jacobi import jacobi_svd
 
 RIDGES = np.array([0.0, 1e-3, 1.0, 1e4])
 TALL, WIDE = (14, 5), (5, 9)
@@ -430,3 +432,23 @@ def test_many_outputs_have_the_paths_of_each(transform):
     one = ridge_path(x, y[:, -1], RIDGES[1:])
     np.testing.assert_allclose(many.coef[..., -1], one.coef, atol=1e-15)
     np.testing.assert_allclose(many.loo_mse[..., -1], one.loo_mse, rtol=1e-14)
+
+
+@pytest.mark.filterwarnings("ignore::linreg_fn.RankWarning")
+@pytest.mark.parametrize("shape", [TALL, WIDE])
+def test_the_svd_of_a_tpu_gives_the_same_accuracy(shape, dtype, monkeypatch):
+    used = []
+
+    def svd(a):
+        used.append(a)
+        return jax.device_get(compiled(a))
+
+    compiled = jax.jit(jacobi_svd)
+    monkeypatch.setattr(lapack, "svd", svd)
+    kinds = "mixed units", "duplicate beside tiny units", "constant columns", "four live rows"
+    problems = [(*design(kind, shape, dtype), RIDGES.astype(dtype)) for kind in kinds]
+    for x, y, weights, ridges in problems + [mixed(seed, shape, dtype) for seed in range(3)]:
+        spread = float(weights.max() / weights[weights > 0].min())
+        path = ridge_path(x, y, ridges, weights=weights)
+        assert_exact([path], x, y, weights, ridges, spread=spread)
+    assert used

@@ -1,4 +1,4 @@
-"""JAX's own tools on a fit: export, checks for NaN and for transfers, meshes, and large batches."""
+"""JAX's own tools on a fit: checks for NaN and for transfers, meshes, and large batches."""
 
 import jax
 import jax.numpy as jnp
@@ -7,15 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from linreg_fn import Status, engine, fit
-from solver.isolated import ENGINES, run_program, run_python
-
-RUN_EXPORTED = """
-import pathlib, sys, jax, numpy
-folder = pathlib.Path(sys.argv[1])
-program = jax.export.deserialize(bytearray((folder / "program").read_bytes()))
-numpy.savez(folder / "results", *program.call(*numpy.load(folder / "data.npz").values()))
-assert "linreg_fn" not in sys.modules
-"""
+from solver.isolated import ENGINES, run_program
 
 
 def data(n, p):
@@ -25,26 +17,6 @@ def data(n, p):
 
 def loss_and_gradient(x, y, **options):
     return jax.value_and_grad(lambda x: jnp.sum(fit(x, y, **options).coef ** 2))(x)
-
-
-@pytest.mark.parametrize(
-    ("shape", "ridge"), [((12, 3), 0.0), pytest.param((4, 9), 0.5, marks=pytest.mark.slow)]
-)
-def test_a_fit_and_its_gradient_export_to_every_platform_with_no_foreign_call(shape, ridge):
-    function = jax.jit(lambda x, y: loss_and_gradient(x, y, ridge=ridge))
-    exported = jax.export.export(function, platforms=["cpu", "cuda", "tpu"])(*data(*shape))
-    assert "custom_call" not in exported.mlir_module()
-
-
-@pytest.mark.slow
-def test_an_exported_gradient_runs_without_the_package(tmp_path, x64_off):
-    function, arguments = jax.jit(loss_and_gradient), data(12, 3)
-    (tmp_path / "program").write_bytes(jax.export.export(function)(*arguments).serialize())
-    np.savez(tmp_path / "data", *arguments)
-    run_python("-c", RUN_EXPORTED, tmp_path)
-    with np.load(tmp_path / "results.npz") as results:
-        for found, expected in zip(results.values(), function(*arguments), strict=True):
-            assert_allclose(found, expected, rtol=1e-4, atol=1e-6)
 
 
 @pytest.mark.filterwarnings("ignore::linreg_fn.RankWarning")

@@ -136,6 +136,8 @@ def rows_of(
     keep: Keep = "spread",
 ) -> Rows:
     """The second half of `read_rows`, for tables whose shapes agree. `keep` is as in `as_float`."""
+    x.check_fixed()
+    y.check_fixed()
     n, *width = x.values.shape
     data = [x.values, y.values] + ([] if like is None else [like])
     row_weights, counts, dtype = read_weights(weights, n, *data, argument=spelling.weights)

@@ -50,6 +50,15 @@ class Table(NamedTuple):
     columns: Numbers | None = None
     masked: bool = False
 
+    def check_fixed(self) -> None:
+        """Refuse the symbolic sizes of `jax.export`."""
+        if not all(type(size) is int for size in self.values.shape):
+            raise ValueError(
+                f"{self.argument} has the symbolic shape {self.values.shape}, but this function "
+                "needs a fixed number of rows and columns. Export it for the most rows that you "
+                "need, and pad shorter data with rows of weight zero."
+            )
+
     def place(self, column: int) -> str:
         """How a message refers to one column."""
         if self.names is None and self.values.ndim < 2:

@@ -16,6 +16,7 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Float
 
+from linreg_fn._runtime.jacobi import jacobi_svd
 from linreg_fn._runtime.placement import is_numpy, on_each_shard
 from linreg_fn._runtime.target import platform
 
@@ -68,12 +69,16 @@ def solve_factored(upper: Float[Array, "n n"], b: Float[Array, " n"]) -> Float[A
 
 
 def svd(a: Float[Array, "m n"]) -> tuple[Array, Array, Array]:
-    """U, s and Vᵀ of a finite matrix, by QR iteration, which keeps a graded one's small values."""
-    return _factor(
-        partial(scipy.linalg.svd, full_matrices=False, lapack_driver="gesvd", check_finite=False),
-        partial(lax.linalg.svd, full_matrices=False, algorithm=lax.linalg.SvdAlgorithm.QR),
-        a,
-    )
+    """U, s and Vᵀ of a finite matrix with m ≥ n. A graded one keeps its small values."""
+    by_qr = partial(lax.linalg.svd, full_matrices=False, algorithm=lax.linalg.SvdAlgorithm.QR)
+
+    def of_jax(a: Array) -> tuple[Array, Array, Array]:
+        branches: Any = dict.fromkeys(["cpu", "cuda", "rocm"], lambda a: tuple(by_qr(a)))
+        u, values, vt = lax.platform_dependent(a, default=jacobi_svd, **branches)
+        return u, values, vt
+
+    options: Any = {"full_matrices": False, "lapack_driver": "gesvd", "check_finite": False}
+    return _factor(partial(scipy.linalg.svd, **options), of_jax, a)
 
 
 def solve_near_identity(multiply: Callable[[Array], Array], b: Array) -> Array:

@@ -175,6 +175,7 @@ def fit_effects(
 def _read_targets(a: object, groups: object, weights: object) -> Rows:
     """`a` as the outputs of rows that have no features."""
     table = read_table(a, "a")
+    table.check_fixed()
     if table.values.ndim not in (1, 2):
         raise ValueError(f"a must have shape (n,) or (n, k), not {table.values.shape}.")
     check_indexes(a=a, groups=groups, weights=weights)
