@@ -320,7 +320,7 @@ def test_a_second_call_traces_nothing(program):
     def record(event, duration, **details):
         events.append((event, details))
 
-    expected(program)
+    program(*data(np.float64(0.2)))
     jax.monitoring.register_event_duration_secs_listener(record)
     try:
         program(*data(np.float64(0.3)))

@@ -50,3 +50,11 @@ def test_daemon_threads_leave_the_exit_status_and_print_nothing(shape, jobs):
     program = PROGRAM.format(shape=shape, jobs=", ".join(jobs))
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (run.returncode, run.stderr) == (7, "")
+
+
+def test_finalizers_wait_until_a_daemon_thread_has_left_its_call():
+    """JAX's own drop the constants of a trace, which would then go on with the wrong ones."""
+    report = "import weakref; weakref.finalize(lr, lambda: print(threading.active_count()))\n"
+    program = PROGRAM.format(shape=(20, 2), jobs=TRACED).replace("sys.exit", report + "sys.exit")
+    run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (run.returncode, run.stdout, run.stderr) == (7, "1\n", "")

@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 import time
+import weakref
 from pathlib import Path
 from traceback import walk_stack
 from types import FrameType
@@ -111,4 +112,7 @@ def _must_wait(stack: list[str], *, patient: bool) -> bool:
 _forked = _has_jax_started() and _lost_its_threads()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_note_fork)
+# At exit, `weakref` runs all its finalizers, and JAX's drop the constants of a trace in progress.
+# Its first one registers that step, which then runs after ours.
+weakref.finalize(jax, lambda: None).detach()
 atexit.register(_let_daemons_leave_jax)
