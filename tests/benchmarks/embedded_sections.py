@@ -87,10 +87,10 @@ def running(report):
         single = jax.device_put([a.astype(np.float32) for a in arguments])
         truth = jax.jit(partial(program, by_hand))(*(np.asarray(a, float) for a in single))
         contenders = {
-            name: Contender(partial(jax.jit(partial(program, solve)), *single), _last_result)
+            name: Contender(partial(jax.jit(partial(program, solve)), *single), last_result)
             for name, solve in SOLVERS.items()
         }
-        digits = partial(normwise_digits, truth=_last_result(truth))
+        digits = partial(normwise_digits, truth=last_result(truth))
         report.compare(title, report.race(title, contenders, digits), OURS, BY_HAND, target)
 
 
@@ -112,7 +112,7 @@ def _compile_all(name):
     return seconds
 
 
-def _last_result(results):
+def last_result(results):
     """The gradient, or the coefficients."""
     return np.asarray(jax.tree.leaves(results)[-1])
 
