@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from functools import cache, lru_cache
 from importlib import import_module
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import jax
 import numpy as np
 from jax import Array
 from jax.ad_checkpoint import checkpoint_name
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import NamedSharding, PartitionSpec, SingleDeviceSharding
 from numpy.typing import NDArray
 
 from linreg_fn._native.allowance import Layout, TooLargeError, check_memory
@@ -112,23 +112,46 @@ def on_each_shard(function: Callable[..., T], *arrays: Array) -> T:
 def as_jax(results: T) -> T:
     """`results` with JAX arrays in place of its NumPy ones, which nothing else may write to.
 
-    The checks of `device_put` take longer for each array than a small fit does, and a fit has two
-    dozen arrays. So the common case takes a short cut, if there is one.
+    The checks of `device_put` take longer for each array than a small fit does. So the common case
+    takes a short cut, if there is one.
     """
     leaves, tree = jax.tree.flatten(results)
     on_the_host = [a for a in leaves if isinstance(a, np.ndarray | np.generic)]
     if not on_the_host:
         return results
-    enter_jax()
     with jax.transfer_guard_host_to_device("allow"):
-        plain = not is_staging() and jax.default_device.value is None
-        put = _short_cut() if plain else None
+        put = _short_cut() if can_defer() and not is_staging() else None
         arrays = put(on_the_host) if put else jax.device_put(on_the_host)
     if len(arrays) < len(leaves):
         fresh = iter(arrays)
         arrays = [next(fresh) if isinstance(a, np.ndarray | np.generic) else a for a in leaves]
     moved: T = jax.tree.unflatten(tree, arrays)
     return moved
+
+
+def can_defer() -> bool:
+    """Whether a result would go to the first device by the short cut, as it can at any later time."""
+    enter_jax()
+    return jax.default_device.value is None and _short_cut() is not None
+
+
+class Deferring:
+    """A dataclass that may hold its arrays in `_deferred`, and moves each to JAX when it is read.
+
+    Even by the short cut, moving the two dozen arrays of a small fit takes ten times the solve.
+    """
+
+    if not TYPE_CHECKING:  # It would make any name an attribute to them.
+
+        def __getattr__(self, name: str) -> object:
+            own = vars(self)
+            if name not in self.__dataclass_fields__ or "_deferred" not in own:
+                return object.__getattribute__(self, name)
+            value = own["_deferred"][name]
+            if isinstance(value, np.ndarray | np.generic):
+                with jax.transfer_guard_host_to_device("allow"):
+                    (value,) = _short_cut()([value])
+            return own.setdefault(name, value)
 
 
 def fetched(tree: T) -> T:
@@ -163,19 +186,21 @@ def is_staging() -> bool:
 def _short_cut() -> Callable[[list[Any]], list[Array]] | None:
     """The function of jaxlib that `device_put` ends in. It is private, so it is tried out first."""
     sample, devices = np.arange(2, dtype=np.float32), jax.local_devices()[:1]
-    sharding = jax.device_put(sample, *devices).sharding
+    sharding = SingleDeviceSharding(*devices)
     try:
         of_jaxlib = import_module("jaxlib.xla_client").batched_device_put
         kind = lru_cache(256)(jax.core.ShapedArray)
 
         def put(arrays: list[Any]) -> list[Array]:
             return [
-                of_jaxlib(kind(a.shape, a.dtype), sharding, [a], devices, committed=False)
+                of_jaxlib(
+                    kind(a.shape, a.dtype), sharding, [a], devices, committed=False, enable_x64=True
+                )
                 for a in arrays
             ]
 
-        (tried,) = put([sample])
-        with jax.transfer_guard_device_to_host("allow"):
+        with jax.transfer_guard("allow"):
+            (tried,) = put([sample])
             return put if tried.tolist() == sample.tolist() and not tried.committed else None
     except Exception:
         return None

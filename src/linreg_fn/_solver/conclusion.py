@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from operator import attrgetter
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,12 +17,13 @@ from linreg_fn._data.status import RankWarning, Status, caller_level
 from linreg_fn._data.table import Names, label, listing
 from linreg_fn._runtime.dispatch import intermediate
 from linreg_fn._runtime.linear import linear, may_be_transposed
-from linreg_fn._runtime.placement import Numbers, as_jax, is_numpy
+from linreg_fn._runtime.placement import Numbers, as_jax, can_defer, is_numpy
 from linreg_fn._solver.estimator import LEAST_SQUARES, Estimator
 from linreg_fn._solver.fit import (
     PER_OUTPUT,
     Fit,
     Geometry,
+    deferred_fit,
     fields_of,
     fit_of,
     geometry,
@@ -57,7 +59,11 @@ def conclude(
     A concrete call for one fit raises if it has no solution, and warns if it has many. `ridge` and
     `explain` are as in `check_status`.
     """
-    model = as_jax(in_callers_form(model, source, estimator))
+    named = _callers_fields(model, source, estimator)
+    if is_numpy(code := named["status"]) and not code.ndim and not code and can_defer():
+        check_status(Status.OK, source, model)
+        return deferred_fit(named)
+    model = as_jax(fit_of(named))
     if model.status.ndim == 0:
         status = check_status(model.status, source, model, ridge=ridge, explain=explain)
         if status == Status.RANK_DEFICIENT:
@@ -67,13 +73,17 @@ def conclude(
 
 def in_callers_form(model: Fit, source: Source, estimator: Estimator) -> Fit:
     """`model` with its estimator, the caller's names, and the shape of their y."""
+    return fit_of(_callers_fields(model, source, estimator))
+
+
+def _callers_fields(model: Fit, source: Source, estimator: Estimator) -> dict[str, Any]:
     named = fields_of(model)
     named.update(feature_names=source.feature_names, estimator=estimator)
     if not source.outputs:
         arrays = [named[name] for name in PER_OUTPUT]
         only_one = _first_output if is_numpy(arrays) else intermediate(_first_output)
         named.update(zip(PER_OUTPUT, only_one(arrays), strict=True))
-    return fit_of(named)
+    return named
 
 
 def warn_if_deficient(model: Fit, source: Source) -> None:

@@ -9,6 +9,7 @@ file follows from them, so a change to them makes a new version of files and of 
 
 from collections.abc import Iterator, Mapping
 from dataclasses import MISSING, dataclass, field, fields, replace
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, get_type_hints
 
 import jax
@@ -22,6 +23,7 @@ from linreg_fn._data.members import Index, take_labels, take_members
 from linreg_fn._data.status import Status, is_fault
 from linreg_fn._runtime.dispatch import intermediate
 from linreg_fn._runtime.namespace import invalidate, xp
+from linreg_fn._runtime.placement import Deferring
 from linreg_fn._runtime.records import register_record
 from linreg_fn._solver.estimator import LEAST_SQUARES, Estimator
 
@@ -34,7 +36,7 @@ else:
 
 @register_record
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Geometry:
+class Geometry(Deferring):
     """What classical inference needs of the data, without the data.
 
     Write X̃ for the live rows of `x − x_mean`, each scaled by √weight. Without an intercept
@@ -91,7 +93,7 @@ class Geometry:
 
 @register_record
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Fit:
+class Fit(Deferring):
     """A fitted linear model, and how far to trust it. It is a pytree, and never holds the data.
 
     A batch of fits, as from `fit_groups` or `jax.vmap`, is one `Fit` whose arrays begin with the
@@ -194,6 +196,8 @@ class Solved(NamedTuple):
 
 
 _OF_GEOMETRY = tuple(each.name for each in fields(Geometry))
+_NAMES = (*(each.name for each in fields(Fit) if each.name != "_geometry"), *_OF_GEOMETRY)
+_read_fields = attrgetter(*(f"_geometry.{n}" if n in _OF_GEOMETRY else n for n in _NAMES))
 _DEFAULTS = {f.name: f.default for f in fields(Fit) + fields(Geometry) if f.default is not MISSING}
 # The type of each array, and its axes after those of the batch: ("float", "pk") for `coef`.
 ARRAYS: dict[str, tuple[str, str]] = {
@@ -220,9 +224,7 @@ def has_decayed(model: Fit) -> Bool[Array, "*batch"]:
 
 def fields_of(model: Fit) -> dict[str, Any]:
     """The fields of `model` and of its geometry, by name."""
-    named = vars(model) | vars(model._geometry)
-    del named["_geometry"]
-    return named
+    return dict(zip(_NAMES, _read_fields(model), strict=True))
 
 
 def fit_of(named: Mapping[str, Any]) -> Fit:
@@ -232,6 +234,15 @@ def fit_of(named: Mapping[str, Any]) -> Fit:
     own = vars(model)
     own.update(_DEFAULTS | dict(named), _geometry=shape)
     vars(shape).update(zip(_OF_GEOMETRY, map(own.pop, _OF_GEOMETRY), strict=True))
+    return model
+
+
+def deferred_fit(named: Mapping[str, Any]) -> Fit:
+    """The same in JAX arrays, which are made as they are read. See `can_defer`."""
+    model, shape = object.__new__(Fit), object.__new__(Geometry)
+    vars(shape).update(_deferred=named, estimator=named["estimator"])
+    names, labels = named["feature_names"], named["labels"]
+    vars(model).update(_deferred=named, feature_names=names, labels=labels, _geometry=shape)
     return model
 
 
