@@ -11,7 +11,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxprs import inner_programs
-from linreg_fn import Status, engine, fit, predict, solve, summarize
+from linreg_fn import Status, fit, predict, solve, summarize
 from linreg_fn._solver.fit import fields_of, geometry, updated
 
 slow = partial(pytest.param, marks=pytest.mark.slow)
@@ -129,7 +129,6 @@ def test_batches_nest_on_any_axes():
     assert_close(jax.jit(jax.vmap(both))(xs), inverses[:, None] @ ys)
 
 
-@pytest.mark.skipif(engine() == "portable", reason="it has one bound for all the outputs")
 def test_a_target_whose_slope_overflows_has_a_bound_of_its_own():
     x, ys = normal((9,), (2, 9))
     models = jax.vmap(partial(fit, x * 1e-200))(ys * [[1], [1e200]])

@@ -80,7 +80,7 @@ def test_a_wide_fit_has_every_digit_on_both_sides_of_the_least_ridge_of_the_dual
     roots = np.sqrt(weights, dtype=float)[:, None]
     centred = roots * (x - np.average(x.astype(float), 0, weights))
     for ridge in np.geomspace(1e-5, 1e3, 17, dtype=np.float32):
-        model, gain, residual = jax.device_get(solved(Rows(x, y, weights), ridge[None]))
+        model, gain, residual, *_ = jax.device_get(solved(Rows(x, y, weights), ridge[None]))
         terms = np.array(exact.solve(x, y[:, 0], weights, ridge, intercept=True), float)
         found = np.append(model.intercept, model.coef)
         error, *_ = exact.measure(found, x, y[:, 0], weights, ridge, intercept=True)

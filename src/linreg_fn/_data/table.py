@@ -52,7 +52,7 @@ class Table(NamedTuple):
 
     def check_fixed(self) -> None:
         """Refuse the symbolic sizes of `jax.export`."""
-        if not all(type(size) is int for size in self.values.shape):
+        if type(self.values.size) is not int:
             raise ValueError(
                 f"{self.argument} has the symbolic shape {self.values.shape}, but this function "
                 "needs a fixed number of rows and columns. Export it for the most rows that you "

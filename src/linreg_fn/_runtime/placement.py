@@ -130,7 +130,7 @@ def as_jax(results: T) -> T:
 
 
 def can_defer() -> bool:
-    """Whether a result would go to the first device by the short cut, as it can at any later time."""
+    """Whether a result would go to the first device by the short cut, as it can at any time."""
     enter_jax()
     return jax.default_device.value is None and _short_cut() is not None
 

@@ -195,6 +195,12 @@ class Solved(NamedTuple):
     status: Int32[Array, "*batch"] | None = None
 
 
+# Up to this many entries in x and y, a pass over the rows takes about a millisecond. So the engines
+# make one for the digits of even the least term.
+SMALL = 2**17
+# The `status` of a `Solved` that is no member of a batch.
+UNSPOILT: Any = np.int32(Status.OK.value)
+
 _OF_GEOMETRY = tuple(each.name for each in fields(Geometry))
 _NAMES = (*(each.name for each in fields(Fit) if each.name != "_geometry"), *_OF_GEOMETRY)
 _read_fields = attrgetter(*(f"_geometry.{n}" if n in _OF_GEOMETRY else n for n in _NAMES))

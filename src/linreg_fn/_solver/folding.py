@@ -15,11 +15,8 @@ from jaxtyping import Bool, Float
 
 from linreg_fn._data.rows import Rows
 from linreg_fn._data.status import Status
-from linreg_fn._solver.fit import PER_OUTPUT, Solved, fields_of, updated
+from linreg_fn._solver.fit import PER_OUTPUT, SMALL, Solved, fields_of, updated
 from linreg_fn._solver.sums import Sums
-
-# Up to this many entries in x and y, the engines give every term all its digits.
-SMALL = 2**17
 
 
 def fold_fits(solve: Callable[..., Solved], rows: Rows, ridge: Array | None) -> Solved | None:

@@ -8,14 +8,13 @@ import numpy as np
 from jax import Array
 
 from linreg_fn._data.rows import Rows, padded
-from linreg_fn._data.status import Status
 from linreg_fn._runtime.dispatch import intermediate
 from linreg_fn._runtime.kernel import Kernel, engine
 from linreg_fn._runtime.linalg import epsilon, norm, reciprocal
 from linreg_fn._runtime.namespace import as_operand, stop_gradient, xp
 from linreg_fn._runtime.placement import Numbers, on_host, placed_like, with_last_axis
 from linreg_fn._solver.derivative import with_fit_derivatives
-from linreg_fn._solver.fit import Fit, Solved, failed, fit_of, geometry, updated
+from linreg_fn._solver.fit import UNSPOILT, Fit, Solved, failed, fit_of, geometry, updated
 from linreg_fn._solver.folding import fold_fits
 from linreg_fn._solver.portable.solve import solve_rows
 from linreg_fn._solver.scaled_problem import Design
@@ -60,20 +59,9 @@ def native_fit(arrays: Mapping[str, Array], *_: object, intercept: bool, **__: o
 
 
 def _native_solved(arrays: dict[str, Array], *_: object, intercept: bool) -> Solved:
-    beside = [arrays.pop(name, None) for name in ("pseudoinverse", "residual", "bounds")]
-    return _completed(Solved(native_fit(arrays, intercept=intercept), *beside))
-
-
-def _portable_solved(rows: Rows, ridge: Array | None, *, intercept: bool) -> Solved:
-    return _completed(solve_rows(rows, ridge, intercept=intercept))
-
-
-def _completed(solved: Solved) -> Solved:
-    """With the fields that a batch sets for each member. The fit's bound holds for any output."""
-    model, pseudoinverse, residual, bounds, _ = solved
-    bounds = xp.broadcast_to(model.error_bound, model.rss.shape) if bounds is None else bounds
-    status = xp.full_like(model.status, Status.OK.value)
-    return Solved(model, pseudoinverse, residual, bounds, status)
+    of_wide = arrays.pop("pseudoinverse", None), arrays.pop("residual", None)
+    bounds = arrays.pop("bounds")
+    return Solved(native_fit(arrays, intercept=intercept), *of_wide, bounds, UNSPOILT)
 
 
 def _lengths(rows: Rows, ridge: Array | None, **_: object) -> dict[str, int]:
@@ -91,7 +79,7 @@ def _derivative(solved: Solved, rows: Rows, ridge: Array | None, **_: object) ->
 
 SOLVE_ROWS = Kernel(
     symbol="solve_rows",
-    portable=_portable_solved,
+    portable=solve_rows,
     result=_native_solved,
     lengths=_lengths,
     derivative=_derivative,

@@ -33,7 +33,7 @@ def solve_sums(
     exponent = described.exponent - census.decay_exponent
     total = ldexp(sums.words[0, 0, 0], 2 * exponent[0])
     gone = census.decay_exponent < LEAST_DECAY_EXPONENT
-    model = report(
+    solved = report(
         found,
         described._replace(exponent=exponent, weight_sum=total),
         census._replace(count=jnp.where(gone, 0, census.count)),
@@ -41,4 +41,4 @@ def solve_sums(
         cutoff=sums.cutoff,
         fading=decay.is_fading(sums),
     )
-    return decay.of_effective_rows(model, census)
+    return decay.of_effective_rows(solved.fit, census)

@@ -1,4 +1,4 @@
-"""From the solver's units back to the caller's, with a status and one error bound."""
+"""From the solver's units back to the caller's, with a status and error bounds."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from jaxtyping import Float
 from linreg_fn._data.status import Status
 from linreg_fn._runtime.linalg import epsilon, reciprocal, root
 from linreg_fn._runtime.scaling import ldexp
-from linreg_fn._solver.fit import Fit, Geometry
+from linreg_fn._solver.fit import UNSPOILT, Fit, Geometry, Solved
 from linreg_fn._solver.portable.bounds import Estimate, contract_scale, cutoff_error
 from linreg_fn._solver.portable.cholesky import PIVOT_TOLERANCE
 from linreg_fn._solver.portable.columns import Columns
@@ -36,7 +36,7 @@ def report(
     intercept: bool,
     cutoff: Array | float = 0.0,
     fading: Array | None = None,
-) -> Fit:
+) -> Solved:
     """The solution in the caller's units. Columns are known to `cutoff` of their norms.
 
     The terms that are `fading` are never taken for noise.
@@ -58,7 +58,9 @@ def report(
     moved = jnp.maximum(deficient.astype(w.dtype) * PIVOT_TOLERANCE * eps, cutoff)
     relative = error * reciprocal(contract_scale(w, columns))
     relative += cutoff_error(moved, rss, found.sensitivity, columns)
-    bound = eps + jnp.max(relative, initial=0)
+    # The contract divides by the size of the exact solution, which may be smaller by the error.
+    bound = eps + relative
+    bound = jnp.where(bound < 0.5, bound / (1 - jnp.minimum(bound, 0.5)), jnp.inf)
 
     mean, norm = ldexp(columns.mean, exponent - exponent[0]), ldexp(columns.centred_norm, exponent)
     status = jnp.select(
@@ -75,8 +77,7 @@ def report(
         estimable=inverse.estimable[1:] & usable,
         intercept_estimable=(inverse.estimable[0] | (not intercept)) & usable,
         condition=jnp.where(deficient, jnp.inf, jnp.maximum(found.condition, 1)),
-        # The contract divides by the size of the exact solution, which may be smaller by the error.
-        error_bound=jnp.where(bound < 0.5, bound / (1 - jnp.minimum(bound, 0.5)), jnp.inf),
+        error_bound=jnp.max(bound, initial=eps),
         status=status.astype(jnp.int32),
         _geometry=Geometry(
             x_mean=mean[1:q],
@@ -106,8 +107,7 @@ def report(
             return field
         return jnp.where(columns.valid, jnp.where(empty, 0, field), jnp.nan)
 
-    result: Fit = jax.tree.map(blanked, model)
-    return result
+    return Solved(jax.tree.map(blanked, model), bounds=blanked(bound), status=UNSPOILT)
 
 
 def _without_noise(estimate: Estimate, columns: Columns) -> Float[Array, "q k"]:

@@ -32,7 +32,7 @@ from linreg_fn._data.rows import Rows
 from linreg_fn._runtime.control import opaque, when
 from linreg_fn._runtime.linalg import matmul
 from linreg_fn._runtime.twice import Promoted, Twice
-from linreg_fn._solver.fit import Solved
+from linreg_fn._solver.fit import SMALL, Solved
 from linreg_fn._solver.portable import bounds
 from linreg_fn._solver.portable.cholesky import pivoted_cholesky, plain_cholesky
 from linreg_fn._solver.portable.columns import (
@@ -53,10 +53,6 @@ from linreg_fn._solver.portable.refine import Correction, gradient_and_rss, refi
 from linreg_fn._solver.portable.report import Findings, report
 from linreg_fn._solver.portable.wide import solve_wide
 from linreg_fn._solver.sums import Sums, by_row
-
-# Up to this many entries a pass over the rows takes about a millisecond, so it is made for the
-# digits of even the least term.
-SMALL = 2**17
 
 
 class _Solution(NamedTuple):
@@ -99,7 +95,7 @@ def solve_rows(rows: Rows, ridge: Float[Array, " #p"] | None, *, intercept: bool
 
     # 4. Undo the scaling, and say how the fit ended.
     found = found._replace(estimate=estimate)
-    return Solved(report(found, columns, sums.census, intercept=intercept))
+    return report(found, columns, sums.census, intercept=intercept)
 
 
 def solve_normal_equation(sums: Sums, columns: Columns, *, ridged: bool) -> tuple[Findings, Array]:

@@ -88,11 +88,14 @@ def solve_wide(rows: Rows, ridge: Float[Array, " #p"] | None, *, intercept: bool
         wide = when(~has_dual(columns) & columns.valid, by_rotation, solve_dual(a, columns))
     else:
         wide = by_rotation()
-    model = report(wide.found, columns, census_of(rows), intercept=intercept)
+    solved = report(wide.found, columns, census_of(rows), intercept=intercept)
     if ridge is None:
-        return Solved(model)
+        return solved
     x_exponent, y_exponent = columns.exponent[None, 1 : 1 + p], columns.exponent[None, 1 + p :]
-    return Solved(model, ldexp(wide.pseudoinverse, -x_exponent), ldexp(wide.residual, y_exponent))
+    return solved._replace(
+        pseudoinverse=ldexp(wide.pseudoinverse, -x_exponent),
+        residual=ldexp(wide.residual, y_exponent),
+    )
 
 
 def _solve_rotated(
