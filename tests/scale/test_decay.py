@@ -312,4 +312,4 @@ def test_gradients_across_gaps_are_those_of_the_rows_that_count(x64_off):
     assert np.flatnonzero(status).tolist()[-2:] == [20, 21]
     with jax.enable_x64(True):
         expected = jax.jit(jax.grad(by_weights, (0, 1, 2)))(np.float64(x), np.float64(y), 6.0)
-    assert_trees_close(*jax.device_get((actual, expected)), 1e-3)
+    assert_trees_close(*jax.device_get((actual, expected)), 1e-5)

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Float, Int32
 
 from linreg_fn._data.arguments import Weights
@@ -15,6 +15,7 @@ from linreg_fn._data.reading import static_integer
 from linreg_fn._data.rows import Rows, padded, read_rows
 from linreg_fn._data.table import ArrayLike
 from linreg_fn._scale.members import Column, fit_members, members_kernel, solve_members
+from linreg_fn._scale.moments import Moments, group_moments
 from linreg_fn._scale.ranges import map_slabs, range_sums, slab_size, slabs, take
 from linreg_fn._solver.fit import Fit
 from linreg_fn._solver.summation import sum_rows
@@ -110,16 +111,32 @@ def _solve_groups(
     intercept: bool,
     keep_empty: bool,
 ) -> Fit:
-    """The rows of a group are cut into short tiles, and the group is a range of their sums.
+    tiled, most, start, end = _tiles(rows, codes, count)
+    parts = map_slabs(jax.vmap(sum_rows), tiled, most)
+    members = range_sums(parts, start, end, None, len(rows) // tiled.x.shape[2] + 1)
+    return solve_members(
+        members, ridge, rows.columns, min_rows, intercept=intercept, keep_empty=keep_empty
+    )
 
-    So a huge group beside many tiny ones pads none of them.
+
+def _group_moments(
+    rows: Rows, ridge: Array | None, codes: Array, *, count: int, **_: object
+) -> Moments:
+    tiled, most, start, end = _tiles(rows, codes, count)
+    return group_moments(tiled.map(lambda a: lax.collapse(a, 0, 2)[:most]), ridge, start, end)
+
+
+def _tiles(rows: Rows, codes: Array, count: int) -> tuple[Rows, int, Array, Array]:
+    """Short tiles of rows in slabs, their number, and the range of them that each group is.
+
+    So a huge group beside many tiny ones pads none of them. The last tile is in no group.
     """
     n, c = len(rows), 1 + rows.x.shape[1] + rows.y.shape[1]
     height = min(_TILE_ROWS, 2 ** (n // count).bit_length())
     sizes = jnp.bincount(codes, length=count).astype(np.int32)
     lengths = -(-sizes // height)
     row_end, tile_end = (jnp.cumsum(a, dtype=np.int32) for a in (sizes, lengths))
-    tile_start, most = tile_end - lengths, n // height + min(count, n + 1)
+    tile_start, most = tile_end - lengths, n // height + min(count, n) + 1
 
     tiles = slabs(most, slab_size(c * max(height, c)))
     group = jnp.searchsorted(tile_end, tiles, side="right")
@@ -128,13 +145,9 @@ def _solve_groups(
     # Row n is a dead one, which pads the tiles.
     order = jnp.append(jnp.argsort(codes, stable=True), n)
     picks = jnp.where(places < end[..., None], take(order, places), n)
-    tiled = take(padded(replace(rows, columns=None), n + 1), picks)
-
-    parts = map_slabs(jax.vmap(sum_rows), tiled, most)
-    members = range_sums(parts, tile_start, tile_end, None, n // height + 1)
-    return solve_members(
-        members, ridge, rows.columns, min_rows, intercept=intercept, keep_empty=keep_empty
-    )
+    return take(padded(replace(rows, columns=None), n + 1), picks), most, tile_start, tile_end
 
 
-_SOLVE_GROUPS = members_kernel("solve_groups", _solve_groups, lambda _, count, **__: count)
+_SOLVE_GROUPS = members_kernel(
+    "solve_groups", _solve_groups, _group_moments, lambda _, count, **__: count
+)

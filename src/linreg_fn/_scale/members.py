@@ -1,6 +1,7 @@
 """What groups and windows share: a batch of sums, solved member by member."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -15,11 +16,13 @@ from linreg_fn._data.rows import Rows, read_penalty, without_mask
 from linreg_fn._data.status import Status
 from linreg_fn._data.table import SupportsArray
 from linreg_fn._runtime.autodiff import differentiated_as
+from linreg_fn._runtime.control import opaque
 from linreg_fn._runtime.dispatch import compiled, intermediate
 from linreg_fn._runtime.kernel import Kernel
 from linreg_fn._runtime.linalg import epsilon
 from linreg_fn._runtime.namespace import stop_gradient, xp
 from linreg_fn._runtime.placement import is_numpy
+from linreg_fn._scale.moments import Moments, with_derivatives
 from linreg_fn._scale.ranges import map_slabs, slab_size, slabs, take
 from linreg_fn._solver.conclusion import conclude, linear_in_y
 from linreg_fn._solver.fit import Fit, failed
@@ -35,19 +38,25 @@ _MOST_ROWS = 2**31 - 1
 
 
 def members_kernel(
-    symbol: str, portable: Callable[..., Fit], count: Callable[..., int]
+    symbol: str,
+    portable: Callable[..., Fit],
+    moments: Callable[..., Moments],
+    count: Callable[..., int],
 ) -> Kernel[Fit]:
     """A kernel of `(rows, ridge, min_rows, membership, **options)` that gives `count` fits.
 
-    The portable twin is composed of operations on sums, so it also gives the derivatives.
+    Their derivatives come from the `moments` of `(rows, ridge, membership, **options)`.
     """
 
     def lengths(rows: Rows, *others: object, **options: object) -> dict[str, int]:
         return {"m": rows.x.shape[1], "g": count(others[-1], **options)}
 
-    def rule(_: Fit, *arguments: object, **options: Hashable) -> Fit:
-        return compiled(portable, *arguments, **options)
+    def moving(models: Fit, rows: Rows, ridge: Array | None, _: Array, of: Any, **how: Any) -> Fit:
+        # Given constant members, the compiler would sort and scan them itself, far more slowly.
+        found = moments(replace(rows, columns=None), ridge, jax.tree.map(opaque, of), **how)
+        return with_derivatives(models, found, ridge)
 
+    rule = partial(compiled, moving)
     derivative = partial(differentiated_as, rule)
     return Kernel(
         symbol=symbol, portable=portable, result=native_fit, lengths=lengths, derivative=derivative

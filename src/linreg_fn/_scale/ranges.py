@@ -46,7 +46,7 @@ class _Runs(NamedTuple):
         if self.halvings is None or earlier.halvings is None:
             return _Runs(jax.vmap(add)(self.sums, earlier.sums), None)
         # Whole powers of four go apart from the factor, which would underflow.
-        fours = jnp.floor(lax.stop_gradient(self.halvings) / 2)
+        fours = jnp.floor(self.halvings / 2)
         power = jnp.maximum(-fours, ZERO_EXPONENT).astype(np.int32)
         older = jax.vmap(decayed)(earlier.sums, jnp.exp2(2 * fours - self.halvings), power)
         return _Runs(jax.vmap(add)(self.sums, older), self.halvings + earlier.halvings)

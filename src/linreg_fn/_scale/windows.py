@@ -16,9 +16,12 @@ from linreg_fn._data.labels import read_labels
 from linreg_fn._data.reading import static_integer
 from linreg_fn._data.rows import Rows, padded, read_rows
 from linreg_fn._data.table import ArrayLike
+from linreg_fn._runtime.placement import Numbers
 from linreg_fn._scale.histories import Windows, has_faded, trailing_windows
 from linreg_fn._scale.members import Column, fit_members, members_kernel, solve_members
+from linreg_fn._scale.moments import Moments, window_moments
 from linreg_fn._scale.ranges import map_slabs, range_sums, slab_size, slabs, take
+from linreg_fn._scale.scans import at
 from linreg_fn._scale.times import read_clock
 from linreg_fn._solver.fit import Fit
 from linreg_fn._solver.summation import sum_rows
@@ -133,7 +136,7 @@ def fit_trailing(
     longest = int(min(clock.window or n, n)) if times is None else n
     faded = None if halflife is None else partial(has_faded, windows, rows.weights)
     options: dict[str, Any] = {"intercept": intercept, "longest": longest, "faded": faded}
-    return _fit_windows(rows, windows, ridge, min_rows, **options)
+    return _fit_windows(rows, windows, ridge, min_rows, expanding=window is None, **options)
 
 
 def _read_series(x: object, y: object, weights: object, **others: Any) -> Rows:
@@ -154,6 +157,7 @@ def _solve_windows(
     longest: int,
     intercept: bool,
     keep_empty: bool,
+    expanding: bool,
 ) -> Fit:
     """Each row is summed alone, and each window is a range of those sums.
 
@@ -185,10 +189,25 @@ def _solve_windows(
         take(windows.halvings, places),
     )
     models = map_slabs(solve_slab, stacked, count)
-    if windows.order is None:
-        return models
-    return take(models, jnp.zeros(n, np.int32).at[windows.order].set(np.arange(n, dtype=np.int32)))
+    return models if windows.order is None else take(models, _inverse(windows.order))
 
 
-_SOLVE_WINDOWS = members_kernel("solve_windows", _solve_windows, lambda of, **_: len(of.start))
-_fit_windows = partial(fit_members, _SOLVE_WINDOWS, keep_empty=False)
+def _window_moments(
+    rows: Rows, ridge: Array | None, windows: Windows, *, expanding: bool, **_: object
+) -> Moments:
+    start, end, order, halvings = jax.tree.map(jnp.asarray, windows)
+    ordered = rows if order is None else take(rows, order)
+    members = window_moments(ordered, ridge, start, end, halvings, expanding=expanding)
+    return members if order is None else at(members, _inverse(order))
+
+
+def _inverse(order: Numbers) -> Array:
+    """Where each row comes in an order."""
+    places = np.arange(len(order), dtype=np.int32)
+    return jnp.zeros_like(places).at[order].set(places)
+
+
+_SOLVE_WINDOWS = members_kernel(
+    "solve_windows", _solve_windows, _window_moments, lambda of, **_: len(of.start)
+)
+_fit_windows = partial(fit_members, _SOLVE_WINDOWS, keep_empty=False, expanding=False)
