@@ -136,6 +136,12 @@ def test_a_target_whose_slope_overflows_has_a_bound_of_its_own():
     assert models.error_bound[1] == np.inf
 
 
+@pytest.mark.skipif(engine() == "portable", reason="XLA flushes subnormal numbers")
+def test_a_target_keeps_a_subnormal_slope():
+    x, slopes = np.arange(4.0) * 2.0**100, np.array([1, 2.0**-1050])
+    assert_array_equal(jax.vmap(partial(fit, x))(np.outer(slopes, x)).coef, slopes[:, None])
+
+
 def test_each_target_gets_the_summary_that_it_gets_alone():
     (x,), ys = normal((9, 3)), targets(9, 2)
 

@@ -176,8 +176,8 @@ class Solved(NamedTuple):
     """What an engine returns: the fit, and what derivatives need beside it.
 
     A wide problem with a ridge has a Gram matrix of rank above n, which no whitener of n rows
-    inverts. Its whitener is that of the features without a ridge, alone, and it has the next two
-    fields. They are `None` in every other problem.
+    inverts. Its whitener is that of the features without a ridge, alone, and it has a
+    `pseudoinverse` and a `residual`. They are `None` in every other problem.
 
     Attributes:
         fit: The solution.
@@ -271,6 +271,9 @@ def failed(model: Fit, status: Int[Array, "*batch"]) -> Fit:
     blank = jax.tree.map(lambda a: invalidate(a, along(a)) if a.dtype.kind == "f" else a, model)
     return updated(
         blank,
+        # In XLA even a product with 1 loses a subnormal term, which `error_bound` vouches for.
+        coef=xp.where(along(model.coef), blank.coef, model.coef),
+        intercept=xp.where(along(model.intercept), blank.intercept, model.intercept),
         n_obs=model.n_obs,
         rank=xp.where(where, 0, model.rank),
         estimable=model.estimable & ~along(model.estimable),

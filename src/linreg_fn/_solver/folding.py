@@ -33,7 +33,7 @@ def fold_fits(solve: Callable[..., Solved], rows: Rows, ridge: Array | None) -> 
     fields, residual, bounds = jax.tree.map(lambda a: _apart(a, size), outputs)
     shared = solved.fit, solved.pseudoinverse
     if rows.weights is not None:
-        # A dead row has a derivative where y is finite, so each float has a member's own.
+        # A dead row takes part in derivatives only where its y is finite, so members share none.
         shared = jax.tree.map(lambda a: _for_each(a, size) if a.dtype.kind == "f" else a, shared)
     status = jnp.where(spoilt, Status.INVALID_INPUT.value, Status.OK.value).astype(np.int32)
     return Solved(updated(shared[0], **fields), shared[1], residual, bounds, status)

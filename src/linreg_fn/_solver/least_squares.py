@@ -72,7 +72,7 @@ def _lengths(rows: Rows, ridge: Array | None, **_: object) -> dict[str, int]:
 def _derivative(solved: Solved, rows: Rows, ridge: Array | None, **_: object) -> Solved:
     design = Design(rows.x, rows.y, rows.weights, ridge, counts=rows.counts)
     model = with_fit_derivatives(solved._replace(bounds=None, status=None), design)
-    # What sets a member apart comes after the rule, which so has one x and one factor for all.
+    # A member's own status and bound come after the rule, so that all share its x and its factor.
     assert solved.bounds is not None
     return Solved(failed(updated(model, error_bound=solved.bounds.max()), solved.status))
 
