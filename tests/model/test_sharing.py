@@ -11,7 +11,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxprs import inner_programs
-from linreg_fn import Status, fit, predict, solve, summarize
+from linreg_fn import Status, engine, fit, predict, solve, summarize
 from linreg_fn._solver.fit import fields_of, geometry, updated
 
 slow = partial(pytest.param, marks=pytest.mark.slow)
