@@ -228,7 +228,7 @@ def test_a_masked_row_may_hold_nan_in_fit_and_score():
         ({}, (pd.DataFrame(COLUMNS), "a"), TypeError, r"y must be data.*frame\['a'\]"),
         ({}, (X, y, "a"), TypeError, "sample_weight must be data"),
         ({}, (X, y, Counts(np.ones(30))), TypeError, "not Counts. Pass the counts themselves"),
-        ({}, (sparse.csr_array(X), y), TypeError, "Sparse"),
+        ({"positive": True}, (sparse.csr_array(X), y), TypeError, "Sparse"),
         ({"ridge": -1}, (X, y), ValueError, "ridge must be finite and not negative"),
         ({"ridge": [1, 2]}, (X, y), ValueError, "ridge must be a scalar or have shape"),
         ({"ridge": "strong"}, (X, y), ValueError, "'ridge' parameter"),

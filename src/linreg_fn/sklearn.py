@@ -20,6 +20,8 @@ from linreg_fn._data.faults import Spelling, check_rows, check_status
 from linreg_fn._data.foreign import join_masks
 from linreg_fn._data.reading import as_array, check_indexes, is_pandas_like, read_table
 from linreg_fn._data.rows import Rows, check_shapes, read_penalty, rows_of
+from linreg_fn._data.scipy_sparse import checked_csr, from_csr, is_scipy_sparse
+from linreg_fn._data.sparse import Sparse, SparseMatrix
 from linreg_fn._data.table import ArrayLike, Names, RowLabels, Table
 from linreg_fn._estimators.constrained.finish import fit_within
 from linreg_fn._estimators.constrained.fits import BOUNDS
@@ -48,14 +50,13 @@ __all__ = ["LinearRegression"]
 _Floats = NDArray[np.float64]
 
 # The solver finds NaN and inf in its own pass, and then names the row and the column.
-_CHECK_X = {"ensure_all_finite": False}
 _CHECK_Y = {"ensure_all_finite": False, "ensure_2d": False, "dtype": np.float64}
 _SPELLING = Spelling("sample_weight", "fit_intercept=False", "LinearRegression(ridge=...)")
 
 
 # Some of scikit-learn, such as RANSACRegressor, asks whether an estimator is of that class.
 class LinearRegression(linear_model.LinearRegression):
-    """Least squares as a scikit-learn estimator, for dense input.
+    """Least squares as a scikit-learn estimator, for dense or sparse input.
 
     It stands in for `sklearn.linear_model.LinearRegression`, of which it is a subclass. It works
     in float64 and answers in NumPy arrays, whatever JAX's x64 setting, and leaves that setting
@@ -69,7 +70,7 @@ class LinearRegression(linear_model.LinearRegression):
         tol: No effect: rank is judged at the precision that `X` came in, whatever its units.
         n_jobs: No effect: a large fit uses every core.
         positive: Whether to keep every coefficient at or above zero, as `fit_bounded` does. As in
-            scikit-learn, such a fit has no `rank_` or `singular_`.
+            scikit-learn, such a fit has no `rank_` or `singular_`, and takes no sparse `X`.
 
     Attributes:
         coef_: `(p,)`, or `(k, p)` for a 2-D `y`.
@@ -77,7 +78,7 @@ class LinearRegression(linear_model.LinearRegression):
         rank_: The rank of `X`, once centred if there is an intercept. So it leaves out the
             intercept, which `Fit.rank` counts. A penalised feature always counts.
         singular_: The `min(n, p)` singular values of `X`, centred likewise and with each row
-            scaled by √weight. A penalised fit has none.
+            scaled by √weight. A penalised fit has none, nor has one of a sparse `X`.
         n_features_in_: p.
         feature_names_in_: The column names, if `X` had names and all were strings.
 
@@ -123,11 +124,13 @@ class LinearRegression(linear_model.LinearRegression):
         self.ridge = ridge
         self.tol = tol  # The base class takes it only from scikit-learn 1.7 on.
 
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(
+        self, X: ArrayLike | SparseMatrix, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """Minimise Σ sample_weightᵢ·residualᵢ² + Σ ridgeⱼ·coefⱼ², and return the estimator.
 
         Args:
-            X: `(n, p)`.
+            X: `(n, p)`. If it is sparse, it may have up to 10,000 columns.
             y: `(n,)` or `(n, k)`.
             sample_weight: `(n,)` or a scalar. A row of weight zero may hold NaN.
         """
@@ -141,26 +144,32 @@ class LinearRegression(linear_model.LinearRegression):
         self.intercept_ = intercept.reshape(rows.source.outputs)[()] if self.fit_intercept else 0.0
         return self
 
-    def predict(self, X: ArrayLike) -> _Floats:
+    def predict(self, X: ArrayLike | SparseMatrix) -> _Floats:
         """X·coef_ᵀ + intercept_, `(n,)` or `(n, k)`. A frame's columns are matched by name."""
         check_is_fitted(self)
-        columns = _select_columns(_unmasked(X, "X"), self._names())
+        columns = _select_columns(_features(X), self._names())
         with _naming_bad_columns(X=columns):
-            features = validate_data(self, columns, reset=False, ensure_all_finite=False)
+            features = validate_data(
+                self, columns, reset=False, ensure_all_finite=False, accept_sparse=True
+            )
             rows = _rows(features)
-        if not np.isfinite(rows).all():
+        if not np.isfinite(rows.values if isinstance(rows, Sparse) else rows).all():
             table = Table("X", rows, self._names(), _row_labels(X))
             check_rows(
                 [table], None, Spelling(leave_out="Fill in such values, or drop their rows.")
             )
         check_memory([Layout((len(rows), *self.coef_.shape[:-1]), rows.dtype)])
-        return rows @ self.coef_.T + self.intercept_
+        matrix: Any = features if isinstance(rows, Sparse) else rows
+        predictions: _Floats = matrix @ self.coef_.T + self.intercept_
+        return predictions
 
-    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    def score(
+        self, X: ArrayLike | SparseMatrix, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
         """R² of `predict(X)` against `y`, averaged over the outputs."""
         _refuse_counts(sample_weight)
         _check_row_order(X=X, y=y, sample_weight=sample_weight)
-        X, y = _unmasked(X, "X"), _unmasked(y, "y")
+        X, y = _features(X), _unmasked(y, "y")
         sample_weight = _unmasked(sample_weight, "sample_weight")
         if sample_weight is not None and not (live := np.asarray(sample_weight) != 0).all():
             check_consistent_length(X, y, sample_weight)
@@ -176,21 +185,22 @@ class LinearRegression(linear_model.LinearRegression):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = False
+        tags.input_tags.sparse = not self.positive
         return tags
 
     def _read(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None
+        self, X: ArrayLike | SparseMatrix, y: ArrayLike, sample_weight: ArrayLike | None
     ) -> tuple[Rows, Numbers | None, NDArray[np.bool_]]:
         """The rows as scikit-learn reads them, the ridge, and which features came in float32."""
         _refuse_counts(sample_weight)
         _check_row_order(X=X, y=y, sample_weight=sample_weight)
-        X, y = _unmasked(X, "X"), _unmasked(y, "y")
+        X, y = _features(X), _unmasked(y, "y")
+        check_x = {"ensure_all_finite": False, "accept_sparse": not self.positive}
         with _naming_bad_columns(y=y, X=X):
-            features, target = validate_data(self, X, y, validate_separately=(_CHECK_X, _CHECK_Y))
+            features, target = validate_data(self, X, y, validate_separately=(check_x, _CHECK_Y))
             values = _rows(features)
         if len(values) != len(target):
-            check_consistent_length(values, target)
+            check_consistent_length(features, target)
         weights = None if sample_weight is None else _float64(sample_weight, "sample_weight")
         if weights is not None and weights.ndim == 0:
             weights = np.full(len(target), weights)
@@ -212,7 +222,7 @@ class LinearRegression(linear_model.LinearRegression):
         if self.positive:
             found = _nonnegative(*(rounded[:2] if rounded else (rows, ridge)), intercept)
         else:
-            if not geometry(model).penalised:
+            if not (geometry(model).penalised or isinstance(rows.x, Sparse)):
                 self.singular_ = _singular_values(model, rows)
             model = rounded.model if rounded else model
             warn_if_deficient(model, rows.source)
@@ -222,6 +232,11 @@ class LinearRegression(linear_model.LinearRegression):
 
     def _names(self) -> Names:
         return tuple(getattr(self, "feature_names_in_", ())) or None
+
+
+def _features(X: Any) -> Any:
+    """X for scikit-learn, which would trust a sparse index. It refuses a sparse vector unread."""
+    return checked_csr(X, "X") if is_scipy_sparse(X) and X.ndim > 1 else _unmasked(X, "X")
 
 
 def _unmasked(value: Any, argument: str) -> Any:
@@ -288,8 +303,10 @@ def _refuse_counts(sample_weight: object) -> None:
         )
 
 
-def _rows(features: NDArray[np.generic]) -> _Floats:
+def _rows(features: Any) -> Any:
     """Validated features in float64. Validation lets dates through, and some text as objects."""
+    if is_scipy_sparse(features):
+        return from_csr(features.astype(np.float64, copy=False))
     return _float64(features.astype(np.float64) if features.dtype == object else features, "X")
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from linreg_fn import engine, fit
 from linreg_fn._data.rows import Rows
+from linreg_fn._data.sparse import Sparse
 from linreg_fn._native.call import call
 from linreg_fn._native.library import LIBRARY, TARGET
 from linreg_fn._solver.fit import ARRAYS
@@ -167,3 +168,23 @@ def test_eight_python_threads_get_their_own_answers():
     with ThreadPoolExecutor(8) as pool:
         for scale, found in enumerate(pool.map(slopes, range(1, 9)), start=1):
             np.testing.assert_allclose(found, [scale * np.arange(1, 9)] * 3, rtol=1e-14)
+
+
+@pytest.mark.parametrize("kernel", ["solve_sparse_rows", "sum_sparse_rows"])
+@pytest.mark.parametrize(
+    ("indices", "starts", "ends"),
+    [
+        ([0, 2], [0, 1], [1, 2]),
+        ([0, -1], [0, 1], [1, 2]),
+        ([1, 1], [0, 2], [2, 2]),
+        ([0, 1], [-1, 1], [1, 2]),
+        ([0, 1], [0, 1], [1, 3]),
+        ([0, 1], [0, 2], [1, 1]),
+    ],
+)
+def test_a_sparse_kernel_checks_its_index_itself(kernel, indices, starts, ends):
+    x = Sparse(np.ones(2), *np.array([indices, starts, ends], np.int32), p=2)
+    given = SimpleNamespace(rows=Rows(x, np.ones((2, 1))), ridge=None, intercept=False)
+    lengths = {"m": 2, "p": 2} if kernel == "solve_sparse_rows" else {"r": 4, "c": 4}
+    with pytest.raises(ValueError, match="a sparse row"):
+        call(kernel, given, lengths)

@@ -1,8 +1,9 @@
 """`fit`: weighted, penalised least squares on raw features."""
 
 from linreg_fn._data.arguments import Weights
-from linreg_fn._data.reading import check_flag
+from linreg_fn._data.reading import check_flag, read_if_sparse
 from linreg_fn._data.rows import read_penalty, read_rows
+from linreg_fn._data.sparse import SparseMatrix, check_concrete
 from linreg_fn._data.table import ArrayLike
 from linreg_fn._solver.conclusion import conclude, linear_in_y
 from linreg_fn._solver.fit import Fit
@@ -10,7 +11,7 @@ from linreg_fn._solver.least_squares import least_squares
 
 
 def fit(
-    x: ArrayLike,
+    x: ArrayLike | SparseMatrix,
     y: ArrayLike,
     *,
     weights: Weights = None,
@@ -25,7 +26,8 @@ def fit(
 
     Args:
         x: Features, `(n,)` or `(n, p)`, with no column of ones. A data frame's column names become
-            `feature_names`.
+            `feature_names`. In a concrete call it may be a sparse array or matrix of SciPy's, with
+            up to 10,000 columns.
         y: Targets, `(n,)` or `(n, k)`.
         weights: `(n,)` precision weights, a boolean mask, or `Counts`. A row of weight zero does
             not exist: it may hold NaN, and it counts in no degrees of freedom.
@@ -54,7 +56,8 @@ def fit(
         Fit(coef=[2, 0], intercept=1, n_obs=3, rank=2, error_bound=..., status=OK)
     """
     intercept = check_flag(intercept, "intercept")
-    rows = read_rows(x, y, weights, columns=columns)
+    rows = read_rows(read_if_sparse(x), y, weights, columns=columns)
     penalty = read_penalty(ridge, rows)
+    check_concrete(rows.x, penalty)
     model = linear_in_y(lambda rows: least_squares(rows, penalty, intercept=intercept), rows)
     return conclude(model, rows.source, ridge=penalty)

@@ -1,18 +1,25 @@
 """`predict`, for a model or for plain coefficients."""
 
+from typing import Any
+
+import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
 from linreg_fn._core.objective import read_product
 from linreg_fn._core.product import product
 from linreg_fn._data.arguments import read_features
+from linreg_fn._data.reading import read_if_sparse
+from linreg_fn._data.scipy_sparse import sparse_product
+from linreg_fn._data.sparse import Sparse, SparseMatrix, check_concrete
 from linreg_fn._data.table import ArrayLike
 from linreg_fn._runtime.dispatch import at_once
 from linreg_fn._runtime.namespace import xp
+from linreg_fn._runtime.placement import Numbers, as_jax, placed_like
 from linreg_fn._solver.fit import Fit, check_single, geometry, not_a_fit
 
 
-def predict(model: Fit | ArrayLike, x: ArrayLike, /) -> Array:
+def predict(model: Fit | ArrayLike, x: ArrayLike | SparseMatrix, /) -> Array:
     """Predictions: intercept + x·coef for a `Fit`, and Xw for coefficients w.
 
     NaN passes through, row by row. Such a row does not spoil the gradient of a loss that masks it.
@@ -23,6 +30,7 @@ def predict(model: Fit | ArrayLike, x: ArrayLike, /) -> Array:
         x: For a `Fit`, raw features, `(n,)` or `(..., p)`. If it was fitted on a data frame, a
             frame's columns are found by name, in any order, and the others are ignored. For
             coefficients, a design matrix `(..., p)`. With several columns, a 1-D `x` is one row.
+            In a concrete call it may be a sparse array or matrix of SciPy's.
 
     Returns:
         One value for each row, `(...)`, or `(..., k)` with several outputs.
@@ -40,10 +48,13 @@ def predict(model: Fit | ArrayLike, x: ArrayLike, /) -> Array:
     """
     if not isinstance(model, Fit):
         _check_coefficients(model, x)
-        return _linear(*read_product(model, x))
+        w, X = read_product(model, read_if_sparse(x, "X"))
+        return _of_sparse(w, 0.0, None, X) if isinstance(X, Sparse) else _linear(w, X)
     check_single(model, "predict")
-    rows = read_features(x, model.coef, model.feature_names)
-    return _affine(model.coef, model.intercept, geometry(model).columns, rows)
+    rows = read_features(read_if_sparse(x), model.coef, model.feature_names)
+    affine: Any = _of_sparse if isinstance(rows, Sparse) else _affine
+    predictions: Array = affine(model.coef, model.intercept, geometry(model).columns, rows)
+    return predictions
 
 
 _linear = at_once(product)
@@ -59,6 +70,20 @@ def _affine(
     # The mask says nothing of coefficients that `dataclasses.replace` gave another length.
     linear = product(coef.astype(x.dtype), x, columns if len(columns) == len(coef) else None)
     return linear + xp.broadcast_to(intercept.astype(x.dtype), linear.shape)
+
+
+def _of_sparse(coef: Numbers, intercept: ArrayLike, columns: Numbers | None, x: Sparse) -> Array:
+    """`_affine`, for a sparse x."""
+    check_concrete(x, coef, intercept)
+    w = np.asarray(coef, x.dtype)
+    if columns is not None and len(columns) == len(w):
+        x, w = x.only(columns), np.where(np.asarray(columns), w.T, 0).T
+    with np.errstate(all="ignore"):
+        # A zero that is not stored makes NaN of a coefficient that is not finite, as any zero does.
+        offset = np.asarray(intercept, x.dtype) + (0 * w).sum(axis=0)
+        predictions: Any = sparse_product(x, w) + offset
+    result: Array = as_jax(placed_like(coef, predictions))
+    return result
 
 
 def _check_coefficients(model: object, x: object) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from linreg_fn._data.sparse import Sparse
 from linreg_fn._data.status import Status
 from linreg_fn._data.table import Names, Table, describe_row, label, listing
 from linreg_fn._runtime.placement import Numbers, is_readable, is_traced
@@ -58,6 +59,22 @@ class Source(NamedTuple):
     tables: tuple[Table, ...] = ()
     weights: Numbers | None = None
     spelling: Spelling = FUNCTIONS
+
+
+class _Bad(NamedTuple):
+    """The entries of an argument that exist and are NaN or inf.
+
+    Attributes:
+        rows: How many rows have one.
+        by_column: How many each column has.
+        first: The row, the column and the value of the first.
+        infinite: Whether any is inf.
+    """
+
+    rows: int
+    by_column: NDArray[np.intp]
+    first: tuple[int, int, float]
+    infinite: bool
 
 
 def check_status(
@@ -127,14 +144,14 @@ def check_rows(
     if not (findings or live.any()):
         reason = "every weight is zero" if len(live) else f"{tables[0].argument} is empty"
         raise ValueError(f"There is no live row: {reason}.")
-    faults = [(table, bad) for table in tables if (bad := _not_finite(table, live)).any()]
+    faults = [(table, bad) for table in tables if (bad := _not_finite(table, live))]
     if faults:
         findings += [_describe(table, bad) for table, bad in faults]
         mask = _mask_of(
             faults, values, None if weights is None or advice == COUNT_ROWS else argument
         )
         findings.append(advice.replace("WEIGHTS", argument).replace("MASK", mask))
-        lost = [bad[live].all(axis=0) for _, bad in faults]
+        lost = [bad.by_column == live.sum() for _, bad in faults]
         if live.sum() > 1 and any(each.any() and not each.all() for each in lost):
             findings[-1] = "A column has no finite value at all, so leave it out or fill it in."
     if findings:
@@ -155,33 +172,42 @@ def _check_underflow(weights: NDArray[np.floating], argument: str) -> None:
         )
 
 
-def _not_finite(table: Table, live: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """The entries, `(n, columns)`, that exist and are known to be NaN or inf."""
+def _not_finite(table: Table, live: NDArray[np.bool_]) -> _Bad | None:
+    """None unless some entry is known to be bad."""
+    if isinstance(table.values, Sparse):
+        x = table.values if table.columns is None else table.values.only(table.columns)
+        entries = x.entries(live)
+        rows, columns, found = (a[~np.isfinite(entries[2])] for a in entries)
+        if not len(found):
+            return None
+        first = int(rows[0]), int(columns[0]), found[0]
+        by_column = np.bincount(columns, minlength=x.p)
+        return _Bad(len(np.unique(rows)), by_column, first, bool(np.isinf(found).any()))
     if not is_readable(table.values) or is_traced(table.columns):
-        return np.zeros((len(live), 0), bool)
-    bad: NDArray[np.bool_] = ~np.isfinite(_rows(table)) & live[:, None]
-    return bad if table.columns is None else bad & np.asarray(table.columns)
+        return None
+    values = np.asarray(table.values).reshape(len(live), -1)
+    bad = ~np.isfinite(values) & live[:, None]
+    bad = bad if table.columns is None else bad & np.asarray(table.columns)
+    if not bad.any():
+        return None
+    found, (row, column) = values[bad], divmod(int(bad.argmax()), bad.shape[1])
+    count, infinite = int(bad.any(axis=1).sum()), bool(np.isinf(found).any())
+    return _Bad(count, bad.sum(axis=0), (row, column, found[0]), infinite)
 
 
-def _rows(table: Table) -> NDArray[np.floating]:
-    return np.asarray(table.values).reshape(len(table.values), -1)
-
-
-def _describe(table: Table, bad: NDArray[np.bool_]) -> str:
-    rows, columns = np.flatnonzero(bad.any(axis=1)), np.flatnonzero(bad.any(axis=0)).tolist()
-    row, column = int(rows[0]), int(bad[rows[0]].argmax())
-    value = _rows(table)[row, column]
+def _describe(table: Table, bad: _Bad) -> str:
+    (row, column, value), columns = bad.first, np.flatnonzero(bad.by_column).tolist()
     what = "a missing value (NaN)" if np.isnan(value) else value
     text = f"Found {what} in {describe_row(row, table.row_labels, table.place(column))}."
-    if len(rows) > 1:
-        text += f" {len(rows)} rows of {table.argument} are not finite."
+    if bad.rows > 1:
+        text += f" {bad.rows} rows of {table.argument} are not finite."
     if len(columns) > 1:
         text += f" The columns at fault are {listing([label(table.names, at) for at in columns])}."
     return text
 
 
 def _mask_of(
-    faults: list[tuple[Table, NDArray[np.bool_]]],
+    faults: list[tuple[Table, _Bad]],
     weights: NDArray[np.floating],
     argument: str | None,
 ) -> str:
@@ -190,7 +216,7 @@ def _mask_of(
     if argument and not np.isfinite(weights).all():
         parts.append(argument)
     stacked = f"numpy.column_stack([{', '.join(parts)}])"
-    infinite = np.isinf(weights).any() or any(np.isinf(_rows(t)[bad]).any() for t, bad in faults)
+    infinite = np.isinf(weights).any() or any(bad.infinite for _, bad in faults)
     # NumPy cannot make a float of pandas' NA.
     from_pandas = any(table.row_labels is not None for table, _ in faults)
     if from_pandas and infinite:
@@ -209,5 +235,8 @@ def _mask_of(
 def _source_of(table: Table) -> str:
     """Python for the entries of an argument that exist. Stacking would lose an array's mask."""
     name = table.argument
+    if isinstance(table.values, Sparse):  # Times zeros, a row gives NaN unless it is finite.
+        kept = name if table.columns is None else f"{name}.tocsr()[:, columns]"
+        return f"{kept} @ numpy.zeros({kept}.shape[1])"
     source = f"numpy.ma.array({name}, float).filled(numpy.nan)" if table.masked else name
     return source if table.columns is None else f"numpy.asarray({source})[:, columns]"

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
+from linreg_fn._data.sparse import Sparse
 from linreg_fn._data.table import Table
 from linreg_fn._runtime.placement import Numbers, is_readable, without_compiling
 
@@ -82,7 +83,9 @@ def as_float(
     with np.errstate(all="ignore", over="call", call=lambda flag, _: overflows.append(flag)):
         cast = without_compiling(lambda array: array.astype(dtype), values)
     lossy = dtype == FLOAT32 and values.dtype.itemsize >= 4 and values.dtype != FLOAT32
-    if keep and lossy and values.size and is_readable(values):
+    if keep and lossy and isinstance(values, Sparse):
+        _check_sparse_narrowing(table, values, weights, columns, spread=keep == "spread")
+    elif keep and lossy and values.size and is_readable(values):
         _check_narrowing(table, weights, columns, spread=keep == "spread", overflow=bool(overflows))
     return cast
 
@@ -104,6 +107,27 @@ def _check_narrowing(
             # Under traced weights a huge value may be a dead row's, and else shows in the status.
             usable = np.isfinite(column) if known else np.abs(column) <= _LARGEST
             _check_column(column[usable], table.place(at), spread=spread)
+
+
+def _check_sparse_narrowing(
+    table: Table, x: Sparse, weights: Numbers | None, columns: Numbers | None, *, spread: bool
+) -> None:
+    """A column with a zero has √(2n)·σ ≥ its largest value, which nearly always proves it safe."""
+    live = None if weights is None else np.asarray(weights) > 0
+    n = len(x) if live is None else int(live.sum())
+    _, indices, values = (x if columns is None else x.only(columns)).entries(live)
+    kept = np.isfinite(values) & (values != 0)
+    indices, values = indices[kept], values[kept]
+    size, counts = np.zeros(x.p), np.bincount(indices, minlength=x.p)
+    np.maximum.at(size, indices, np.abs(values, dtype=np.float64))
+    safe = (counts < n) & (size <= _LARGEST)
+    safe &= (_ROUNDOFF * size + SMALLEST) * math.sqrt(2 * n) <= MAX_MOVE * size
+    doubtful = ~safe & (counts > 0)
+    chosen = np.flatnonzero(doubtful[indices])
+    in_order = values[chosen[np.argsort(indices[chosen], kind="stable")]]
+    for at, end in zip(np.flatnonzero(doubtful), np.cumsum(counts[doubtful]), strict=True):
+        column = np.pad(in_order[end - counts[at] : end], (0, n - counts[at]))
+        _check_column(column, table.place(int(at)), spread=spread)
 
 
 def _doubtful(sample: NDArray[Any], n: int, *, spread: bool) -> Sequence[int]:

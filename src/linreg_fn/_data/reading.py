@@ -3,7 +3,7 @@
 import operator
 from contextlib import suppress
 from dataclasses import is_dataclass
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, cast
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,8 @@ from narwhals.stable.v1.dependencies import is_pandas_like_dataframe, is_pandas_
 
 from linreg_fn._data.foreign import join_masks, with_plain_dtype
 from linreg_fn._data.frames import as_frame, read_frame
+from linreg_fn._data.scipy_sparse import is_scipy_sparse, read_sparse
+from linreg_fn._data.sparse import Sparse
 from linreg_fn._data.table import Names, Table
 from linreg_fn._data.text import (
     ENCODE_TEXT,
@@ -41,6 +43,11 @@ def read_tables(*arguments: tuple[object, str, Names]) -> list[Table]:
         return read_each(_read_table, arguments)
     except NotNumbers as error:
         raise TypeError(str(error)) from None
+
+
+def read_if_sparse(value: object, argument: str = "x") -> Any:
+    """For the functions that take sparse features. The readers pass its result on as it is."""
+    return read_sparse(value, argument) if is_scipy_sparse(value) else value
 
 
 def is_pandas_like(value: object) -> bool:
@@ -92,7 +99,10 @@ def as_array(value: Any, argument: str) -> Numbers:
             return np.where(np.ma.getmaskarray(value), np.nan, data)
         return data
     if hasattr(value, "toarray"):
-        raise TypeError(f"{argument} is sparse, which is not supported. Pass {argument}.toarray().")
+        raise TypeError(
+            f"{argument} is sparse, which is not supported here. Pass {argument}.toarray(). Only "
+            "the features of fit, predict, summarize and fit_stream may be SciPy's sparse arrays."
+        )
     if is_dataclass(value) and not hasattr(value, "__array__"):  # NumPy would unpack a batch.
         raise _not_data(value, argument)
     try:
@@ -117,6 +127,8 @@ def _not_data(value: object, argument: str) -> TypeError:
 def _read_table(value: object, argument: str, columns: Names) -> Table:
     if type(value) is np.ndarray and value.dtype.kind in "fiub":
         return Table(argument, with_plain_dtype(value))
+    if isinstance(value, Sparse):
+        return Table(argument, cast(Numbers, value))
     if not isinstance(value, _PLAIN) and (frame := as_frame(value, argument)) is not None:
         return read_frame(frame, argument, columns)
     value = join_masks(value)

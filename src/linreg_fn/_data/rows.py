@@ -20,6 +20,7 @@ from linreg_fn._data.arguments import as_column, read_mask, read_ridge, read_wei
 from linreg_fn._data.faults import COUNT_ROWS, FUNCTIONS, Source, Spelling
 from linreg_fn._data.precision import Keep, as_float
 from linreg_fn._data.reading import check_indexes, read_tables
+from linreg_fn._data.sparse import Sparse, check_concrete, map_rows
 from linreg_fn._data.status import Status, is_fault
 from linreg_fn._data.table import Names, Table
 from linreg_fn._runtime.dispatch import intermediate
@@ -36,7 +37,7 @@ class Rows:
     A row of weight zero and a masked column do not exist, and may hold anything.
 
     Attributes:
-        x: Features, with no column of ones.
+        x: Features, with no column of ones. `least_squares` and `sum_rows` also take a `Sparse`.
         y: Outputs, with an axis for them even if there is one.
         weights: The weight of each row, with all its copies. None stands for ones.
         counts: How many identical rows each stands for. None stands for ones.
@@ -60,16 +61,20 @@ class Rows:
     @property
     def row_weights(self) -> Float[Array, " n"]:
         """The weights, or ones."""
-        return xp.ones_like(self.x, shape=len(self)) if self.weights is None else self.weights
+        return self._ones() if self.weights is None else self.weights
 
     @property
     def row_counts(self) -> Float[Array, " n"]:
         """The counts, or ones."""
-        return xp.ones_like(self.x, shape=len(self)) if self.counts is None else self.counts
+        return self._ones() if self.counts is None else self.counts
+
+    def _ones(self) -> Float[Array, " n"]:
+        return xp.ones_like(self.y if isinstance(self.x, Sparse) else self.x, shape=len(self))
 
     def map(self, function: Callable[[Array], Array]) -> "Rows":
         """Apply to each array that has a row axis a function that picks or pads along it."""
-        x, y, weights, counts = jax.tree.map(function, (self.x, self.y, self.weights, self.counts))
+        arrays = self.x, self.y, self.weights, self.counts
+        x, y, weights, counts = (map_rows(function, a) for a in arrays)
         return Rows(x, y, weights, counts, self.columns, self.status, self.source)
 
 
@@ -142,6 +147,7 @@ def rows_of(
     data = [x.values, y.values] + ([] if like is None else [like])
     row_weights, counts, dtype = read_weights(weights, n, *data, argument=spelling.weights)
     mask = read_mask(columns, width[0] if width else 1, x.names)
+    check_concrete(x.values, y.values, row_weights, mask)
     features = as_float(x, dtype, keep=keep, weights=row_weights, columns=mask)
     features = features if width else as_column(features)
     targets = as_float(y, dtype, keep=keep, weights=row_weights)
@@ -174,6 +180,11 @@ def padded(rows: Rows, size: int = 1) -> Rows:
     return given.map(lambda a: xp.pad(a, [(0, missing)] + [(0, 0)] * (a.ndim - 1)))
 
 
+def densified(rows: Rows) -> Rows:
+    """The same rows, with x as an array."""
+    return replace(rows, x=rows.x.dense()) if isinstance(rows.x, Sparse) else rows
+
+
 def unmasked(rows: Rows) -> Float[Array, "n p"]:
     """x, with zeros in the masked columns."""
     return rows.x if rows.columns is None else zero_unless(rows.x, rows.columns[None])
@@ -181,7 +192,11 @@ def unmasked(rows: Rows) -> Float[Array, "n p"]:
 
 def without_mask(rows: Rows) -> Rows:
     """The rows with zeros in the masked columns, for a step that reads them all."""
-    return rows if rows.columns is None else replace(rows, x=intermediate(unmasked)(rows))
+    if rows.columns is None:
+        return rows
+    x: Any = rows.x
+    x = x.only(rows.columns) if isinstance(x, Sparse) else intermediate(unmasked)(rows)
+    return replace(rows, x=x)
 
 
 def usable_rows(rows: Rows) -> Bool[Array, " n"]:

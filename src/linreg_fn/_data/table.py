@@ -36,7 +36,7 @@ class Table(NamedTuple):
 
     Attributes:
         argument: The parameter's name.
-        values: Real numbers of any shape. A missing value is NaN.
+        values: Real numbers of any shape, or a `Sparse` in their place. A missing value is NaN.
         names: The column names of a data frame, or the name of a series.
         row_labels: The index of a pandas frame or series.
         columns: A mask, false for the columns that do not exist.

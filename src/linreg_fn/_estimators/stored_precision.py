@@ -59,8 +59,9 @@ def _in_float32(
     """What came in float64 is centred, to keep its spread. y and the weights get units near 1."""
     weight_unit = np.asarray(kept.weight_sum) / len(rows.x)
     with np.errstate(all="ignore"):
-        x = np.array(rows.x, FLOAT32)
-        x[:, ~single] = np.asarray(rows.x)[:, ~single] - np.asarray(kept.x_mean)[~single]
+        x: Any = rows.x.astype(FLOAT32)
+        if not single.all():
+            x[:, ~single] = np.asarray(rows.x)[:, ~single] - np.asarray(kept.x_mean)[~single]
         y = ((np.asarray(rows.y) - kept.y_mean) / _y_unit(kept)).astype(FLOAT32)
         weights, ridge = (
             None if values is None else np.asarray(np.asarray(values) / weight_unit, FLOAT32)

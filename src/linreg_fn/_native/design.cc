@@ -4,6 +4,8 @@
 #include <limits>
 #include <numeric>
 
+#include "sparse.h"
+
 namespace linreg {
 namespace {
 
@@ -112,6 +114,25 @@ Design::Design(Table x, Table y, Table weights, std::vector<Index> features)
 
 Design::Design(Table x, Table y, Table weights) : Design(x, y, weights, all_of(x.columns)) {}
 
+Design Design::of_sparse(const Array* rows, const Array* index, Index p,
+                         std::vector<Index> features, Index start, Index count) {
+  const Table y(rows[kY]);
+  Table shape;
+  shape.rows = count, shape.columns = p;
+  Design design(shape, y.part(start, 0, count, y.columns),
+                Table(rows[kWeights]).part(start, 0, count, 1), std::move(features));
+  Sparse& x = design.sparse.emplace(
+      Sparse{Table(rows[kX]), index[0], index[1], index[2], 0, std::vector<std::int32_t>(p)});
+  for (Array* bound : {&x.starts, &x.ends}) bound->data += start * bound->strides[0];
+  for (Index i = 0; i < count; ++i) {
+    const Index first = x.starts.at<std::int32_t>(i), end = x.ends.at<std::int32_t>(i);
+    require(0 <= first && first <= end && end <= x.values.rows, "a sparse row is out of range");
+    x.count += end - first;
+  }
+  for (Index j = 0; j < design.p(); ++j) x.places[design.features[j]] = 1 + j;
+  return design;
+}
+
 void Census::count_row(double weight, double copies) {
   if (!(weight > 0)) return;
   require(copies >= 1 && copies < 0x1p63, "a live row must stand for at least one");
@@ -203,8 +224,14 @@ std::vector<Index> Design::live_rows() const {
 
 void Design::read(Index start, Block rows, Block row_weights, Index left) const {
   const Index count = rows.rows, right = left + rows.columns, last = std::min(p(), right - 1);
+  for (Index i = 0; sparse && i < count; ++i) {
+    for (Index j = 0; j < rows.columns; ++j) rows(i, j) = 0;
+    for_stored(start + i, [&](Index j, double value) {
+      if (left <= j && j < right) rows(i, j - left) = value;
+    });
+  }
   // Feature j is column 1 + j. They are read in runs of adjacent ones.
-  for (Index first = std::max<Index>(0, left - 1), end = 0; first < last; first = end) {
+  for (Index first = std::max<Index>(0, left - 1), end = 0; !sparse && first < last; first = end) {
     end = p() == x.columns ? last : first + 1;
     while (end < last && features[end] == features[end - 1] + 1) ++end;
     read_table(rows.part(0, 1 + first - left, count, end - first),
@@ -241,7 +268,7 @@ void Design::read(Index start, Block rows, Block row_weights, Index left) const 
 }
 
 Lookahead Design::lookahead(Index start, Index count) const {
-  if (start >= n() || p() == 0 || 2 * p() < x.columns) return {};
+  if (sparse || start >= n() || p() == 0 || 2 * p() < x.columns) return {};
   Table next = x.part(start, 0, std::min(count, n() - start), x.columns);
   if (next.column_step != 1) next = next.transposed();
   if (next.column_step != 1) return {};
@@ -259,21 +286,33 @@ Design::Range Design::bring_into_range(Block squares) {
 
   // The largest exponent of √weight·|entry| in each, worked out so that nothing overflows.
   std::vector<int> largest(width(), INT_MIN);
+  bool finite = true;
+  const auto look = [&](Index j, double entry, double weight) {
+    finite &= std::isfinite(entry);
+    if (entry == 0 || !finite) return;
+    largest[j] = std::max(largest[j], std::ilogb(entry) + std::ilogb(weight) / 2);
+  };
+  std::vector<bool> suspect(width());
+  for (Index j : suspects) suspect[j] = true;
+  SparseBlock stored;
   constexpr Index kBlockRows = 16;
   const Matrix block(kBlockRows, width(), Precision::kPlain);
   const Matrix row_weights(1, kBlockRows, Precision::kPlain);
-  for (Index start = 0; start < n(); start += kBlockRows) {
+  for (Index start = 0; finite && start < n(); start += kBlockRows) {
     const Block rows = block.some_rows(0, std::min(kBlockRows, n() - start));
+    if (sparse) {
+      stored.read(*this, start, start + rows.rows);
+      for (const auto [entry, j, i] : stored.entries) {
+        if (suspect[j]) look(j, entry, stored.weights[i]);
+      }
+      continue;
+    }
     read(start, rows, row_weights);
     for (Index i = 0; i < rows.rows; ++i) {
-      for (Index j : suspects) {
-        if (rows(i, j) == 0) continue;
-        if (!std::isfinite(rows(i, j))) return Range::kNotFinite;
-        const int of_weight = weighted() ? std::ilogb(row_weights(0, i)) / 2 : 0;
-        largest[j] = std::max(largest[j], std::ilogb(rows(i, j)) + of_weight);
-      }
+      for (Index j : suspects) look(j, rows(i, j), weighted() ? row_weights(0, i) : 1);
     }
   }
+  if (!finite) return Range::kNotFinite;
   Range range = Range::kKept;
   for (Index j : suspects) {
     if (largest[j] == INT_MIN) continue;
@@ -290,7 +329,7 @@ Parts::Parts(const Design& design, Index block_rows, Index sum_entries, Index pr
   count = 1;
   rows = design.n();
   if (by_work < 2) return;
-  const Index by_memory = std::max<Index>(2, design.n() * design.width() / (64 * sum_entries));
+  const Index by_memory = std::max<Index>(2, design.entries() / (64 * sum_entries));
   const Index wanted = std::min({by_work, by_memory, kMostParts}) / 2 * 2;
   rows = round_up((design.n() + wanted - 1) / wanted, block_rows);
   count = (design.n() + rows - 1) / rows;

@@ -1,6 +1,7 @@
 // The rows of A = [1, x, y] and their weights, read in place from the caller's arrays.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "numerics/matrix.h"
@@ -69,20 +70,52 @@ struct WeightSummary : Census {
   "rows.x:f(n,p) rows.y:f(n,k) rows.weights:f(n)? rows.counts:f(n)? rows.columns:b(p)? "
 enum RowsField { kX, kY, kWeights, kCounts, kMask, kRowsFields };
 
+// The same for a sparse x, whose index comes after the kernel's other arrays.
+#define LINREG_SPARSE_ROWS \
+  "rows.x.values:f(e) rows.y:f(n,k) rows.weights:f(n)? rows.counts:f(n)? rows.columns:b(p)? "
+#define LINREG_SPARSE_INDEX "rows.x.indices:i(e) rows.x.starts:i(n) rows.x.ends:i(n) "
+
+// As Python's `Sparse`: row i has the `values` from starts[i] to ends[i], in the columns `indices`.
+struct Sparse {
+  Table values;
+  Array indices, starts, ends;
+  Index count = 0;                   // Of the entries in all the rows.
+  std::vector<std::int32_t> places;  // Each column of x as one of A, or 0 if it does not exist.
+};
+
 struct Design {
-  Table x, y, weights;          // Without data, `weights` are ones.
-  std::vector<Index> features;  // The columns of x that exist, in increasing order.
-  std::vector<int> exponents;   // Column j of A is read divided by 2^exponents[j].
-  Batch* sharers = nullptr;     // The batch, if all its members have these rows.
+  Table x, y, weights;           // Without data, `weights` are ones.
+  std::vector<Index> features;   // The columns of x that exist, in increasing order.
+  std::vector<int> exponents;    // Column j of A is read divided by 2^exponents[j].
+  Batch* sharers = nullptr;      // The batch, if all its members have these rows.
+  std::optional<Sparse> sparse;  // With this, `x` has only a shape.
 
   Design(Table x, Table y, Table weights, std::vector<Index> features);
   Design(Table x, Table y, Table weights);  // With every column of x.
+
+  // `count` rows from `start` on, of LINREG_SPARSE_ROWS with p columns and LINREG_SPARSE_INDEX.
+  static Design of_sparse(const Array* rows, const Array* index, Index p,
+                          std::vector<Index> features, Index start, Index count);
 
   Index n() const { return x.rows; }
   Index p() const { return features.size(); }
   Index k() const { return y.columns; }
   Index width() const { return 1 + p() + k(); }
   bool weighted() const { return weights.data; }
+  Index entries() const { return sparse ? sparse->count + n() * (1 + k()) : n() * width(); }
+  Index entries_a_row() const { return sparse ? entries() / std::max<Index>(n(), 1) : width(); }
+
+  // Calls visit(j, value) for each column j of A in which row i of a sparse x has an entry.
+  template <class Visit>
+  void for_stored(Index i, Visit visit) const {
+    const Index end = sparse->ends.at<std::int32_t>(i), columns = x.columns;
+    for (Index at = sparse->starts.at<std::int32_t>(i), last = -1; at < end; ++at) {
+      const Index column = sparse->indices.at<std::int32_t>(at);
+      require(last < column && column < columns, "a sparse row's columns must rise, within x");
+      if (const Index j = sparse->places[column]) visit(j, sparse->values(at));
+      last = column;
+    }
+  }
 
   WeightSummary summarise_weights() const;
   std::vector<Index> live_rows() const;

@@ -1,6 +1,7 @@
 #include "gram.h"
 
 #include "numerics/tiles.h"
+#include "sparse.h"
 
 namespace linreg {
 namespace {
@@ -181,8 +182,10 @@ Gram sum_unchecked(const Design& design, Precision precision, const Threads& thr
   // Tiles reach the first output too. Spare rows make whole ones, which are quicker than the small
   // ones of a remainder.
   const Index height = round_up(terms + 1, kTileRows / 2), tiled = std::min(height, width);
+  const Index stored = design.entries_a_row();
   const Parts parts(design, block_rows, tiled * width * words,
-                    (2 * width - tiled + 32) * tiled * words / 2);
+                    design.sparse ? (stored + 32) * stored * words * 4
+                                  : (2 * width - tiled + 32) * tiled * words / 2);
   Gram gram{Matrix(height + 1, width, precision), design.exponents};
   std::vector<Matrix> others;
   for (Index part = 1; part < parts.count; ++part)
@@ -192,8 +195,10 @@ Gram sum_unchecked(const Design& design, Precision precision, const Threads& thr
   const Index shares = std::max<Index>(1, std::min(threads.count / parts.count, width / 128));
   parallel_for(threads, parts.count * shares, [&](Index task) {
     const Index part = task / shares, start = part * parts.rows;
-    sum_part(part ? others[part - 1] : gram.sums, design, start,
-             std::min(design.n(), start + parts.rows), block_rows, task % shares, shares);
+    const Index end = std::min(design.n(), start + parts.rows);
+    const Block& sums = part ? others[part - 1] : gram.sums;
+    if (design.sparse) return sum_sparse_part(sums, design, start, end, task % shares, shares);
+    sum_part(sums, design, start, end, block_rows, task % shares, shares);
   });
   for (const Matrix& other : others) {
     for (Index i = 0; i <= height; ++i) {
@@ -212,6 +217,7 @@ Gram sum_unchecked(const Design& design, Precision precision, const Threads& thr
   gram.noise = precision == Precision::kPlain
                    ? (m + additions + 1) * kRoundoff
                    : (2.5 * m * m + 10 * m + 4 * additions) * kRoundoff * kRoundoff;
+  if (design.sparse) gram.noise = sparse_noise(design, parts, precision);
   return gram;
 }
 

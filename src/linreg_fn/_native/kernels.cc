@@ -12,16 +12,13 @@ namespace {
 // Up to this many entries in x and y, a problem is small.
 constexpr Index kSmallEntries = 1 << 17;
 
-void least_squares(const Call& call) {
+void solve_design(const Call& call, Design& design) {
   const Array *given = call.arguments, &x = given[kX], &ridge = given[kRowsFields];
   const Array *more = call.results + kFields, &bounds = more[0];
   const Array &pseudoinverse = more[1], &residual = more[2];
   require(pseudoinverse.present == residual.present, "a pseudoinverse comes with its residual");
-  require(!residual.present || residual.shape[0] == x.shape[0], "each row has a residual");
+  require(!residual.present || residual.shape[0] == design.n(), "each row has a residual");
 
-  Design design{Table(x), Table(given[kY]), Table(given[kWeights]),
-                kept_features(given[kMask], x.shape[1])};
-  if (x.shared && given[kY].shared && given[kWeights].shared) design.sharers = &call.batch;
   const WeightSummary summary = design.summarise_weights();
   Problem problem =
       read_problem(design.features, design.k(), summary.count, ridge, call.options[0], x.type);
@@ -39,6 +36,22 @@ void least_squares(const Call& call) {
   }
 }
 
+void least_squares(const Call& call) {
+  const Array *given = call.arguments, &x = given[kX];
+  Design design{Table(x), Table(given[kY]), Table(given[kWeights]),
+                kept_features(given[kMask], x.shape[1])};
+  if (x.shared && given[kY].shared && given[kWeights].shared) design.sharers = &call.batch;
+  solve_design(call, design);
+}
+
+void sparse_least_squares(const Call& call) {
+  const Array* given = call.arguments;
+  const Index n = given[kY].shape[0], p = call.results[kCoef].shape[0];
+  Design design =
+      Design::of_sparse(given, given + kRowsFields + 1, p, kept_features(given[kMask], p), 0, n);
+  solve_design(call, design);
+}
+
 }  // namespace
 
 std::vector<Kernel> kernels() {
@@ -47,6 +60,12 @@ std::vector<Kernel> kernels() {
        LINREG_ROWS "ridge:f(l)? intercept ->" LINREG_FIT
                    " bounds:f(k) pseudoinverse:f(r,p)? residual:f(r,k)?",
        least_squares},
+      {"solve_sparse_rows",
+       LINREG_SPARSE_ROWS "ridge:f(l)? " LINREG_SPARSE_INDEX "intercept ->" LINREG_FIT
+                          " bounds:f(k) pseudoinverse:f(r,p)? residual:f(r,k)?",
+       sparse_least_squares},
+      {"sum_sparse_rows", LINREG_SPARSE_ROWS LINREG_SPARSE_INDEX "-> " LINREG_SUMS("", ""),
+       scale::sum_sparse_rows},
       {"sum_rows", LINREG_ROWS "-> " LINREG_SUMS("", ""), scale::sum_rows},
       {"add_sums", LINREG_SUMS_OF("a") LINREG_SUMS_OF("b") "-> " LINREG_SUMS("", ""),
        scale::add_sums},

@@ -42,7 +42,7 @@ bool worth_plain_sums(Problem problem, const Design& design, const Threads& thre
   const Index width = design.width(), stride = design.n() / (4 * width);
   // Refining one output costs what double words add to some 16 columns.
   if (problem.small || width <= kFewColumns || 16 * problem.k > width) return false;
-  if (stride < 8) return true;
+  if (stride < 8 || design.sparse) return true;  // A sample would miss the rare columns.
   Design sample(design.x.every(stride), design.y.every(stride), design.weights.every(stride),
                 design.features);
   Gram gram = sum_gram(sample, Precision::kPlain, threads);

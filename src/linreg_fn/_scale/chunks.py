@@ -5,7 +5,7 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from linreg_fn._data.rows import Rows, padded
+from linreg_fn._data.rows import Rows, densified, padded
 from linreg_fn._data.table import Names, listing
 from linreg_fn._runtime.kernel import runs_in_place
 from linreg_fn._runtime.placement import is_readable, is_traced
@@ -31,7 +31,7 @@ def sum_chunk(rows: Rows) -> Sums:
     for size in sizes(rows):
         if size >= len(rows):
             check_room_for_sums(rows)
-            longer = padded(jax.tree.map(np.asarray, rows), size)
+            longer = padded(densified(jax.tree.map(np.asarray, rows)), size)
             return sum_rows(replace(longer, weights=longer.row_weights))
     return sum_rows(rows)
 

@@ -13,8 +13,9 @@ import numpy as np
 from linreg_fn._data.arguments import Weights, as_column, read_mask, read_ridge, read_weights
 from linreg_fn._data.faults import Source, Spelling, check_penalty, check_status
 from linreg_fn._data.precision import FLOAT32, Keep, default_float
-from linreg_fn._data.reading import check_flag, check_indexes, read_table
-from linreg_fn._data.rows import Rows, check_shapes, rows_of, unmasked
+from linreg_fn._data.reading import check_flag, check_indexes, read_if_sparse, read_table
+from linreg_fn._data.rows import Rows, check_shapes, rows_of, without_mask
+from linreg_fn._data.sparse import SparseMatrix
 from linreg_fn._data.status import Status
 from linreg_fn._data.table import ArrayLike, Names, Table
 from linreg_fn._native.allowance import TooLargeError
@@ -35,7 +36,7 @@ _OF_A_CHUNK = Spelling(
 
 
 def fit_stream(
-    chunks: Iterable[Sequence[Weights]],
+    chunks: Iterable[Sequence[Weights | SparseMatrix]],
     *,
     ridge: ArrayLike = 0.0,
     intercept: bool = True,
@@ -50,6 +51,7 @@ def fit_stream(
     Args:
         chunks: Any iterable of `(x, y)` or `(x, y, weights)`, as arrays or data frames. A chunk
             may be empty. Named columns are matched to those of the first chunk that has names.
+            Any x may be sparse, as for `fit`.
         ridge: As for `fit`.
         intercept: As for `fit`.
         columns: As for `fit`.
@@ -125,8 +127,11 @@ class _Stream:
         live = rows.row_weights > 0
         if rows.weights is not None:
             sums = _sum_in_pieces(replace(rows, weights=live.astype(FLOAT32), counts=None))
-        given = unmasked(replace(rows, x=as_operand(x.values))), y.values.reshape(rows.y.shape)
-        self.rounding.add([np.asarray(a) for a in given], np.asarray(live), sums)
+        given = (
+            without_mask(replace(rows, x=as_operand(x.values))).x,
+            y.values.reshape(rows.y.shape),
+        )
+        self.rounding.add(jax.tree.map(np.asarray, given), np.asarray(live), sums)
 
     def _aligned(self, table: Table, at: int, expected: tuple[int, ...]) -> Table:
         if table.values.ndim == 2:
@@ -174,7 +179,7 @@ def _read_chunk(chunk: object) -> tuple[Table, Table, object]:
         for item in (*chunk, None)[:3]
     )
     check_indexes(x=x, y=y, weights=weights)
-    features, targets = read_table(x, "x"), read_table(y, "y")
+    features, targets = read_table(read_if_sparse(x), "x"), read_table(y, "y")
     check_shapes(features, targets)
     if features.values.ndim == 1:
         features = features._replace(values=as_column(features.values))

@@ -13,8 +13,9 @@ from jaxtyping import Int, UInt32
 
 from linreg_fn._data.arguments import Weights, read_mask, read_ridge
 from linreg_fn._data.faults import Source, check_status
-from linreg_fn._data.reading import read_table
+from linreg_fn._data.reading import read_if_sparse, read_table
 from linreg_fn._data.rows import read_rows
+from linreg_fn._data.sparse import SparseMatrix
 from linreg_fn._data.status import Status
 from linreg_fn._data.table import ArrayLike, listing
 from linreg_fn._runtime.dispatch import at_once
@@ -91,7 +92,7 @@ class Summary:
 
 
 def summarize(
-    x: ArrayLike,
+    x: ArrayLike | SparseMatrix,
     y: ArrayLike,
     *,
     weights: Weights = None,
@@ -102,7 +103,7 @@ def summarize(
     The summary of no live row is the identity of `merge`.
 
     Args:
-        x: Features, `(n,)` or `(n, p)`, or a data frame.
+        x: Features, `(n,)` or `(n, p)`, or a data frame. It may be sparse, as for `fit`.
         y: `(n,)` or `(n, k)`.
         weights: `(n,)` precision weights, a mask or `Counts`. A row of weight zero does not exist.
         axis_name: Inside `shard_map`, the mesh axis or axes over which the rows are split. Every
@@ -116,7 +117,7 @@ def summarize(
         >>> summarize([1.0, 2.0, 3.0], [2.0, 4.0, 7.0])
         Summary(n_obs=3, features=1, dtype=float32)
     """
-    rows = read_rows(x, y, weights)
+    rows = read_rows(read_if_sparse(x), y, weights)
     sums = sum_chunk(rows)
     sums = sums if axis_name is None else add_across(sums, axis_name)
     if is_spoilt(sums):

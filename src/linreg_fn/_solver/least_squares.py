@@ -7,7 +7,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from linreg_fn._data.rows import Rows, padded
+from linreg_fn._data.rows import Rows, densified, padded
+from linreg_fn._data.sparse import Sparse
 from linreg_fn._runtime.dispatch import intermediate
 from linreg_fn._runtime.kernel import Kernel, engine
 from linreg_fn._runtime.linalg import epsilon, norm, reciprocal
@@ -30,11 +31,11 @@ def least_squares(rows: Rows, ridge: Numbers | None = None, *, intercept: bool) 
 
     Faults in the data are reported in the status, never raised. So is one that `rows` came with.
     """
-    problem = padded(rows), as_vector(ridge)
+    problem = padded(_dense_if_wide(rows)), as_vector(ridge)
     if engine() == "portable" and on_host(problem):
-        model = placed_like(problem, SOLVE_ROWS(*_shared_form(*problem), intercept=intercept).fit)
+        model = placed_like(problem, _solved(*_shared_form(*problem), intercept))
     else:
-        model = SOLVE_ROWS(*problem, intercept=intercept).fit
+        model = _solved(*problem, intercept)
     if rows.counts is not None:
         model = allow_for_products(model)
     return model if rows.status is None else failed(model, rows.status)
@@ -45,7 +46,21 @@ def least_squares_in_numpy(rows: Rows, ridge: Numbers | None, *, intercept: bool
     if engine() == "portable":
         model: Fit = jax.device_get(least_squares(rows, ridge, intercept=intercept))
         return model
-    return SOLVE_ROWS.native(rows, as_vector(ridge), intercept=intercept).fit
+    rows = _dense_if_wide(rows)
+    return _kernel_for(rows).native(rows, as_vector(ridge), intercept=intercept).fit
+
+
+def _dense_if_wide(rows: Rows) -> Rows:
+    """A wide problem factors its rows, which fills them in. They have under p² entries."""
+    return densified(rows) if len(rows) < rows.x.shape[1] else rows
+
+
+def _solved(rows: Rows, ridge: Numbers | None, intercept: bool) -> Fit:
+    return _kernel_for(rows)(rows, ridge, intercept=intercept).fit
+
+
+def _kernel_for(rows: Rows) -> Kernel[Solved]:
+    return _SOLVE_SPARSE_ROWS if isinstance(rows.x, Sparse) else SOLVE_ROWS
 
 
 def as_vector(ridge: Numbers | None) -> Numbers | None:
@@ -85,6 +100,13 @@ SOLVE_ROWS = Kernel(
     derivative=_derivative,
     fold=fold_fits,
 )
+# Sparse rows are concrete, so they need no derivative and no batch.
+_SOLVE_SPARSE_ROWS = Kernel(
+    symbol="solve_sparse_rows",
+    portable=SOLVE_ROWS.portable,
+    result=_native_solved,
+    lengths=lambda rows, *_, **__: dict.fromkeys("mp", rows.x.p),
+)
 
 
 def _shared_form(rows: Rows, ridge: Numbers | None) -> tuple[Rows, Numbers | None]:
@@ -93,7 +115,7 @@ def _shared_form(rows: Rows, ridge: Numbers | None) -> tuple[Rows, Numbers | Non
     size = max(1 << (n - 1).bit_length(), LEAST_PADDED_ROWS)
     if n < p or size * (p + k) > PADDED_UP_TO:
         return rows, ridge
-    longer = padded(jax.tree.map(np.asarray, rows), size)
+    longer = padded(densified(jax.tree.map(np.asarray, rows)), size)
     weights = longer.row_weights
     columns = as_operand(np.ones(p, bool)) if rows.columns is None else longer.columns
     ridges = None if ridge is None else np.full(p, np.asarray(ridge), rows.x.dtype)

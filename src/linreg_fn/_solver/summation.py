@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from linreg_fn._data.rows import Rows, padded, without_mask
+from linreg_fn._data.sparse import Sparse
 from linreg_fn._runtime.autodiff import differentiated_as, variation
 from linreg_fn._runtime.control import varying_with
 from linreg_fn._runtime.kernel import Kernel
@@ -31,7 +32,8 @@ from linreg_fn._solver.sums import Census, Sums, renewed
 def sum_rows(rows: Rows) -> Sums:
     """The sums of `rows`, in which a masked column is one of zeros."""
     check_room_for_sums(rows)
-    return _SUM_ROWS(without_mask(padded(rows)))
+    kernel = _SUM_SPARSE_ROWS if isinstance(rows.x, Sparse) else _SUM_ROWS
+    return kernel(without_mask(padded(rows)))
 
 
 def check_room_for_sums(rows: Rows) -> None:
@@ -138,6 +140,10 @@ _SUM_ROWS = Kernel(
     lengths=lambda rows: {"r": rows.x.shape[1] + 2, "c": 1 + rows.x.shape[1] + rows.y.shape[1]},
     derivative=partial(differentiated_as, _sum_rule),
     fold=fold_sums,
+)
+# Sparse rows are concrete, so they need no derivative and no batch.
+_SUM_SPARSE_ROWS = Kernel(
+    symbol="sum_sparse_rows", portable=gram.sum_rows, result=_native_sums, lengths=_SUM_ROWS.lengths
 )
 _ADD_SUMS = Kernel(
     symbol="add_sums",

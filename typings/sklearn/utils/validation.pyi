@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 def check_is_fitted(estimator: object) -> None: ...
 @overload
 def validate_data(
-    estimator: object, /, X: object, *, reset: bool, ensure_all_finite: bool
+    estimator: object, /, X: object, *, reset: bool, ensure_all_finite: bool, accept_sparse: bool
 ) -> NDArray[np.generic]: ...
 @overload
 def validate_data(

@@ -18,6 +18,7 @@ enum MembersField { kRidge = kRowsFields, kMinRows, kMembersFields };
 
 // In those that read rows, a masked column must hold zeros.
 void sum_rows(const Call& call);
+void sum_sparse_rows(const Call& call);
 void add_sums(const Call& call);
 void discount_sums(const Call& call);
 void solve_sums(const Call& call);

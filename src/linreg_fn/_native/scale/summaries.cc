@@ -4,6 +4,7 @@
 
 #include "scale/kernels.h"
 #include "scale/lanes.h"
+#include "sparse.h"
 
 namespace linreg::scale {
 namespace {
@@ -208,6 +209,30 @@ void sum_rows(const Call& call) {
   const Array& counts = call.arguments[kCounts];
   if (counts.present && n > 0) sums[0].census = counted(rows.weights, Table(counts));
   write_sums(sums[0], spoilt, 0, call.results);
+}
+
+// A bad row spoils all the sums, since its caller is concrete and raises at once.
+void sum_sparse_rows(const Call& call) {
+  // So many blocks are added in two words, before the guard.
+  constexpr Index kPieceBlocks = 16;
+  const Array *given = call.arguments, &counts = given[kCounts];
+  const Index n = given[kY].shape[0], *shape = call.results[kWords].shape;
+  const Index terms = shape[1] - 1, width = shape[2];
+  require(0 < terms && terms < width && width == terms + given[kY].shape[1],
+          "sums have the columns [1, x, y]");
+  const auto some = [&](Index start, Index count) {
+    return Design::of_sparse(given, given + kRowsFields, terms - 1, kept_features({}, terms - 1),
+                             start, count);
+  };
+  const Design whole = some(0, n);
+  const Index pieces = 1 + whole.entries() / (kPieceBlocks * sparse_block_entries(whole));
+  Sums sums(width, terms), piece(width, terms);
+  for (Index start = 0, rows = n / pieces + 1; start < n; start += rows) {
+    Design design = some(start, std::min(rows, n - start));
+    sums.add_piece(design, piece, call.threads);
+  }
+  if (counts.present && n > 0) sums.census = counted(whole.weights, Table(counts));
+  write_sums(sums, {}, 0, call.results);
 }
 
 void add_sums(const Call& call) {

@@ -299,24 +299,28 @@ void Sums::add_rows(const Rows& rows) {
   for (Index start = 0; start < n; start += kPieceRows) {
     const Rows some = rows.some(start, std::min(kPieceRows, n - start));
     Design design(some.x, some.y, some.weights);
-    const WeightSummary summary = design.summarise_weights();
-    valid &= summary.valid;
-    census = census + summary;
-    if (!valid || summary.count == 0) continue;
-    Gram gram = sum_gram(design, Precision::kTwice, {}, kShortBlock);
-    if (!(valid = gram.finite)) continue;
-    Guarded* entries = piece.words.data();
-    for (Index i = 0; i <= full_rows; ++i) {
-      for (Index j = i & -kLanes; j < width; j += kLanes) {
-        const Words<Vector> sum = gram.sums.get_lanes(i, j);
-        *entries++ = {sum.hi, sum.lo};
-      }
-    }
-    piece.exponents = std::move(gram.exponents);
-    piece.unscaled = std::count(piece.exponents.begin(), piece.exponents.end(), 0) == width;
-    piece.noise = gram.noise;
-    add(piece);
+    add_piece(design, piece);
   }
+}
+
+void Sums::add_piece(Design& design, Sums& piece, const Threads& threads) {
+  const WeightSummary summary = design.summarise_weights();
+  valid &= summary.valid;
+  census = census + summary;
+  if (!valid || summary.count == 0) return;
+  Gram gram = sum_gram(design, Precision::kTwice, threads, kShortBlock);
+  if (!(valid = gram.finite)) return;
+  Guarded* entries = piece.words.data();
+  for (Index i = 0; i <= full_rows; ++i) {
+    for (Index j = i & -kLanes; j < width; j += kLanes) {
+      const Words<Vector> sum = gram.sums.get_lanes(i, j);
+      *entries++ = {sum.hi, sum.lo};
+    }
+  }
+  piece.exponents = std::move(gram.exponents);
+  piece.unscaled = std::count(piece.exponents.begin(), piece.exponents.end(), 0) == width;
+  piece.noise = gram.noise;
+  add(piece);
 }
 
 Gram Sums::gram(const std::vector<Index>& columns, Index terms) const {

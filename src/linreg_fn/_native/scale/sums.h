@@ -98,6 +98,9 @@ class Sums {
   void add_rows(const Rows& rows);
   static constexpr Index kFewRows = 16;
 
+  // Sums `design` in double words, and adds that. `piece` is room for it, of this shape.
+  void add_piece(Design& design, Sums& piece, const Threads& threads = {});
+
   // Makes `hi` and `lo` the nearest double word. Only `add_row` leaves them otherwise.
   void normalise();
 

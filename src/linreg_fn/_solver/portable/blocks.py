@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from linreg_fn._data.rows import Rows, unmasked
+from linreg_fn._data.rows import Rows, densified, unmasked
 from linreg_fn._runtime.control import Span, fold_spans
 from linreg_fn._runtime.linalg import matmul
 from linreg_fn._runtime.scaling import ZERO_EXPONENT, exponent_of, ldexp
@@ -52,7 +52,7 @@ class Block(NamedTuple):
 
 def read_block(rows: Rows, live: Bool[Array, " b"]) -> Block:
     """All of `rows` as one block, but for those that are not `live`."""
-    x = unmasked(rows)
+    x = unmasked(densified(rows))
     values = jnp.concatenate([jnp.ones((len(x), 1), x.dtype), x, rows.y], axis=1)
     if rows.weights is None:
         return Block(jnp.where(live[:, None], values, 0), None, jnp.zeros((1, 1), jnp.int32))
