@@ -246,3 +246,27 @@ def test_types_that_mean_nothing_are_refused(panel):
     for models, kind, message in [(1, 1, "type=2"), (1, "II", "1, 2 or 3"), (2, 2, "one model")]:
         with pytest.raises(ValueError, match=message):
             anova(*[model] * models, type=kind)
+
+
+@pytest.mark.parametrize("kind", [2, 3])
+@pytest.mark.parametrize("covariance", [None, "HC1"])
+@pytest.mark.parametrize(
+    ("mixed", "plain"),
+    [
+        ("g + x + i(g, x, ref='b')", "g * x"),
+        ("C(g, levels=['c', 'a', 'b']) + C(state) + i(g, ref='b'):i(state, ref=2)", "g * C(state)"),
+    ],
+)
+def test_all_spellings_of_a_factor_are_one_factor(panel, mixed, plain, covariance, kind):
+    found, expected = (
+        anova(lm(f"y ~ {terms}", panel, covariance=covariance), type=kind)
+        for terms in (mixed, plain)
+    )
+    assert_allclose(np.sort(found["f"]), np.sort(expected["f"]), 1e-9)
+
+
+@pytest.mark.parametrize("kind", [2, 3])
+def test_two_sets_of_levels_are_tested_apart(panel, kind):
+    model = lm("y ~ i(year, x, keep=[2001, 2002]) + i(year, x, keep=[2005])", panel, cluster="firm")
+    tests = [model.test("year::2001:x, year::2002:x"), model.test("year::2005:x")]
+    assert_allclose(anova(model, type=kind)["f"], [test.f for test in tests], 1e-10)

@@ -205,7 +205,7 @@ def test_a_term_that_is_not_estimable_is_never_a_number(panel):
         ("y ~ x | plant", {}, "no column 'plant'"),
         ("y ~ x", {"weights": "n"}, "no column 'n'"),
         ("y ~ x", {"cluster": ["firm", "n"]}, "no column 'n'"),
-        ("y ~ factor(g)", {}, "calls 'factor'"),
+        ("y ~ factor(g)", {}, "has 'factor'"),
         ("y ~ I(year^2)", {}, r"Write \*\* for a power"),
         ("y ~ log(g)", {}, "'g' holds text"),
         ("y ~ poly(x)[3]", {}, "a value for each of 60 rows"),

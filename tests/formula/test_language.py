@@ -58,6 +58,7 @@ EXACT = [
         (f"y ~ {term}", {"id": [2**60, 2**60 + 1, 2**60 + 2], "y": [1, 3, 1]}, [1, 2])
         for term in (f"I(id == {2**60 + 1})", f"I(id.isin([{2**60 + 1}]))")
     ),
+    ("y ~ I(NA * (g != 'c(!'))", {"NA": [1, 2, 3], "g": ["c(!", "a", "a"], "y": [1, 5, 7]}, [1, 2]),
     ("y ~ .", {"0": [1, 0, 0, 2], "1": [0, 1, 0, 2], "y": [3, 4, 1, 11]}, [1, 2, 3]),
     ("y ~ x + offset(2 * z)", {"x": [0, 1, 2], "z": [5, 1, 3], "y": [11, 6, 13]}, [1, 3]),
 ]
@@ -133,6 +134,14 @@ def test_the_terms_of_a_formula(panel, formula, terms):
         ("y ~ I(x > 0 & state)", "in parentheses"),
         ("y ~ I(0 < x < 1)", r"\(0 < x\) & \(x < 1\)"),
         ("y ~ l(x)", r"Write lag\(x\)"),
+        ("y ~ as.factor(year)", r"Write C\(g\)"),
+        ("y ~ is.na(x)", r"Write x.isna\(\)"),
+        ("y ~ poly(x, 2, raw = TRUE)", "Write True"),
+        ("y ~ I(state %in% c(1, 2))", "Write x.isin"),
+        ("y %% 2 ~ x", "Write % or //"),
+        ("y ~ I(x > 0 && z > 0)", "Write ~, &"),
+        ("y ~ I(!(x > 0))", "Write ~, &"),
+        ("y ~ floor(x)", "Write np.floor"),
         ("y ~ I(state & 2)", "Compare first"),
         ("y ~ np.log(size, x)", r"log\(x, base\)"),
         ("y ~ sqrt(size, x)", "takes 1 argument"),

@@ -172,3 +172,9 @@ def test_the_range_of_many_agrees_with_scipy(k, df):
     tail = tukey_tail(t, k, df)
     assert_allclose(tail, stats.studentized_range.sf(2**0.5 * t, k, df), 1e-8)
     assert_allclose(tail[-1], 0.01, 1e-10)
+
+
+@pytest.mark.parametrize("terms", ["g + g:C(state)", "x:C(state)", "i(state, x)"])
+def test_levels_that_differ_in_their_absorbed_effects_have_no_difference(panel, terms):
+    table = lm(f"y ~ {terms} | firm", panel).means("state", pairs=True)
+    assert table.drop(columns="term").isna().all(axis=None)

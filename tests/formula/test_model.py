@@ -208,3 +208,15 @@ def test_the_core_takes_the_fit(panel):
     model = lm("y ~ x + g", panel)
     assert model.fit.feature_names == ("x", "g[T.b]", "g[T.c]")
     assert_allclose(wald_test(model.fit, [0, 1, 0, 0]).f, model.inference.t[1] ** 2, 1e-5)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + g", "y ~ i(g, x)", "y ~ x | g", "y ~ x | g:year"])
+def test_a_level_whose_rows_all_lack_the_response_predicts_nan(panel, frame, formula):
+    gone = (panel["g"] == "c").to_numpy()
+    data = frame(panel.assign(y=panel["y"].mask(gone), size=1.0 * ~gone).to_dict("list"))
+    model = lm(formula, data, missing="drop")
+    predicted = model.predict(data)
+    assert np.isnan(predicted[gone]).all()
+    assert_allclose(predicted[model.rows], model.fitted, 1e-10)
+    with pytest.raises(ValueError, match="has the level"):  # Rows of weight zero do not exist.
+        lm(formula, data, weights="size").predict(data)

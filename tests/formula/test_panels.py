@@ -61,6 +61,7 @@ def test_a_lag_stays_within_its_unit(frame):
         (pd.Categorical([8, 9, 11, 12, 13]), [1, 3, 4]),
         (np.int8([-120, -80, 0, 40, 80]), [1, 3, 4]),
         (np.uint64([1, 2, 4, 5, 6]) + np.uint64(2**63), [1, 3, 4]),
+        (["2000Q4", "2001Q1", "2001Q2", "2001Q4", "2002Q1"], [1, 2, 3, 4]),
         ([0.5, 1, 7, 8, 9], [1, 2, 3, 4]),
         (pd.to_datetime(["2020-01", "2020-02", "2020-05", "2020-06", "2021-01"]), [1, 2, 3, 4]),
         (pd.Categorical([*"zyxba"], [*"zyxcba"]), [1, 2, 3, 4]),
@@ -137,3 +138,22 @@ def test_a_combination_that_lost_its_rows_to_a_lag_predicts_nan(panel):
     data = panel.assign(late=panel.year > 2001)
     model = lm("y ~ lag(x) | state:late", data, **PANEL)
     assert np.isnan(model.predict(data)).tolist() == (~data.late).tolist()
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        ["t8", "t9", "t10", "t11", "t12"],
+        ["Q42010", "Q12011", "Q22011", "Q32011", "Q42011"],
+        ["11/30/1999", "12/31/1999", "01/31/2000", "02/29/2000", "03/31/2000"],
+        ["2001 Jan", "2001 Feb", "2001 Mar", "2001 Apr", "2001 May"],
+    ],
+)
+def test_text_that_does_not_sort_as_time_does_is_not_ranked_in_silence(frame, times):
+    columns = {"t": times, "x": [1, 4, 2, 8, 5], "y": [0, 1, 4, 2, 8]}
+    for formula, options in [("y ~ lag(x)", {}), ("y ~ x", {"lags": 1})]:
+        with pytest.warns(UserWarning, match="counts as the period before"):
+            lm(formula, frame(columns), time="t", missing="drop", **options)
+    data = pd.DataFrame(columns | {"t": pd.Categorical(times, times)})
+    model = lm("y ~ lag(x)", data, time="t", missing="drop")
+    assert_allclose(model.inference.estimate, [0, 1], atol=1e-13)

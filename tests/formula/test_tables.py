@@ -181,3 +181,10 @@ def test_event_study(capsys, monkeypatch, tmp_path):
     for format, table in tables.items():
         assert ["California, after the change", average] in cells(table, format)
         assert ["California, 2011 Q3", f"{gap[4] - gap[3]:.4f}"] in cells(table, format)
+
+
+def test_an_interaction_has_one_row_in_either_order(panel):
+    one, other = lm("y ~ x * g | state:year", panel), lm("y ~ g * x | year^state", panel)
+    assert compare(one, other) == compare(one, one)
+    both = lm("y ~ `a:b` + `b:a`", panel.rename(columns={"x": "a:b", "z": "b:a"}))
+    assert all(term in compare(both) for term in ("a:b", "b:a"))

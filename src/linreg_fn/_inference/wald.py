@@ -40,7 +40,8 @@ _MESSAGES = {
     "singular": (
         "covariance is singular or not positive definite for this contrast, at this precision. "
         "A clustered covariance can test fewer restrictions than it has clusters, and none whose "
-        "variance is zero but for rounding, as with two clusters and a dummy for each period."
+        "variance is zero but for rounding, as with two clusters and a dummy for each period. "
+        "Features far from zero cancel in it too: centre them, and fit again."
     ),
 }
 

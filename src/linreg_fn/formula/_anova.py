@@ -91,8 +91,9 @@ def _of_terms(model: LinearModel, kind: object) -> list[tuple[str, _Test]]:
             f"model are {model._description.covariance}. Use type=2 or type=3."
         )
     design, rows = model._encoding.design, []
-    tester, factors = _Tester(model, take_out_effects(model._matrix), {}), factors_of(design)
-    contrasts = marginal_contrasts(design) if kind == 3 else {}
+    tester = _Tester(model, take_out_effects(model._matrix), {})
+    factors = factors_of(model._encoding)
+    contrasts = marginal_contrasts(model._encoding) if kind == 3 else {}
     for term in dict.fromkeys(design.terms):
         own, first = np.array(design.terms) == term, design.terms.index(term)
         if kind == 1:

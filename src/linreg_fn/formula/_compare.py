@@ -4,7 +4,9 @@ import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral
-from typing import Literal, cast
+from typing import Literal, TypeVar, cast
+
+import numpy as np
 
 from linreg_fn._data.table import kept_terms
 from linreg_fn.formula._markup import FORMATS, THRESHOLDS, Figure, Grid, Row
@@ -16,6 +18,10 @@ _ERROR_DIGITS = 3
 _MAX_DIGITS = 8
 # Enough for all 17 digits of an estimate of 1e-13.
 _MAX_DECIMALS = 30
+# The colon of an interaction: neither one in brackets, nor the two of `t::1`.
+_TIMES = re.compile(r"(?<!:):(?!:|[^(\[]*[)\]])")
+
+T = TypeVar("T")
 
 
 def compare(
@@ -109,7 +115,7 @@ def _read_labels(labels: object) -> Mapping[str, str]:
 def _estimates(
     models: Sequence[LinearModel], keep: object, label: Callable[[str], str], digits: int | None
 ) -> list[Row]:
-    columns = [_cells(model, digits) for model in models]
+    columns = _spelt_alike([_cells(model, digits) for model in models])
     terms = list(dict.fromkeys(term for column in columns for term in column))
     kept = [terms[at] for at in kept_terms(terms, keep)]
     rows = []
@@ -117,6 +123,17 @@ def _estimates(
         estimates, errors = zip(*(column.get(term, ("", "")) for column in columns), strict=True)
         rows += [Row(label(term), estimates), Row("", errors)]
     return rows
+
+
+def _spelt_alike(columns: Sequence[Mapping[str, T]]) -> list[dict[str, T]]:
+    """Each model's entries, with `b:a` named `a:b` if an earlier model has that."""
+    first: dict[tuple[str, ...], str] = {}
+    renamed = []
+    for column in columns:
+        names = [first.setdefault(tuple(sorted(_TIMES.split(name))), name) for name in column]
+        are_distinct = len(set(names)) == len(names)
+        renamed.append(dict(zip(names if are_distinct else column, column.values(), strict=True)))
+    return renamed
 
 
 def _cells(model: LinearModel, digits: int | None) -> dict[str, tuple[Figure | str, Figure | str]]:
@@ -146,7 +163,7 @@ def _to_its_error(size: float, stderr: float) -> str:
 
 
 def _effects(models: Sequence[LinearModel], label: Callable[[str], str]) -> list[Row]:
-    absorbed = [model._description.effects for model in models]
+    absorbed = _spelt_alike([model._description.effects for model in models])
     return [
         Row(f"{label(way)} effects", ["Yes" if way in ways else "No" for ways in absorbed])
         for way in dict.fromkeys(way for ways in absorbed for way in ways)
@@ -157,7 +174,7 @@ def _summary(models: Sequence[LinearModel], label: Callable[[str], str]) -> list
     def figures(name: str, spec: str) -> list[Figure | str]:
         """Of several first stages, the weakest."""
         values = [model.statistics.get(name, math.nan) for model in models]
-        values = [min(value) if isinstance(value, tuple) else value for value in values]
+        values = [np.min(value) if isinstance(value, tuple) else value for value in values]
         return [Figure(format(value, spec)) if math.isfinite(value) else "" for value in values]
 
     about = [model._description for model in models]

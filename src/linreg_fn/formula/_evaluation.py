@@ -58,19 +58,6 @@ _LOGIC: dict[type, Callable[..., Any]] = {
 }
 # Beside NumPy's ufuncs, the calls that would take a sum of booleans for "or", or round a logarithm.
 _NUMERIC = ("log", "exp10", "add", "radd", "sub", "rsub", "subtract", "dot")
-_FROM_R = {
-    "factor": "C(g)",
-    "relevel": 'C(g, contr.treatment("b"))',
-    "ifelse": "np.where(condition, a, b)",
-    "pmax": "np.maximum(a, b)",
-    "pmin": "np.minimum(a, b)",
-    "mean": "x.mean(), or center(x)",
-    "ns": "cr(x, df=3, constraints='center')",
-    "c": "a list, as in [1, 2]",
-    "l": "lag(x)",
-    "f": "lead(x)",
-    "d": "diff(x)",
-}
 
 
 def evaluate(expression: Expression, columns: Columns, state: State, clock: Clock | None) -> Any:
@@ -99,8 +86,8 @@ def evaluate(expression: Expression, columns: Columns, state: State, clock: Cloc
             "It knows C, i, I, offset, lag, lead, diff, formulaic's transforms, such as log, poly, "
             "bs and scale, and NumPy as np."
         )
-        if error.name in _FROM_R:
-            advice = f"Write {_FROM_R[error.name]}."
+        if isinstance(getattr(np, str(error.name), None), np.ufunc):
+            advice = f"Write np.{error.name}."
         raise ValueError(
             f"{expression.text!r} calls {error.name!r}, which a formula does not know. {advice}"
         ) from None

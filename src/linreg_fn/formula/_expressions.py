@@ -31,6 +31,30 @@ _FILLING = re.compile(
 )
 # Each of these says what kind of term the whole factor is.
 _OUTERMOST = ("C", "i", "offset")
+# What R or fixest would take in code, and the spelling that works. A bracket marks a function.
+_FROM_R = {
+    "factor( as.factor(": "C(g)",
+    "relevel(": 'C(g, contr.treatment("b"))',
+    "as.numeric( as.integer(": "x.astype(float)",
+    "ifelse(": "np.where(condition, a, b)",
+    "is.na(": "x.isna()",
+    "pmax( pmin(": "np.maximum(a, b) or np.minimum(a, b)",
+    "mean( median( sd(": "x.mean(), x.median() or x.std()",
+    "cut(": "C(np.digitize(x, [0, 10], right=True))",
+    "interaction(": "a:b",
+    "ns(": "cr(x, df=3, constraints='center')",
+    "c(": "a list, as in [1, 2]",
+    "cbind( sw( sw0( csw( csw0(": "one call of lm for each model",
+    "l(": "lag(x)",
+    "f(": "lead(x)",
+    "d(": "diff(x)",
+    "TRUE FALSE": "True or False",
+    "NA": "np.nan",
+    "%in%": "x.isin([1, 2])",
+    "%% %/%": "% or //",
+    "! && ||": "~, & or |, as in I(~a & (b > 0))",
+}
+_R_WORDS = re.compile(rf"{STRING}|`[^`]*`|[\w.]+\s*\(?|%\s*(?:in|/)?\s*%|!(?!=)|&\s*&|\|\s*\|")
 
 
 class Expression(NamedTuple):
@@ -101,6 +125,7 @@ def read_expression(text: str, *, is_code: bool, columns: Container[str] = ()) -
     """Inspect a factor. The data's `columns` tell a name with a dot from an attribute."""
     if not is_code:
         return Expression(text, False, (text,), by_formulaic=False)
+    _refuse_r(text, columns)
     tree = _parse(text, columns)
     nodes = list(ast.walk(tree))
     _check_operators(text, nodes)
@@ -226,6 +251,16 @@ def _awkward_name(word: str, columns: Container[str], *, is_called: bool) -> str
         if is_free or (name in columns and (count > 1 or not name.isascii())):
             return name
     return None
+
+
+def _refuse_r(text: str, columns: Container[str]) -> None:
+    for word in ("".join(match.split()) for match in _R_WORDS.findall(text)):
+        for words, spelling in _FROM_R.items():
+            if word in words.split() and word not in columns:
+                raise ValueError(
+                    f"{text!r} has {word.rstrip('(')!r}, which a formula does not know: its code "
+                    f"is Python. Write {spelling}."
+                )
 
 
 def _check_operators(text: str, nodes: list[ast.AST]) -> None:

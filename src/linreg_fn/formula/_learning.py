@@ -61,6 +61,7 @@ class Learnt(NamedTuple):
         levels: A pandas index of its categories, or None for numbers.
         lost: The categories whose only rows were dropped, as singletons are.
         trace: Its values in the data of the fit, if it does not go row by row.
+        is_held: Whether its category is the same throughout each level of some fixed effect.
     """
 
     expression: Expression
@@ -68,6 +69,15 @@ class Learnt(NamedTuple):
     levels: Any
     lost: Any = ()
     trace: Trace | None = None
+    is_held: bool = False
+
+    @property
+    def variable(self) -> str | None:
+        """The column whose values are its levels, as g is for `g`, `C(g)` and `i(g, x)`."""
+        if self.levels is None:
+            return None
+        expression = self.expression
+        return next(iter(expression.labels), None) if expression.is_code else expression.text
 
 
 def first_values(

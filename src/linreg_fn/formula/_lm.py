@@ -8,7 +8,7 @@ from typing import Literal
 import jax
 import numpy as np
 
-from linreg_fn._data.labels import Grouping
+from linreg_fn._data.labels import Grouping, is_nested
 from linreg_fn._data.status import RankWarning, caller_level
 from linreg_fn._estimators.panel.dummies import Way
 from linreg_fn._inference.classical import infer
@@ -38,6 +38,7 @@ from linreg_fn.formula._selection import Roles, Selection, select
 from linreg_fn.formula._statistics import summarise
 from linreg_fn.formula._syntax import Formula, parse
 from linreg_fn.formula._terms import expressions, term_name
+from linreg_fn.formula._time import warn_if_misordered
 
 
 def lm(
@@ -114,6 +115,8 @@ def lm(
     repeats = unit is None and choice.kind == "driscoll-kraay" and not lagged
     drop = missing == "drop"
     rows = select(parsed, columns, len(frame), roles, choice.cluster, drop=drop, repeats=repeats)
+    if rows.calendar is not None and (lagged or choice.lags):
+        warn_if_misordered(rows.calendar)
     ways = {name: rows.way([f.text for f in way]) for name, way in parsed.effects.items()}
     clusters = {name: rows.way([name]) for name in choice.cluster}
     design, matrix = _model_matrix(parsed, rows, list(ways.values()))
@@ -218,23 +221,33 @@ def _model_matrix(
 def _remember(
     formula: Formula, rows: Selection, design: Design, ways: dict[str, Grouping], columns: Columns
 ) -> Encoding:
-    def learnt(factors: list[Expression], values: dict[str, Values]) -> list[Learnt]:
-        found = [
-            remember(f, values[f.text], columns, rows.used, rows.clock, formula.response)
+    def learnt(factor: Expression, values: Values) -> Learnt:
+        return remember(factor, values, columns, rows.used, rows.clock, formula.response)
+
+    def of_term(factor: Expression) -> Learnt:
+        values = rows.factors[factor.text]
+        if values.levels is None:
+            return learnt(factor, values)
+        return learnt(factor, values)._replace(
+            lost=rows.lost([factor], rows.factors, columns),
+            is_held=any(is_nested(way.codes, values.data.codes) for way in ways.values()),
+        )
+
+    def of_way(name: str, factors: list[Expression]) -> Effect:
+        labels = [
+            learnt(f, rows.labels[f.text])._replace(lost=rows.lost([f], rows.labels, columns))
             for f in factors
         ]
-        return [each._replace(lost=rows.lost.get(each.expression.text, ())) for each in found]
+        lost = labels[0].lost if len(labels) == 1 else rows.lost(factors, rows.labels, columns)
+        return Effect(labels, ways[name].levels, lost if len(lost) else None)
 
     regressors = expressions([*formula.exogenous, *formula.endogenous])
-    effects = {
-        name: Effect(learnt(factors, rows.labels), ways[name].levels, rows.lost.get(name))
-        for name, factors in formula.effects.items()
-    }
+    effects = {name: of_way(name, factors) for name, factors in formula.effects.items()}
     read = [*regressors, *formula.offsets, *formula.labels()]
     calendar = rows.calendar if any(factor.looks_back for factor in read) else None
     names = _columns_of(read, list(columns)) + ([] if calendar is None else calendar.columns)
-    offsets = learnt(formula.offsets, rows.factors)
-    return Encoding(names, learnt(regressors, rows.factors), design, effects, offsets, calendar)
+    offsets = list(map(of_term, formula.offsets))
+    return Encoding(names, list(map(of_term, regressors)), design, effects, offsets, calendar)
 
 
 def _check_degrees_of_freedom(model: Fit) -> None:

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from linreg_fn.formula._design import Design
 from linreg_fn.formula._frames import Floats
+from linreg_fn.formula._prediction import Encoding
 
 
 class Column(NamedTuple):
@@ -46,17 +46,29 @@ class Column(NamedTuple):
         return np.asarray(reduce(np.kron, differences, np.array([self.scale * math.prod(means)])))
 
 
-def factors_of(design: Design) -> list[frozenset[str]]:
+def factors_of(encoding: Encoding) -> list[frozenset[str]]:
     """Those of the term that each column belongs to."""
-    terms = [term for term, _, names in design.spec.structure or () for _ in names]
-    known = design.spec.encoder_state
-    return [frozenset(f.expr for f in terms[at].factors if f.expr in known) for at in design.order]
+    design, names = encoding.design, _names(encoding)
+    terms = [term for term, _, columns in design.spec.structure or () for _ in columns]
+    return [
+        frozenset(names[f.expr] for f in terms[at].factors if f.expr in names)
+        for at in design.order
+    ]
 
 
-def marginal_contrasts(design: Design) -> dict[str, Floats]:
+def _names(encoding: Encoding) -> dict[str, str]:
+    """One for all the spellings of a factor: `g`, `C(g)` and `i(g, x)` have the same levels."""
+    return {
+        f.expression.text: f.expression.text if f.variable is None else f"C({f.variable})"
+        for f in encoding.factors
+    }
+
+
+def marginal_contrasts(encoding: Encoding) -> dict[str, Floats]:
     """For each term, the combinations of the columns that sum-to-zero contrasts would test."""
+    design, alike = encoding.design, _names(encoding)
     states = design.spec.encoder_state
-    every = [c for term in design.spec.structure or () for c in _columns(*term[1:], states)]
+    every = [c for term in design.spec.structure or () for c in _columns(*term[1:], states, alike)]
     columns = [every[at] for at in design.order]
     owned: dict[str, set[Any]] = {term: set() for term in design.terms}
     for term, column in zip(design.terms, columns, strict=True):
@@ -78,26 +90,29 @@ def marginal_contrasts(design: Design) -> dict[str, Floats]:
     }
 
 
-def _columns(scoped_terms: Any, names: list[str], states: Any) -> list[Column]:
+def _columns(
+    scoped_terms: Any, names: list[str], states: Any, alike: dict[str, str]
+) -> list[Column]:
     """Those of one of formulaic's terms, in its order: the first factor varies fastest."""
     columns = []
     for scoped in scoped_terms:
-        factors = {each.factor.expr: each.reduced for each in scoped.factors}
-        coded = {name: states[name][1].get("contrasts") for name in factors}
-        choices = [
-            _fields(name, names)
-            if how is None
-            else np.asarray(how.get_coding_matrix(factors[name]), float).T
-            for name, how in coded.items()
-        ]
-        whole = frozenset(
-            name
-            for name, codes in zip(coded, choices, strict=True)
-            if coded[name] is not None and len(codes) == len(codes[0])
-        )
-        for chosen in product(*reversed(choices)):
-            values: dict[str, Any] = dict(zip(factors, reversed(chosen), strict=True))
-            codes = {name: code for name, code in values.items() if coded[name] is not None}
+        choices: dict[str, Any] = {}
+        is_whole: dict[str, bool] = {}
+        for name, reduced in ((each.factor.expr, each.reduced) for each in scoped.factors):
+            if (how := states[name][1].get("contrasts")) is None:
+                choices[name] = _fields(name, names)
+                continue
+            # Each spelling may order the levels in its own way.
+            coding = np.asarray(how.get_coding_matrix(reduced), float)
+            coding = coding[np.argsort([str(level) for level in how.levels])]
+            levels, count = coding.shape
+            # A coding of only some levels, as with `keep`, is another factor.
+            key = alike[name] if count >= levels - 1 and alike[name] not in choices else name
+            choices[key], is_whole[key] = coding.T, count == levels
+        whole = frozenset(name for name in is_whole if is_whole[name])
+        for chosen in product(*reversed(choices.values())):
+            values = dict(zip(choices, reversed(chosen), strict=True))
+            codes = {name: values[name] for name in is_whole}
             numbers = frozenset(pair for pair in values.items() if pair[0] not in codes)
             columns.append(Column(numbers, codes, whole, scoped.scale))
     if len(columns) != len(names):

@@ -42,7 +42,7 @@ def typical_values(
     """What the grid needs of each variable in the `used` rows: its distinct labels, or its mean."""
     factors = [*encoding.factors, *encoding.offsets]
     names = dict.fromkeys(n for f in factors for n in f.expression.names if n in columns)
-    labels = set(map(_variable_of, factors)) | {n for n in names if columns[n].dtype.kind == "O"}
+    labels = {f.variable for f in factors} | {n for n in names if columns[n].dtype.kind == "O"}
     conditions = {n for f in factors if _has_condition(f) for n in f.expression.names if n in names}
     labels |= {name for name in conditions if columns[name].dtype.kind == "b"}
     if all(f.levels is None for f in factors) and not labels & names.keys():
@@ -90,7 +90,10 @@ def marginal_means(
     check_memory([Layout((math.comb(len(rows), 2), rows.shape[1]), FLOAT64)])
     earlier, later = np.triu_indices(len(rows), 1)
     terms = tuple(f"{names[a]} - {names[b]}" for a, b in zip(earlier, later, strict=True))
-    table = of_linear(errors, terms, rows[earlier] - rows[later], level)
+    differences = rows[earlier] - rows[later]
+    if any(f.is_held for text, f in grid.factors.items() if axis in (text, f.variable)):
+        differences[:] = np.nan  # A part of each lies in the effects.
+    table = of_linear(errors, terms, differences, level)
     # The family is the levels that can be compared. Of two, Tukey's test is the t test.
     known = ~np.isnan(table["estimate"])
     if (k := len(np.union1d(earlier[known], later[known]))) <= 2:
@@ -116,7 +119,7 @@ class Grid:
         for factor in self.factors.values():
             read = [name for name in factor.expression.names if name in typical]
             texts = [n for n in read if factor.levels is None and typical[n].dtype.kind in "Ob"]
-            self.axes |= {n: typical[n] for n in read if n in texts or n == _variable_of(factor)}
+            self.axes |= {n: typical[n] for n in read if n in texts or n == factor.variable}
         variables = set(self.axes)
         self.follows = {t: variables & set(f.expression.names) for t, f in self.factors.items()}
         for text, factor in self.factors.items():
@@ -129,7 +132,7 @@ class Grid:
         """The axis that the caller means by a variable or a factor."""
         if not isinstance(name, str):
             raise ValueError(f"factor must be the name of one factor, not {name!r:.40}.")
-        aliases = {spelling(t): _variable_of(f) or t for t, f in self.factors.items()}
+        aliases = {spelling(t): f.variable or t for t, f in self.factors.items()}
         axis = name if name in self.axes else aliases.get(spelling(name), name.strip("`"))
         read = self.factors[axis].expression.names if axis in self.factors else [axis]
         for way, effect in self.encoding.effects.items():
@@ -152,7 +155,7 @@ class Grid:
         """The positions of an axis's levels: as in `C(g, levels=...)`, or else as they are."""
         labels = self.axes[axis].tolist()
         for text, factor in self.factors.items():
-            if axis in (text, _variable_of(factor)) and factor.expression.function() == "C":
+            if axis in (text, factor.variable) and factor.expression.function() == "C":
                 for option in factor.expression.calls()[0].keywords:
                     with suppress(ValueError):  # Only a list that is written out is known.
                         if option.arg == "levels" and (given := ast.literal_eval(option.value)):
@@ -213,7 +216,7 @@ class Grid:
             values = compute(expression, columns, rows, state, as_labels=as_labels, clock=clock)
         except ValueError as error:
             raise refusal from error
-        if as_labels and expression.text in codes and _variable_of(factor) is None:
+        if as_labels and expression.text in codes and factor.variable is None:
             data = pd.Categorical.from_codes(codes[expression.text], factor.levels)
             return values._replace(data=data)
         if as_labels:
@@ -229,14 +232,6 @@ class _Steady(Clock):
 
     def pairs(self, back: int = 0) -> Any:
         return super().pairs()
-
-
-def _variable_of(factor: Learnt) -> str | None:
-    """The column whose values are the factor's levels, if there is one."""
-    expression = factor.expression
-    if factor.levels is None:
-        return None
-    return next(iter(expression.labels), None) if expression.is_code else expression.text
 
 
 def _has_condition(factor: Learnt) -> bool:

@@ -139,7 +139,8 @@ class LinearModel(FormulaModel):
         """Predict new rows, with the transforms, the levels and the effects of the fit.
 
         A row is NaN if a value is missing in it, or if the fit does not determine its prediction,
-        as where it joins two sets of levels that no row connected, or its level was a singleton's.
+        as where it joins two sets of levels that no row connected, or all of its level's rows were
+        dropped.
 
         Args:
             data: A frame with the columns of the regressors and the effects.

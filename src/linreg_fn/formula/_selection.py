@@ -66,8 +66,7 @@ class Selection(NamedTuple):
         periods: Their periods, or None without `time`.
         calendar: What gave those.
         clock: The places of all the rows, which lags go by.
-        lost: For each factor of categories and each way of effects, the levels of the rows that
-            had all their columns and are not used.
+        left_out: The mask of the rows that have a weight and are not used.
     """
 
     used: Mask
@@ -80,11 +79,32 @@ class Selection(NamedTuple):
     periods: Integers | None
     calendar: Calendar | None
     clock: Clock | None
-    lost: dict[str, Any]
+    left_out: Mask
 
     def way(self, names: list[str]) -> Grouping:
         """The groups that some of the `labels` make together."""
         return combine([self.labels[name].data for name in names])
+
+    def lost(self, factors: list[Expression], values: dict[str, Values], columns: Columns) -> Any:
+        """The levels, or their combinations, that factors of categories have in rows left out."""
+        gaps = {name: columns[name].isna().to_numpy() for name in direct_columns(factors, columns)}
+        rows = self.left_out & ~union(gaps, len(self.used))
+        if self.clock is not None and any(f.looks_back for f in factors):
+            rows &= self.clock.placed
+        if not rows.any():
+            return ()
+        try:
+            found = {
+                f.text: compute(
+                    f, columns, rows, dict(values[f.text].state), as_labels=True, clock=self.clock
+                )
+                for f in factors
+            }
+        except ValueError:  # `predict` will say the same of these rows.
+            return ()
+        known = ~union({name: each.undefined() for name, each in found.items()}, int(rows.sum()))
+        labels = [each.data[known].remove_unused_categories() for each in found.values()]
+        return combine(labels).levels if known.any() else ()
 
 
 def select(
@@ -143,15 +163,7 @@ def select(
     used = complete.copy()
     used[complete] = defined
     used[np.flatnonzero(used)[lone]] = False
-    lost = {}
     if used.sum() < complete.sum():
-        for name, each in (values | groups).items():
-            if each.levels is not None:
-                lost[name] = each.data[~used[complete]].remove_unused_categories().categories
-        for name, way in formula.effects.items():
-            gone = ~used[complete] & ~union({f.text: gaps[f.text] for f in way}, len(defined))
-            if len(way) > 1 and gone.any():
-                lost[name] = combine([groups[f.text].data[gone] for f in way]).levels
         values, groups = values_in(used)
 
     for name, each in (values | groups).items():
@@ -173,7 +185,7 @@ def select(
         None if clock is None else clock.periods[used],
         calendar,
         clock,
-        lost,
+        live & ~used,
     )
 
 

@@ -1,18 +1,23 @@
 """Where each row stands in a panel: its unit, and its period."""
 
 import math
+import re
+import warnings
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from linreg_fn._data.status import caller_level
 from linreg_fn.formula._frames import Column, Columns, Mask, listed
 
 Integers = NDArray[np.int64]
 
 # So that a period less a lag, each below this, is still an int64.
 MAX_PERIOD = 2**62
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 
 
 class Clock(NamedTuple):
@@ -118,6 +123,27 @@ def learn_calendar(unit: str | None, time: str, columns: Columns, live: Mask) ->
         return Calendar(unit, time, units, times, None)
     step = math.gcd(*(number - numbers[0] for number in numbers)) or 1
     return Calendar(unit, time, units, pd.Index(sorted(numbers), object), step)
+
+
+def warn_if_misordered(calendar: Calendar) -> None:
+    """Warn of text whose alphabetical order is not that of time, as "t10" comes before "t9"."""
+    times = calendar.times
+    if not (times.inferred_type == "string" and times.is_monotonic_increasing):
+        return
+
+    def reading(text: str) -> tuple[list[Any], ...]:
+        years = re.findall(r"(?:19|20)\d\d(?!\d)", text)[:1]
+        months = [at for at, month in enumerate(_MONTHS) if month in text.lower()]
+        return years, months, [int(number) for number in re.findall(r"\d+", text)]
+
+    for earlier, later in pairwise(times):
+        if reading(later) < reading(earlier):
+            warnings.warn(
+                f"The times {calendar.time!r} are text, which is sorted, so {earlier!r} counts as "
+                f"the period before {later!r}. Pass dates, numbers, or categories in their order.",
+                stacklevel=caller_level(),
+            )
+            return
 
 
 def _present(names: list[str], columns: Columns, live: Mask) -> Mask:
