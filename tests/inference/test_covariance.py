@@ -29,7 +29,8 @@ from inference.support import (
 )
 from linreg_fn._data.labels import read_labels
 from linreg_fn._data.rows import read_rows
-from linreg_fn._inference.sandwich import Clustered, sandwich
+from linreg_fn._inference.clusters import Clustered
+from linreg_fn._inference.sandwich import sandwich
 
 LINE = [1, 2, 3, 4, 5], [1, 3, 2, 3, 5]
 COUNTS = np.arange(N) % 4

@@ -15,20 +15,12 @@ from linreg_fn._data.rows import Rows
 from linreg_fn._data.table import ArrayLike
 from linreg_fn._estimators.panel.within import NumGroups
 from linreg_fn._inference import arguments
+from linreg_fn._inference.clusters import Clustered
 from linreg_fn._inference.instruments import as_fitted, read_fitted_with
 from linreg_fn._inference.jackknife import Jackknife
+from linreg_fn._inference.lags import LAGS_RANGE, Lagged, Timed, longest_period
 from linreg_fn._inference.results import Covariance
-from linreg_fn._inference.sandwich import (
-    LAGS_RANGE,
-    Clustered,
-    Lagged,
-    Pairs,
-    Robust,
-    RobustKind,
-    Timed,
-    longest_period,
-    sandwich,
-)
+from linreg_fn._inference.sandwich import Pairs, Robust, RobustKind, sandwich
 from linreg_fn._runtime.namespace import as_operand
 from linreg_fn._runtime.placement import is_readable, is_traced, unsplit
 from linreg_fn._solver.fit import Fit

@@ -34,7 +34,8 @@ from linreg_fn._estimators.panel.identification import fit_independent, regress
 from linreg_fn._estimators.panel.instruments import centred, two_stages, with_instruments
 from linreg_fn._estimators.panel.noise import as_given
 from linreg_fn._estimators.panel.within import absorb
-from linreg_fn._inference.sandwich import Clustered, Clusters, Products, cluster_sums, gram
+from linreg_fn._inference.clusters import Clustered, Clusters, cluster_sums
+from linreg_fn._inference.sandwich import Products, gram
 from linreg_fn._inference.scores import Block, Scores, checksums
 from linreg_fn._inference.terms import terms_of
 from linreg_fn._runtime.control import iterate, map_over, when

@@ -11,17 +11,11 @@ from linreg_fn._data.rows import Rows
 from linreg_fn._data.table import Table
 from linreg_fn._estimators.panel.connection import connect, count_free
 from linreg_fn._estimators.panel.instruments import TwoStages, centred
+from linreg_fn._inference.clusters import Clustered
 from linreg_fn._inference.jackknife import Jackknife
+from linreg_fn._inference.lags import Lagged, Timed
 from linreg_fn._inference.results import Covariance
-from linreg_fn._inference.sandwich import (
-    Clustered,
-    Lagged,
-    Pairs,
-    Robust,
-    RobustKind,
-    Timed,
-    sandwich,
-)
+from linreg_fn._inference.sandwich import Pairs, Robust, RobustKind, sandwich
 from linreg_fn._runtime.namespace import as_operand
 from linreg_fn._solver.fit import Fit
 from linreg_fn.formula._frames import Floats

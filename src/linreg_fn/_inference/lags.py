@@ -1,0 +1,175 @@
+"""The `Pairs` of Newey and West: rows pair up if they are near in time."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from jax import Array
+from jaxtyping import Bool, Float, Int
+
+from linreg_fn._inference.sandwich import Products, each_output, gram, running_sums
+from linreg_fn._inference.scores import (
+    Scores,
+    checksums,
+)
+from linreg_fn._runtime.namespace import positions, set_at, xp
+from linreg_fn._runtime.placement import is_numpy
+from linreg_fn._runtime.records import register_record
+
+LAGS_RANGE = "lags must be at least 0 and less than the number of live rows."
+TIMES_RANGE = (
+    "times spans too many periods: at most 2³⁰ fit with x64 off, and 2⁶² with it on. Divide them "
+    "by their step."
+)
+
+
+@register_record
+@dataclass(frozen=True, eq=False)
+class Lagged:
+    """Rows near in time pair up: Σ (1 − |s − t|/(lags + 1))₊ ψ_s ψ_tᵀ, counted in live rows.
+
+    Rows s and t share lags + 1 − |s − t| windows of lags + 1 rows. So this is the sum of the
+    windows' squared totals over lags + 1, at the same cost for any number of lags.
+
+    Attributes:
+        lags: The longest lag that counts.
+    """
+
+    kind: ClassVar[str] = "HAC"
+
+    lags: Int[Array, ""] | int
+
+    def products(self, scores: Scores) -> Products:
+        _refuse_counts(scores)
+        if scores.rows.weights is not None:
+            live_first = xp.argsort(~(scores.rows.weights > 0), stable=True)
+            block = scores.map(lambda a: a[live_first]).evaluate()
+        else:
+            block = scores.evaluate()
+        lags = xp.clip(xp.asarray(self.lags), -1, len(block)).astype(np.int32)
+        span = (xp.maximum(lags, 0) + 1).astype(block.share.dtype)
+
+        def of_output(psi: Float[Array, "n q"]) -> Float[Array, "q q"]:
+            inside, after = _window_sums(psi, lags)
+            return (gram(inside) + gram(after)) / span
+
+        total = checksums(block)
+        faults = {"lags": (lags < 0) | (lags >= total.live.astype(lags.dtype))}
+        covariance = each_output(of_output, scores, block, block.share)
+        return Products(covariance, scores.terms.df, total, faults, span)
+
+    def messages(self) -> dict[str, str]:
+        return {"lags": LAGS_RANGE}
+
+
+@register_record
+@dataclass(frozen=True, eq=False)
+class Timed:
+    """`Lagged`, for rows in any order that know their periods and pair only within a unit.
+
+    A row enters the window at its period, and leaves it lags + 1 periods later. So the total of a
+    unit's window is constant between 2n events, however long the lags and the gaps are.
+
+    Attributes:
+        lags: The longest lag that counts.
+        periods: Each row's, or None to count the live rows of each unit in their order.
+        units: `Grouping.codes`, or None for one unit.
+        placed: False for a row that lacks its period or its unit.
+    """
+
+    kind: ClassVar[str] = "HAC"
+
+    lags: Int[Array, ""] | int
+    periods: Int[Array, " n"] | None
+    units: Int[Array, " n"] | None
+    placed: Bool[Array, " n"] | bool = True
+
+    def products(self, scores: Scores) -> Products:
+        _refuse_counts(scores)
+        block = scores.evaluate()
+        live, dtype, total = block.live, block.share.dtype, checksums(block)
+        units = xp.zeros_like(live, np.int32) if self.units is None else self.units
+        lags = xp.asarray(self.lags)
+        periods = _count_within(units, live) if self.periods is None else self.periods
+        periods = periods.astype(lags.dtype)
+        # From here on, no period plus a lag overflows. A difference that did is negative.
+        most, highest = longest_period(periods.dtype), np.iinfo(periods.dtype).max
+        periods = periods - xp.where(live, periods, highest).min()
+        placed = self.placed & (periods >= 0) & (periods <= most)
+        periods, width = xp.clip(periods, -most, most), xp.clip(lags, 0, most) + 1
+
+        order = xp.lexsort((periods, units))
+        first, last, repeats = _windows(units[order], periods[order], width)
+        weight = repeats.astype(dtype) / width.astype(dtype)
+
+        def of_output(psi: Float[Array, "n q"]) -> Float[Array, "q q"]:
+            before = running_sums(psi[order])
+            return gram(xp.sqrt(weight)[:, None] * (before[:, last] - before[:, first]).sum(axis=0))
+
+        ordered, n = xp.sort(xp.where(live, periods, -1)), total.live.astype(dtype)
+        number = (ordered != xp.pad(ordered, (1, 0), constant_values=-1)[:-1]).sum().astype(dtype)
+        live_before = xp.pad(xp.cumsum(live[order]), (1, 0))
+        sizes = (live_before[last] - live_before[first]).astype(dtype)
+        faults = {
+            "unplaced": (live & ~placed).any(),
+            "one period": number < 2,
+            "lags": (lags < 0) | ((lags >= total.live.astype(lags.dtype)) & (lags > ordered[-1])),
+        }
+        return Products(
+            each_output(of_output, scores, block, block.share),
+            xp.where(number < n, number - 1, scores.terms.df),
+            total,
+            faults,
+            span=(weight * sizes * sizes).sum() / xp.maximum(n, 1),
+        )
+
+    def messages(self) -> dict[str, str]:
+        return {
+            "unplaced": TIMES_RANGE,
+            "one period": "The live rows are all in one period. At least two are needed.",
+            "lags": f"{LAGS_RANGE[:-1]}, or than that of the periods from the first to the last.",
+        }
+
+
+def longest_period(dtype: np.dtype[np.integer]) -> int:
+    """The most steps from the first period to the last. Twice that and one more is in range."""
+    return int(np.iinfo(dtype).max) // 2
+
+
+def _refuse_counts(scores: Scores) -> None:
+    if scores.rows.counts is not None:
+        raise ValueError(
+            "Newey-West lags count rows in time, and Counts do not say when the copies of a "
+            "row were seen. Repeat the rows in their order, as by numpy.repeat, and fit those."
+        )
+
+
+def _window_sums(psi: Float[Array, "n q"], lags: Int[Array, ""]) -> tuple[Array, Array]:
+    """The sums over all windows of lags + 1 rows: those that end at a row, and after the last."""
+    before, time, n = running_sums(psi), positions(psi), len(psi)
+    ending_inside = (before[:, 1:] - before[:, xp.clip(time - lags, 0, n)]).sum(axis=0)
+    to_the_end = (before[:, -1:] - before[:, :-1]).sum(axis=0)
+    return ending_inside, xp.where((time >= n - lags)[:, None], to_the_end, 0)
+
+
+def _count_within(units: Int[Array, " n"], live: Bool[Array, " n"]) -> Int[Array, " n"]:
+    """How many live rows of its unit come before each. The dead ones come after them all."""
+    order = xp.lexsort((~live, units))
+    start = xp.searchsorted(units[order], units[order]).astype(np.int32)
+    return set_at(units, order, positions(units) - start)
+
+
+def _windows(
+    units: Int[Array, " n"], periods: Int[Array, " n"], width: Int[Array, ""]
+) -> tuple[Array, Array, Array]:
+    """The rows `first:last` that a window holds after each event, and for how many periods.
+
+    The rows are sorted, so they leave in the order in which they entered. Between two units the
+    window is empty.
+    """
+    times = xp.concatenate([periods, periods + width])
+    order = xp.lexsort((times, xp.concatenate([units, units])))
+    first, last = xp.cumsum(order >= len(units))[:-1], xp.cumsum(order < len(units))[:-1]
+    repeats = xp.where(first < last, xp.diff(times[order]), 0)
+    some = repeats > 0 if is_numpy(repeats) else slice(None)
+    return first[some], last[some], repeats[some]
