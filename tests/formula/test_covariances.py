@@ -265,6 +265,13 @@ def test_all_spellings_of_a_factor_are_one_factor(panel, mixed, plain, covarianc
     assert_allclose(np.sort(found["f"]), np.sort(expected["f"]), 1e-9)
 
 
+def test_a_margin_that_is_coded_twice_stays_with_its_own_term(panel):
+    with pytest.warns(RankWarning):
+        twice = lm("y ~ g + C(state) + i(g, ref='b'):C(state)", panel)
+    expected = anova(lm("y ~ g * C(state)", panel), type=3)
+    assert_allclose(anova(twice, type=3)["f"], expected["f"], 1e-9)
+
+
 @pytest.mark.parametrize("kind", [2, 3])
 def test_two_sets_of_levels_are_tested_apart(panel, kind):
     model = lm("y ~ i(year, x, keep=[2001, 2002]) + i(year, x, keep=[2005])", panel, cluster="firm")

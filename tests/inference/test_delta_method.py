@@ -121,3 +121,15 @@ def test_a_flat_tangent_does_not_make_a_function_estimable(transform):
     found = transform(lambda model: delta_method(model, f))(model)
     np.testing.assert_allclose(found.estimate, [np.nan, np.nan, 0.64, 0.4])
     np.testing.assert_allclose(found.stderr, [np.nan, np.nan, 1.6 * 0.08**0.5, 0.88**0.5])
+
+
+@pytest.mark.parametrize("origin", [2.0**power for power in (10, 20, 22, 23, 24, 27)])
+def test_a_variance_that_cancels_in_a_given_covariance_is_within_a_few_percent_or_nan(origin):
+    def stderr(at):
+        x, y = np.round(X[:, 0] * 64) / 64 + at, Y.reshape(len(X), -1)[:, 0]
+        model = fit(x, y)
+        covariance = lr.robust_covariance(model, x, y)
+        return float(delta_method(model, lambda w: w[0] + at * w[1], covariance=covariance).stderr)
+
+    found = stderr(origin)
+    assert found == pytest.approx(stderr(0.0), rel=0.05) or (origin > 1e6 and np.isnan(found))

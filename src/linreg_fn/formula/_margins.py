@@ -35,7 +35,7 @@ class Column(NamedTuple):
     scale: float
 
     def owned(self) -> list[tuple[frozenset[Hashable], tuple[str, ...]]]:
-        """The parts that its term owns. Only a `whole` factor brings the mean over its levels."""
+        """The part of all its factors, and then those at the mean over some `whole` ones."""
         means = (c for size in range(len(self.whole) + 1) for c in combinations(self.whole, size))
         return [(self.numbers, tuple(sorted(self.codes.keys() - set(mean)))) for mean in means]
 
@@ -71,8 +71,11 @@ def marginal_contrasts(encoding: Encoding) -> dict[str, Floats]:
     every = [c for term in design.spec.structure or () for c in _columns(*term[1:], states, alike)]
     columns = [every[at] for at in design.order]
     owned: dict[str, set[Any]] = {term: set() for term in design.terms}
+    # Where two spellings of a factor meet, a margin is coded again. It stays with its own term.
+    margins = {(column.numbers, tuple(sorted(column.codes))) for column in columns}
     for term, column in zip(design.terms, columns, strict=True):
-        owned[term].update(column.owned())
+        own, *means = column.owned()
+        owned[term].update([own, *(part for part in means if part not in margins)])
 
     def rows(numbers: frozenset[Hashable], factors: tuple[str, ...]) -> Floats:
         parts = {
