@@ -50,47 +50,49 @@ class _Products(NamedTuple):
 
 
 class Moments(NamedTuple):
-    """What the derivatives of a member's fit need of its rows.
+    """What the derivatives of the members' fits need of their rows.
 
-    Its weights are those of `products` times `common`, which is 1 but has derivatives.
+    Attributes:
+        frames: Those of some runs of rows.
+        products: The same.
+        runs: Which of them each member is.
+        common: A factor of all the weights of each member, which is 1 but has derivatives.
     """
 
-    frame: _Frame
+    frames: _Frame
     products: _Products
-    common: Float[Array, " *runs"] | None = None
+    runs: Int32[Array, " m"]
+    common: Float[Array, " m"] | None = None
 
 
 def with_derivatives(models: Fit, moments: Moments, ridge: Array | None) -> Fit:
     """`models`, with the derivatives that their `moments` and the ridge give them."""
 
-    def of_member(model: Fit, own: Moments) -> Fit:
+    def of_member(model: Fit, common: Array | None, frame: _Frame, products: _Products) -> Fit:
         # A series starts with short windows, so their NaN must stay out of the rows' gradients.
         gone = (model.status == Status.EMPTY.value) & (model.n_obs > 0)
         still = gone | (model.status == Status.TOO_FEW_ROWS.value)
-        given = (
-            own.products,
-            ridge,
-            jnp.ones_like(model.n_obs) if own.common is None else own.common,
-        )
+        given = products, ridge, common
         (terms, squares, totals), penalty, common = choose(still, lax.stop_gradient(given), given)
         moving = moving_with(
-            # One member that seems deficient would make the whole batch look for null spaces.
+            # One member that seems deficient would make its whole slab look for null spaces.
             updated(model, estimable=model.estimable | still),
-            own.frame.coordinates,
+            frame.coordinates,
             jnp.vstack([terms, squares]),
             totals,
-            jnp.where(totals[1] > 0, own.frame.power[0], 0),
-            None if penalty is None else penalty / common,
+            jnp.where(totals[1] > 0, frame.power[0], 0),
+            penalty if penalty is None or common is None else penalty / common,
         )
-        moving = updated(
-            moving, rss=moving.rss * common, mean_decay=geometry(moving).mean_decay * common
-        )
+        if common is not None:
+            mean_decay = geometry(moving).mean_decay * common
+            moving = updated(moving, rss=moving.rss * common, mean_decay=mean_decay)
         return choose(still, model, moving)
 
     count, c = len(models), len(moments.products.squares)
-    members = models, jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), moments)
-    of_slab = recomputed(lambda slab: jax.vmap(of_member)(*slab))
-    return map_slabs(of_slab, take(members, slabs(count, slab_size(c * c))), count)
+    members = slabs(count, slab_size(c * c))
+    by_run = jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), (moments.frames, moments.products))
+    stacked = *take((models, moments.common), members), *take(by_run, take(moments.runs, members))
+    return map_slabs(recomputed(lambda slab: jax.vmap(of_member)(*slab)), stacked, count)
 
 
 def group_moments(tiles: Rows, ridge: Array | None, start: Array, end: Array) -> Moments:
@@ -99,7 +101,7 @@ def group_moments(tiles: Rows, ridge: Array | None, start: Array, end: Array) ->
     scan = Scan(jnp.zeros(count, bool).at[end].set(True))
     spread = _Spread.of(jnp.moveaxis(a, -1, 0), weights[None]).pooled()
     last = jnp.where(start < end, end, count) - 1
-    frame = at(scan(at(spread, scan.target), _Spread.after), last).frame(ridge, q)
+    frames = scan(at(spread, scan.target), _Spread.after).frame(ridge, q)
 
     def of_tile(coordinates: Coordinates, tile: Rows, a: Array, weights: Array) -> _Products:
         products = row_products(coordinates, a, weights, q)
@@ -107,8 +109,9 @@ def group_moments(tiles: Rows, ridge: Array | None, start: Array, end: Array) ->
         return _Products(products[:q], products[q], totals[:, 0])
 
     group = jnp.searchsorted(end, jnp.arange(count, dtype=np.int32), side="right")
-    parts = jax.vmap(of_tile, (-1, 0, 0, 0), -1)(at(frame.coordinates, group), tiles, a, weights)
-    return Moments(frame, at(scan(at(parts, scan.target)), last))
+    coordinates = at(frames.coordinates, at(last, group))
+    parts = jax.vmap(of_tile, (-1, 0, 0, 0), -1)(coordinates, tiles, a, weights)
+    return Moments(frames, scan(at(parts, scan.target)), last)
 
 
 def window_moments(
@@ -133,15 +136,13 @@ def window_moments(
         halvings, common = lax.stop_gradient(halvings) + due, jnp.exp2(-waiting[end - 1])
     if expanding:
         scan = Scan(jnp.zeros(n, bool).at[start].set(True))
-        moments = at(_running(rows, ridge, scan, halvings, None)[1], end - 1)
-    else:
-        moments = _sliding(rows, ridge, start, end, halvings)
-    return moments._replace(common=common)
+        return Moments(*_running(rows, ridge, scan, halvings, None)[1:], end - 1, common)
+    return Moments(*_sliding(rows, ridge, start, end, halvings), jnp.arange(len(end)), common)
 
 
 def _sliding(
     rows: Rows, ridge: Array | None, start: Array, end: Array, halvings: Array | None
-) -> Moments:
+) -> tuple[_Frame, _Products]:
     """Those of any windows `rows[start:end]` that move forward.
 
     Each is a right part that is summed forwards from a cut, and a left part that is summed
@@ -159,7 +160,7 @@ def _sliding(
         since_cut = jnp.where(has_right, elapsed[end - 1], 0)
         spans = jnp.stack([since_cut, jnp.zeros_like(since_cut)])[None]
     mirrored = rows.map(lambda a: jnp.concatenate([a, a[::-1]]))
-    spreads, (frames, parts, _) = at(_running(mirrored, ridge, scan, halvings, ages), ends)
+    spreads, frames, parts = at(_running(mirrored, ridge, scan, halvings, ages), ends)
 
     left, right = (_Spread(*(a[:, side] for a in spreads)) for side in range(2))
     both = right.after(left, None if spans is None else lax.stop_gradient(spans[:, 0]))
@@ -174,12 +175,12 @@ def _sliding(
     there = jnp.stack([jnp.ones_like(has_right), has_right])
     sides = jax.tree.map(lambda a: jnp.moveaxis(a, -2, 0), (parts, links, there))
     zero = varying_with(jax.tree.map(lambda a: jnp.zeros_like(a[0]), sides[0]), sides)
-    return Moments(frame, lax.scan(recomputed(add), zero, sides)[0])
+    return frame, lax.scan(recomputed(add), zero, sides)[0]
 
 
 def _running(
     rows: Rows, ridge: Array | None, scan: Scan, halvings: Array | None, ages: Array | None
-) -> tuple["_Spread", Moments]:
+) -> tuple["_Spread", _Frame, _Products]:
     """The running sums of rows whose weights are halved `ages` times, and then as in `Windows`."""
     (a, weights), q = _entries(rows), 1 + rows.x.shape[1]
     given = a.T, weights[None], None if ages is None else ages[None]
@@ -205,7 +206,7 @@ def _running(
 
     links = _Link.between(at(frames, scan.source), frame, spans)
     products = scan((b, ldexp(weights, -2 * half) * factor, totals), _added, links, expand)
-    return spreads, Moments(frames, products)
+    return spreads, frames, products
 
 
 def _entries(rows: Rows) -> tuple[Array, Array]:

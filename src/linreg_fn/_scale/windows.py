@@ -21,7 +21,6 @@ from linreg_fn._scale.histories import Windows, has_faded, trailing_windows
 from linreg_fn._scale.members import Column, fit_members, members_kernel, solve_members
 from linreg_fn._scale.moments import Moments, window_moments
 from linreg_fn._scale.ranges import map_slabs, range_sums, slab_size, slabs, take
-from linreg_fn._scale.scans import at
 from linreg_fn._scale.times import read_clock
 from linreg_fn._solver.fit import Fit
 from linreg_fn._solver.summation import sum_rows
@@ -198,7 +197,10 @@ def _window_moments(
     start, end, order, halvings = jax.tree.map(jnp.asarray, windows)
     ordered = rows if order is None else take(rows, order)
     members = window_moments(ordered, ridge, start, end, halvings, expanding=expanding)
-    return members if order is None else at(members, _inverse(order))
+    if order is None:
+        return members
+    runs, common = take((members.runs, members.common), _inverse(order))
+    return members._replace(runs=runs, common=common)
 
 
 def _inverse(order: Numbers) -> Array:
