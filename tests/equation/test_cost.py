@@ -36,7 +36,7 @@ def multiplications(jaxpr):
 
 def solve(x, y, ridge=None):
     ridges = None if ridge is None else np.full(x.shape[1], ridge)
-    return portable.solve_rows(Rows(x, y[:, None]), ridges, intercept=True)
+    return portable.solve_rows(Rows(x, y[:, None]), ridges, intercept=True, small=False)
 
 
 def cost(function, n, p):

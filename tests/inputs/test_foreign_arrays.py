@@ -145,7 +145,7 @@ def test_only_a_foreign_byte_order_is_copied(spell, dtype):
 def test_no_spelling_of_a_dtype_stays_in_a_kernels_plan(spell, n):
     def coef(spell):
         rows = Rows(spell(X[:n]), spell(X[:n] @ [[2.0], [3]]))
-        given = SimpleNamespace(rows=rows, ridge=None, intercept=True)
+        given = SimpleNamespace(rows=rows, ridge=None, intercept=True, small=False)
         return call("solve_rows", given, {"m": 2})["coef"]
 
     with pytest.raises(ValueError, match="dtype") if spell is swapped else nullcontext():

@@ -261,6 +261,10 @@ def test_targets_share_one_x_and_one_factor(function):
     assert not has_copies(shapes)
 
 
+def test_small_problems_share_one_x_however_many_they_are():
+    assert (1000, SIZE) in shapes_in(over_targets(fit), *floats((1000, P), (SIZE, 1000)))
+
+
 def test_targets_share_one_sum_over_the_rows():
     assert (3, P + 2, 1 + P + SIZE) in shapes_in(
         over_targets(summarize), *floats((N, P), (SIZE, N))

@@ -29,7 +29,7 @@ def problem(n=N, p=P, dtype=np.float64, seed=0):
 
 def solve(x, y, weights=None):
     lengths = {"m": min(x.shape[-2:])}
-    given = SimpleNamespace(rows=Rows(x, y, weights), ridge=None, intercept=True)
+    given = SimpleNamespace(rows=Rows(x, y, weights), ridge=None, intercept=True, small=False)
     return list(call("solve_rows", given, lengths).values())
 
 
@@ -40,7 +40,7 @@ def valid_call():
         "arguments": (x, y[:, None]),
         "results": tuple(np.zeros_like(a) for a in solve(x, y[:, None])),
         "absent": ONLY_X_AND_Y | NO_PSEUDOINVERSE,
-        "options": (1,),
+        "options": (1, 0),
         "threads": 1,
     }
 
@@ -92,7 +92,7 @@ def test_a_wrong_call_through_xla_is_an_error():
     parts = valid_call()
     x, y = parts["arguments"]
     shapes = [jax.ShapeDtypeStruct(a.shape, a.dtype) for a in parts["results"]]
-    attributes = {"absent": np.int64(parts["absent"]), "options": np.ones(1, np.int64)}
+    attributes = {"absent": np.int64(parts["absent"]), "options": np.ones(2, np.int64)}
     run = jax.ffi.ffi_call(TARGET, shapes)
     with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="wrong shape"):
         jax.block_until_ready(run(x, y[1:], kernel="solve_rows", **attributes))
@@ -110,7 +110,7 @@ def test_members_of_a_batch_must_agree_in_number():
 def test_a_failed_allocation_is_a_memory_error():
     """The Gram matrix of 2²³ features would fill more than the address space."""
     x = np.broadcast_to(1.0, (2**23, 2**23))
-    given = SimpleNamespace(rows=Rows(x, x[:, :1]), ridge=None, intercept=True)
+    given = SimpleNamespace(rows=Rows(x, x[:, :1]), ridge=None, intercept=True, small=False)
     with pytest.raises(MemoryError):
         call("solve_rows", given, {"m": 1})
 

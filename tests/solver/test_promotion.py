@@ -39,7 +39,7 @@ def always_run(jaxpr):
 def test_the_usual_problem_takes_one_cholesky_and_no_loop_but_that_of_refinement(shape, loops):
     x, y = normal(shape, (shape[0], 2))
     with tracing_for("gpu"):
-        program = jax.make_jaxpr(partial(solve_rows, intercept=True))(
+        program = jax.make_jaxpr(partial(solve_rows, intercept=True, small=True))(
             Rows(x, y), np.ones(1, np.float32)
         )
     names = list(always_run(program.jaxpr))
@@ -60,7 +60,7 @@ def test_a_long_sum_of_equal_terms_errs_by_less_than_the_bound_allows(platform):
 @jax.jit
 @tracing_for("cpu")
 def solved(rows, ridge):
-    return solve_rows(rows, ridge, intercept=True)
+    return solve_rows(rows, ridge, intercept=True, small=True)
 
 
 def test_masked_columns_leave_the_last_rows_of_the_whitener_zero():

@@ -41,6 +41,7 @@ def design_matrix(x: ArrayLike, *, intercept: bool = True, degree: int = 1) -> A
     if degree > MAX_DEGREE:
         raise ValueError(f"degree must be at most {MAX_DEGREE}, not {degree}.")
     table = read_table(x, "x")
+    table.check_fixed()
     if table.values.ndim not in (1, 2):
         raise ValueError(f"x must have shape (n,) or (n, p), not {table.values.shape}.")
     features = as_float(table, float_dtype(table.values), keep="spread")

@@ -9,9 +9,6 @@
 namespace linreg {
 namespace {
 
-// Up to this many entries in x and y, a problem is small.
-constexpr Index kSmallEntries = 1 << 17;
-
 void solve_design(const Call& call, Design& design) {
   const Array *given = call.arguments, &x = given[kX], &ridge = given[kRowsFields];
   const Array *more = call.results + kFields, &bounds = more[0];
@@ -22,7 +19,7 @@ void solve_design(const Call& call, Design& design) {
   const WeightSummary summary = design.summarise_weights();
   Problem problem =
       read_problem(design.features, design.k(), summary.count, ridge, call.options[0], x.type);
-  problem.small = design.n() * (design.p() + design.k()) <= kSmallEntries;
+  problem.small = call.options[1];
 
   const Solution solution =
       !summary.valid || !valid_ridge(problem) ? unsolved(Status::kInvalidInput)
@@ -57,11 +54,11 @@ void sparse_least_squares(const Call& call) {
 std::vector<Kernel> kernels() {
   return {
       {"solve_rows",
-       LINREG_ROWS "ridge:f(l)? intercept ->" LINREG_FIT
+       LINREG_ROWS "ridge:f(l)? intercept small ->" LINREG_FIT
                    " bounds:f(k) pseudoinverse:f(r,p)? residual:f(r,k)?",
        least_squares},
       {"solve_sparse_rows",
-       LINREG_SPARSE_ROWS "ridge:f(l)? " LINREG_SPARSE_INDEX "intercept ->" LINREG_FIT
+       LINREG_SPARSE_ROWS "ridge:f(l)? " LINREG_SPARSE_INDEX "intercept small ->" LINREG_FIT
                           " bounds:f(k) pseudoinverse:f(r,p)? residual:f(r,k)?",
        sparse_least_squares},
       {"sum_sparse_rows", LINREG_SPARSE_ROWS LINREG_SPARSE_INDEX "-> " LINREG_SUMS("", ""),

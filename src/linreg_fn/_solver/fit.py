@@ -195,9 +195,6 @@ class Solved(NamedTuple):
     status: Int32[Array, "*batch"] | None = None
 
 
-# Up to this many entries in x and y, a pass over the rows takes about a millisecond. So the engines
-# make one for the digits of even the least term.
-SMALL = 2**17
 # The `status` of a `Solved` that is no member of a batch.
 UNSPOILT: Any = np.int32(Status.OK.value)
 

@@ -15,7 +15,7 @@ from jaxtyping import Bool, Float
 
 from linreg_fn._data.rows import Rows
 from linreg_fn._data.status import Status
-from linreg_fn._solver.fit import PER_OUTPUT, SMALL, Solved, fields_of, updated
+from linreg_fn._solver.fit import PER_OUTPUT, Solved, fields_of, updated
 from linreg_fn._solver.sums import Sums
 
 
@@ -23,10 +23,7 @@ def fold_fits(solve: Callable[..., Solved], rows: Rows, ridge: Array | None) -> 
     """The fit of each member. What does not depend on y has no axis for them."""
     if rows.y.ndim == 2:
         return None
-    size, n, k = rows.y.shape
-    if rows.x.size + n * k <= SMALL < rows.x.size + rows.y.size:
-        return None
-    joint, spoilt = _side_by_side(rows)
+    size, (joint, spoilt) = len(rows.y), _side_by_side(rows)
     solved = solve(joint, ridge)
     named = fields_of(solved.fit)
     outputs = {name: named[name] for name in PER_OUTPUT}, solved.residual, solved.bounds

@@ -24,6 +24,9 @@ from linreg_fn._solver.scaled_problem import Design
 # rows to a power of two, if it then has at most this many entries, which take milliseconds.
 PADDED_UP_TO = 2**22
 LEAST_PADDED_ROWS = 128
+# Up to this many entries in x and y, a pass over the rows takes about a millisecond. So the engines
+# make one for the digits of even the least term, also where a batch joins many such problems.
+SMALL = 2**17
 
 
 def least_squares(rows: Rows, ridge: Numbers | None = None, *, intercept: bool) -> Fit:
@@ -31,11 +34,12 @@ def least_squares(rows: Rows, ridge: Numbers | None = None, *, intercept: bool) 
 
     Faults in the data are reported in the status, never raised. So is one that `rows` came with.
     """
-    problem = padded(_dense_if_wide(rows)), as_vector(ridge)
+    problem, options = (padded(_dense_if_wide(rows)), as_vector(ridge)), _options(rows, intercept)
     if engine() == "portable" and on_host(problem):
-        model = placed_like(problem, _solved(*_shared_form(*problem), intercept))
+        shared = _shared_form(*problem)
+        model = placed_like(problem, _kernel_for(shared[0])(*shared, **options).fit)
     else:
-        model = _solved(*problem, intercept)
+        model = _kernel_for(problem[0])(*problem, **options).fit
     if rows.counts is not None:
         model = allow_for_products(model)
     return model if rows.status is None else failed(model, rows.status)
@@ -47,7 +51,7 @@ def least_squares_in_numpy(rows: Rows, ridge: Numbers | None, *, intercept: bool
         model: Fit = jax.device_get(least_squares(rows, ridge, intercept=intercept))
         return model
     rows = _dense_if_wide(rows)
-    return _kernel_for(rows).native(rows, as_vector(ridge), intercept=intercept).fit
+    return _kernel_for(rows).native(rows, as_vector(ridge), **_options(rows, intercept)).fit
 
 
 def _dense_if_wide(rows: Rows) -> Rows:
@@ -55,12 +59,12 @@ def _dense_if_wide(rows: Rows) -> Rows:
     return densified(rows) if len(rows) < rows.x.shape[1] else rows
 
 
-def _solved(rows: Rows, ridge: Numbers | None, intercept: bool) -> Fit:
-    return _kernel_for(rows)(rows, ridge, intercept=intercept).fit
-
-
 def _kernel_for(rows: Rows) -> Kernel[Solved]:
     return _SOLVE_SPARSE_ROWS if isinstance(rows.x, Sparse) else SOLVE_ROWS
+
+
+def _options(rows: Rows, intercept: bool) -> dict[str, bool]:
+    return {"intercept": intercept, "small": rows.x.size + rows.y.size <= SMALL}
 
 
 def as_vector(ridge: Numbers | None) -> Numbers | None:
@@ -73,7 +77,7 @@ def native_fit(arrays: Mapping[str, Array], *_: object, intercept: bool, **__: o
     return fit_of({**arrays, "has_intercept": intercept})
 
 
-def _native_solved(arrays: dict[str, Array], *_: object, intercept: bool) -> Solved:
+def _native_solved(arrays: dict[str, Array], *_: object, intercept: bool, **__: object) -> Solved:
     of_wide = arrays.pop("pseudoinverse", None), arrays.pop("residual", None)
     bounds = arrays.pop("bounds")
     return Solved(native_fit(arrays, intercept=intercept), *of_wide, bounds, UNSPOILT)

@@ -21,6 +21,7 @@ and keeps its square in range. All that follows is in those units until `report`
     found       what step 2 finds: the `estimate`, which is w with its error bound, and G⁺
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -32,7 +33,7 @@ from linreg_fn._data.rows import Rows
 from linreg_fn._runtime.control import opaque, when
 from linreg_fn._runtime.linalg import matmul
 from linreg_fn._runtime.twice import Promoted, Twice
-from linreg_fn._solver.fit import SMALL, Solved
+from linreg_fn._solver.fit import Solved
 from linreg_fn._solver.portable import bounds
 from linreg_fn._solver.portable.cholesky import pivoted_cholesky, plain_cholesky
 from linreg_fn._solver.portable.columns import (
@@ -65,8 +66,13 @@ class _Solution(NamedTuple):
     chosen: Twice
 
 
-def solve_rows(rows: Rows, ridge: Float[Array, " #p"] | None, *, intercept: bool) -> Solved:
-    """Minimise Σ weights·(y − intercept − x·coef)² + Σ ridge·coef²."""
+def solve_rows(
+    rows: Rows, ridge: Float[Array, " #p"] | None, *, intercept: bool, small: bool
+) -> Solved:
+    """Minimise Σ weights·(y − intercept − x·coef)² + Σ ridge·coef².
+
+    In a `small` problem even the least term gets all its digits.
+    """
     n, p = rows.x.shape
     # The barrier hides constant data, with which the compiler would simplify double words away.
     rows, ridge = opaque((rows, ridge))
@@ -74,7 +80,8 @@ def solve_rows(rows: Rows, ridge: Float[Array, " #p"] | None, *, intercept: bool
         return solve_wide(rows, ridge, intercept=intercept)
 
     # 1. Sum the Gram matrix Aᵀ[A, y] in one pass. It has the columns' norms and means too.
-    sums = sum_rows(rows)
+    #    The mask comes after, so that a batch of masks shares the pass.
+    sums = sum_rows(replace(rows, columns=None))
     columns = describe_sums(sums, ridge, present_terms(p, rows.columns, intercept))
 
     # 2. Solve the normal equation. That gives w with a bound on its error, and the whitener.
@@ -89,7 +96,6 @@ def solve_rows(rows: Rows, ridge: Float[Array, " #p"] | None, *, intercept: bool
         step = matmul(found.inverse.whitener.T, whitened)
         return Correction(step, jnp.sqrt(jnp.sum(whitened**2, axis=0)), rss)
 
-    small = rows.x.size + rows.y.size <= SMALL
     needed = ~bounds.is_accurate(found.estimate, columns, termwise=small)
     estimate = refine(found.estimate, correction, found.sensitivity, columns, needed)
 
