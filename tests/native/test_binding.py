@@ -184,7 +184,7 @@ def test_eight_python_threads_get_their_own_answers():
 )
 def test_a_sparse_kernel_checks_its_index_itself(kernel, indices, starts, ends):
     x = Sparse(np.ones(2), *np.array([indices, starts, ends], np.int32), p=2)
-    given = SimpleNamespace(rows=Rows(x, np.ones((2, 1))), ridge=None, intercept=False)
+    given = SimpleNamespace(rows=Rows(x, np.ones((2, 1))), ridge=None, intercept=False, small=False)
     lengths = {"m": 2, "p": 2} if kernel == "solve_sparse_rows" else {"r": 4, "c": 4}
     with pytest.raises(ValueError, match="a sparse row"):
         call(kernel, given, lengths)

@@ -190,3 +190,9 @@ def test_a_bad_group_never_touches_the_gradients_of_others():
         own = [a[codes == g] for a in (x, y, w)]
         expected = jax.jit(jax.grad(lambda *a: dense(*a)[0].sum() + dense(*a)[1], (0, 1, 2)))(*own)
         assert_trees_close([a[codes == g] for a in actual], expected, 1e-9)
+
+
+def test_labels_of_several_fields_are_refused_with_a_remedy():
+    labels = pl.Series([{"firm": 1, "year": 2}, {"firm": 1, "year": 3}])
+    with pytest.raises(TypeError, match="join them into one text"):
+        fit_groups([0, 1], [1, 2], labels)

@@ -71,6 +71,11 @@ def _is_missing(label: object) -> bool:
 
 
 def _factorise_series(series: Series) -> Factors:
+    if series.dtype in (nw.Struct, nw.List, nw.Array):
+        raise TypeError(
+            f"A label is one value, such as a number, a word or a date, not a {series.dtype}. To "
+            "group by several fields, join them into one text first."
+        )
     series = in_common_type(series)
     if series.implementation.is_pandas_like():
         return _in_order(*series.to_native().factorize())

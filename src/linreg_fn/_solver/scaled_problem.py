@@ -122,7 +122,12 @@ class ScaledProblem:
         one, W = self.one[:, None], self.weights
         if W.ndim == 1:
             return a - one * ((weigh(W, one).T * self.per_weight) @ a)
-        return a - one * (one.T @ weigh(W, a) * self.per_weight)
+        q = len(W) - 1
+        first = one[:q].T @ W[:q]  # As `weigh`, but with no product of two matrices.
+        total = first[:, :q] @ a[:q]
+        if a.shape[1] == W.shape[1] - q:
+            total += first[:, q:] * a[q:]
+        return a - one * (total * self.per_weight)
 
     def unexplained(self, residual: Array) -> Array:
         """The residual that each row would have at the least positive weight.

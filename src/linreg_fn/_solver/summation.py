@@ -19,14 +19,19 @@ from linreg_fn._runtime.control import varying_with
 from linreg_fn._runtime.kernel import Kernel
 from linreg_fn._runtime.placement import Numbers, check_room
 from linreg_fn._runtime.scaling import exponent_of, ldexp
-from linreg_fn._solver.coordinates import Coordinates, as_design, centred_gram, moved, row_products
-from linreg_fn._solver.derivative import with_fit_derivatives
-from linreg_fn._solver.fit import Fit, Solved, geometry, updated
+from linreg_fn._solver.coordinates import (
+    Coordinates,
+    centred_gram,
+    moved,
+    moving_with,
+    row_products,
+)
+from linreg_fn._solver.fit import Fit
 from linreg_fn._solver.folding import fold_sums
 from linreg_fn._solver.least_squares import as_vector, native_fit
 from linreg_fn._solver.portable import gram, one_pass
 from linreg_fn._solver.portable.decay import in_unit
-from linreg_fn._solver.sums import Census, Sums, renewed
+from linreg_fn._solver.sums import Census, Sums
 
 
 def sum_rows(rows: Rows) -> Sums:
@@ -103,26 +108,10 @@ def _discount_rule(result: Sums, sums: Sums, factor: Array, power: Array) -> Sum
 
 
 def _solve_rule(model: Fit, sums: Sums, ridge: Array | None, _: object, **__: object) -> Fit:
-    """The geometry is that of the problem over its mean decay, which is mean·4^power."""
-    (logs, first, second), power = sums.census.totals[:, 0], sums.census.decay_exponent
-    first, second = (jnp.where(sums.census.count.any(), a, 1) for a in (first, second))
-    mean, kept = second / first, geometry(model)
     words = jnp.where(jnp.isfinite(sums.words), sums.words, 0)  # Those of a masked feature.
-    design = as_design(
-        *renewed(sums._replace(words=words), None if ridge is None else ridge / mean)
-    )
-    assert design.weights is not None
-    moving = with_fit_derivatives(
-        Solved(updated(model, rss=kept.residual_norm**2)),
-        design._replace(weights=design.weights / mean),
-    )
-    return updated(
-        moving,
-        rss=model.rss + variation(ldexp(moving.rss * mean, 2 * power)),
-        log_weight_sum=geometry(moving).log_weight_sum + variation(logs),
-        effective_rows=kept.effective_rows + variation(first / mean),
-        mean_decay=kept.mean_decay + variation(ldexp(mean, 2 * power)),
-    )
+    sums, census = sums._replace(words=words), sums.census
+    at, products = Coordinates.of(sums), centred_gram(sums)
+    return moving_with(model, at, products, census.totals[:, 0], census.decay_exponent, ridge)
 
 
 def _moving_as(sums: Sums, products: Array, totals: Array) -> Sums:
