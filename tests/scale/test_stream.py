@@ -1,6 +1,7 @@
 import tracemalloc
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -79,6 +80,15 @@ def test_rounding_is_judged_across_chunks(x64_off):
         fit_stream([(x * [1, 1e-50], y)])
     with pytest.raises(ValueError, match=r"^y does not fit"):
         fit_stream([(x, y + 1e9)])
+
+
+@pytest.mark.parametrize("library", [np, jnp])
+def test_rounding_is_judged_on_the_columns_that_a_mask_keeps(x64_off, library):
+    x, y, _ = rows(20)
+    x[:, 0] += 1.7e9
+    with pytest.raises(ValueError, match=r"column 0 of x .* subtract an origin"):
+        fit_stream([(x, y)], columns=library.array([True, False]))
+    assert fit_stream([(x, y)], columns=library.array([False, True])).rank == 2
 
 
 def test_rounding_is_judged_on_the_whole_column(x64_off):

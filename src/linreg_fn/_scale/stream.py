@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import reduce
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,8 +15,8 @@ from linreg_fn._data.arguments import Weights, as_column, read_mask, read_ridge,
 from linreg_fn._data.faults import Source, Spelling, check_penalty, check_status
 from linreg_fn._data.precision import FLOAT32, Keep, default_float
 from linreg_fn._data.reading import check_flag, check_indexes, read_if_sparse, read_table
-from linreg_fn._data.rows import Rows, check_shapes, rows_of, without_mask
-from linreg_fn._data.sparse import SparseMatrix
+from linreg_fn._data.rows import Rows, check_shapes, rows_of, unmasked, without_mask
+from linreg_fn._data.sparse import Sparse, SparseMatrix
 from linreg_fn._data.status import Status
 from linreg_fn._data.table import ArrayLike, Names, Table
 from linreg_fn._native.allowance import TooLargeError
@@ -127,11 +128,11 @@ class _Stream:
         live = rows.row_weights > 0
         if rows.weights is not None:
             sums = _sum_in_pieces(replace(rows, weights=live.astype(FLOAT32), counts=None))
-        given = (
-            without_mask(replace(rows, x=as_operand(x.values))).x,
-            y.values.reshape(rows.y.shape),
-        )
-        self.rounding.add(jax.tree.map(np.asarray, given), np.asarray(live), sums)
+        # The mask is applied in NumPy, since any step through JAX would round x first.
+        given = jax.tree.map(np.asarray, replace(rows, x=as_operand(x.values)))
+        features: Any = without_mask(given).x if isinstance(given.x, Sparse) else unmasked(given)
+        targets = np.asarray(y.values).reshape(rows.y.shape)
+        self.rounding.add([features, targets], np.asarray(live), sums)
 
     def _aligned(self, table: Table, at: int, expected: tuple[int, ...]) -> Table:
         if table.values.ndim == 2:
