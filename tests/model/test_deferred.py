@@ -50,3 +50,7 @@ def test_other_names_are_no_attributes(name):
     for model in fit(X, Y), object.__new__(Fit):
         with pytest.raises(AttributeError, match=f"'Fit' object has no attribute '{name}'"):
             getattr(model, name)
+
+
+def test_fields_are_listed_before_they_are_read():
+    assert {field.name for field in dataclasses.fields(Fit)} <= set(dir(fit(X, Y)))

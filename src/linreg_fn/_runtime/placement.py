@@ -153,6 +153,9 @@ class Deferring:
                     (value,) = _short_cut()([value])
             return own.setdefault(name, value)
 
+        def __dir__(self) -> set[str]:
+            return {*super().__dir__(), *self.__dataclass_fields__}
+
 
 def fetched(tree: T) -> T:
     """`jax.device_get`, which leaves tracers as they are, but is slow to leave NumPy arrays so."""
