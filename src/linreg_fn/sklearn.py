@@ -20,7 +20,7 @@ from linreg_fn._data.faults import Spelling, check_rows, check_status
 from linreg_fn._data.foreign import join_masks
 from linreg_fn._data.reading import as_array, check_indexes, is_pandas_like, read_table
 from linreg_fn._data.rows import Rows, check_shapes, read_penalty, rows_of
-from linreg_fn._data.scipy_sparse import checked_csr, from_csr, is_scipy_sparse
+from linreg_fn._data.scipy_sparse import checked_csr, from_csr, is_scipy_sparse, sparse_product
 from linreg_fn._data.sparse import Sparse, SparseMatrix
 from linreg_fn._data.table import ArrayLike, Names, RowLabels, Table
 from linreg_fn._estimators.constrained.finish import fit_within
@@ -159,8 +159,8 @@ class LinearRegression(linear_model.LinearRegression):
                 [table], None, Spelling(leave_out="Fill in such values, or drop their rows.")
             )
         check_memory([Layout((len(rows), *self.coef_.shape[:-1]), rows.dtype)])
-        matrix: Any = features if isinstance(rows, Sparse) else rows
-        predictions: _Floats = matrix @ self.coef_.T + self.intercept_
+        multiply: Any = sparse_product if isinstance(rows, Sparse) else np.matmul
+        predictions: _Floats = multiply(rows, self.coef_.T) + self.intercept_
         return predictions
 
     def score(
@@ -236,7 +236,12 @@ class LinearRegression(linear_model.LinearRegression):
 
 def _features(X: Any) -> Any:
     """X for scikit-learn, which would trust a sparse index. It refuses a sparse vector unread."""
-    return checked_csr(X, "X") if is_scipy_sparse(X) and X.ndim > 1 else _unmasked(X, "X")
+    if is_scipy_sparse(X) and X.ndim > 1:
+        return checked_csr(X, "X")
+    if is_pandas_like(X) and X.ndim > 1 and hasattr(getattr(X, "sparse", None), "to_dense"):
+        # scikit-learn makes a matrix of a frame of sparse columns, with 0 for any `fill_value`.
+        return X if {column.fill_value for column in X.dtypes} <= {0} else X.sparse.to_dense()
+    return _unmasked(X, "X")
 
 
 def _unmasked(value: Any, argument: str) -> Any:
@@ -306,7 +311,9 @@ def _refuse_counts(sample_weight: object) -> None:
 def _rows(features: Any) -> Any:
     """Validated features in float64. Validation lets dates through, and some text as objects."""
     if is_scipy_sparse(features):
-        return from_csr(features.astype(np.float64, copy=False))
+        # A frame of sparse columns has become COO since `_features`.
+        csr = features if features.format == "csr" else checked_csr(features, "X")
+        return from_csr(csr.astype(np.float64, copy=False))
     return _float64(features.astype(np.float64) if features.dtype == object else features, "X")
 
 

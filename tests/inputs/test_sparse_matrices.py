@@ -5,6 +5,7 @@ import tracemalloc
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -222,7 +223,14 @@ def test_a_masked_column_may_hold_nan_and_predict_passes_the_rest_by_row():
     assert_same(lr.fit_stream([(sparse.csr_array(x), y)], columns=COLUMNS), model)
     x[2, 0] = np.nan
     assert_allclose(lr.predict(model, sparse.csr_array(x)), lr.predict(model, x), 1e-13)
-    assert np.isnan(lr.predict([np.nan, 1, 1, 1], sparse.csr_array(X))).all()
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_coefficient_that_is_not_finite_meets_the_zeros_that_are_not_stored(bad):
+    w = np.array([[bad, 1, 1], [1, 1, -np.inf], [1, 1, bad], [1, 1, 1]])
+    for x in X, 0 * X:
+        for coef in w, w[:, 0]:
+            assert_array_equal(lr.predict(coef, sparse.csr_array(x)), lr.predict(coef, x))
 
 
 def test_no_live_row_is_the_same_error():
@@ -294,7 +302,7 @@ def test_the_rows_are_never_dense_on_the_host():
     assert model.status == lr.Status.OK
 
 
-@pytest.mark.parametrize("stored", [float, np.float32, bool])
+@pytest.mark.parametrize("stored", [float, np.float32, np.longdouble, bool])
 def test_the_estimator_gives_its_dense_answers_in_float64(x64_off, stored):
     x = X.astype(stored)
     matrix = sparse.csc_matrix(x)
@@ -306,6 +314,25 @@ def test_the_estimator_gives_its_dense_answers_in_float64(x64_off, stored):
     assert ours.score(matrix, Y, WEIGHTS) == pytest.approx(dense.score(x, Y, WEIGHTS))
     with pytest.raises(ValueError, match=r"NaN.*row 0 of column \d of X"):
         ours.predict(sparse.csr_array(np.where(x, np.nan, 0)))
+
+
+@pytest.mark.parametrize(
+    ("stored", "fill"), [(float, 0), (bool, False), (float, 3), (float, np.nan)]
+)
+def test_the_estimator_reads_a_frame_of_sparse_columns_as_their_values(stored, fill):
+    plain = pd.DataFrame(X.astype(stored), columns=list("abcd"))
+    frame = plain.astype(pd.SparseDtype(stored, fill))
+    ours, dense = (LinearRegression().fit(a, y) for a in (frame, plain))
+    assert_allclose(ours.coef_, dense.coef_, 1e-13)
+    assert_array_equal(ours.feature_names_in_, list("abcd"))
+    assert_allclose(ours.predict(frame[list("dcba")]), dense.predict(plain), 1e-13)
+    assert ours.score(frame, y, WEIGHTS) == pytest.approx(dense.score(plain, y, WEIGHTS))
+
+
+def test_the_estimator_takes_no_missing_value_of_a_sparse_column_for_zero():
+    frame = pd.DataFrame(np.where(X, X, np.nan)).astype(pd.SparseDtype(float, np.nan))
+    with pytest.raises(ValueError, match="missing value"):
+        LinearRegression().fit(frame, y)
 
 
 def test_the_estimator_judges_the_rank_of_float32_columns_in_float32():

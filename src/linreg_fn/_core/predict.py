@@ -79,9 +79,7 @@ def _of_sparse(coef: Numbers, intercept: ArrayLike, columns: Numbers | None, x: 
     if columns is not None and len(columns) == len(w):
         x, w = x.only(columns), np.where(np.asarray(columns), w.T, 0).T
     with np.errstate(all="ignore"):
-        # A zero that is not stored makes NaN of a coefficient that is not finite, as any zero does.
-        offset = np.asarray(intercept, x.dtype) + (0 * w).sum(axis=0)
-        predictions: Any = sparse_product(x, w) + offset
+        predictions = sparse_product(x, w) + np.asarray(intercept, x.dtype)
     result: Array = as_jax(placed_like(coef, predictions))
     return result
 

@@ -50,11 +50,17 @@ def from_csr(csr: Any) -> Sparse:
 
 
 def sparse_product(x: Sparse, w: NDArray[Any]) -> Any:
-    """x·w, for all the rows that `from_csr` gave."""
+    """x·w as a dense x gives it, for all the rows that `from_csr` gave."""
     from scipy.sparse import csr_array
 
     check_room(((len(x), *w.shape[1:]), x.dtype))
-    return csr_array((x.values, x.indices, np.append(x.starts, x.ends[-1])), x.shape) @ w
+    index = x.indices, np.append(x.starts, x.ends[-1])
+    product = csr_array((x.values, *index), x.shape) @ w
+    if (beyond := ~np.isfinite(w)).any():
+        # A zero that is not stored makes NaN of such a coefficient, as any zero does.
+        met = csr_array((np.ones_like(x.indices), *index), x.shape) @ beyond.astype(np.int32)
+        product[met < beyond.sum(axis=0)] = np.nan
+    return product
 
 
 def checked_csr(matrix: Any, argument: str) -> Any:
