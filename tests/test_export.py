@@ -86,6 +86,7 @@ NEED_A_FIXED_SHAPE = {
     "normal_equation": lambda x, y, _: lr.normal_equation(x, y),
     "simple_regression": lambda x, y, _: lr.simple_regression(y, y),
     "summarize": lambda x, y, _: lr.summarize(x, y),
+    "fit_stream": lambda x, y, _: lr.fit_stream([(x, y)]),
     "fit_groups": lambda x, y, codes: lr.fit_groups(x, y, codes, num_groups=2),
     "fit_rolling": lambda x, y, _: lr.fit_rolling(x, y, window=1),
     "fit_trailing": lambda x, y, _: lr.fit_trailing(x, y),

@@ -181,6 +181,7 @@ def _read_chunk(chunk: object) -> tuple[Table, Table, object]:
     )
     check_indexes(x=x, y=y, weights=weights)
     features, targets = read_table(read_if_sparse(x), "x"), read_table(y, "y")
+    features.check_fixed()
     check_shapes(features, targets)
     if features.values.ndim == 1:
         features = features._replace(values=as_column(features.values))
