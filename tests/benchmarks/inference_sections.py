@@ -1,5 +1,6 @@
 """A new user's first analysis, and robust errors of a large fit."""
 
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -14,6 +15,7 @@ import linreg_fn as lr
 
 MTCARS = Path(__file__).resolve().parents[3] / "shared" / "reference" / "real" / "mtcars.csv"
 LSTSQ = "jnp.linalg.lstsq"
+CLUSTERS = "1,000 clusters"
 
 
 def first_analysis(report):
@@ -60,6 +62,37 @@ def robust_table(report):
     report.compare(f"`fit`, `infer` and HC3, {n}×{p}", results, "linreg_fn", "statsmodels", 0.2)
 
 
+def covariances(report):
+    """HC3 and 1,000 clusters against their own fit, and at ten times the rows"""
+    n, p = report.shape(2**20, 50)
+    results = _race_covariances(report, n, p)
+    for name, target in ("HC3", 2.5), (CLUSTERS, 1.5):
+        report.compare(f"{name}, {n}×{p}", results, name, "fit", target)
+    fewer = _race_covariances(report, max(n // 10, 2 * p), p)
+    for name in "HC3", CLUSTERS:
+        growth = results[name].seconds / fewer[name].seconds
+        report.target(f"{name}: time for ten times the rows", growth, "≤", 12)
+
+
+def _race_covariances(report, n, p):
+    """A covariance's digits are its variances', against a textbook formula that has about 15."""
+    x, y = generate(n, p)
+    model, codes = lr.fit(x, y), np.random.default_rng(0).integers(0, 1000, n)
+    X, terms, count = with_ones(x), solution(n, p), len(np.unique(codes))
+    breaded = X @ np.linalg.inv(X.T @ X)
+    psi = np.asfortranarray(breaded * (y - X @ terms[0])[:, None])
+    totals = np.array([np.bincount(codes, column) for column in psi.T])
+    hc3 = ((psi / (1 - (breaded * X).sum(axis=1, keepdims=True))) ** 2).sum(axis=0)
+    clustered = (n - 1) / (n - p - 1) * count / (count - 1) * (totals**2).sum(axis=1)
+    contenders = {
+        "fit": Contender(partial(lr.fit, x, y), lambda m: np.append(m.intercept, m.coef)),
+        "HC3": Contender(partial(lr.robust_covariance, model, x, y), np.diag),
+        CLUSTERS: Contender(partial(lr.cluster_covariance, model, x, y, codes), np.diag),
+    }
+    truths = {"fit": terms, "HC3": (hc3, 0), CLUSTERS: (clustered, 0)}
+    return report.race(f"{n}×{p}", contenders, truths)
+
+
 def _analyse(cars):
     """The seconds of each step, and the first fit's terms."""
     seconds = {}
@@ -91,4 +124,4 @@ def _lstsq(cars):
     return seconds, np.asarray(terms)
 
 
-SECTIONS = [first_analysis, robust_table]
+SECTIONS = [first_analysis, robust_table, covariances]

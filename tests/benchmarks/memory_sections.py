@@ -14,6 +14,13 @@ import linreg_fn as lr
 LSTSQ = "numpy.linalg.lstsq"
 # Shapes fitted before the count starts, so that what is allocated once is left out.
 WARM_SHAPES = 10
+COVARIANCES = {
+    "HC3": lambda *data, labels: lr.robust_covariance(*data),
+    "clusters": lambda *data, labels: lr.cluster_covariance(*data, labels[:, 0]),
+    "two-way clusters": lambda *data, labels: lr.cluster_covariance(*data, labels),
+    "Newey-West": lambda *data, labels: lr.hac_covariance(*data, lags=10),
+    "Driscoll-Kraay": lambda *data, labels: lr.hac_covariance(*data, lags=10, times=labels[:, 0]),
+}
 
 
 def tall(report):
@@ -21,6 +28,13 @@ def tall(report):
     result, size, added = in_fresh_process(_tall_fit, report.size(125_000, 200))
     report.show(f"{size / 1e9:.2g} GB, which adds {added / 1e6:.1f} MB", {"fit": result})
     report.target(f"`fit` of {size / 1e9:.2g} GB: added peak / input", added / size, "≤", 0.1)
+
+
+def covariances(report):
+    """the covariances of a 2 GB NumPy array"""
+    for name in COVARIANCES:
+        share = in_fresh_process(_added_by_covariance, report.size(125_000, 200), name)
+        report.target(f"{name} of 2 GB: added peak / input", share, "≤", 0.1)
 
 
 def wide(report):
@@ -62,6 +76,15 @@ def _tall_fit(period):
     return Result(seconds, digits(answer, truth)), x.nbytes, peak_bytes() - before
 
 
+def _added_by_covariance(period, name):
+    x, y = (np.concatenate([rows] * 40) for rows in generate(period, 50))
+    labels = np.random.default_rng(0).integers(0, 1000, (len(x), 2))
+    COVARIANCES[name](lr.fit(x[:2000], y[:2000]), x[:2000], y[:2000], labels=labels[:2000])
+    model, before = lr.fit(x, y), peak_bytes()
+    COVARIANCES[name](model, x, y, labels=labels)
+    return (peak_bytes() - before) / x.nbytes
+
+
 def _wide_fit(p, solver):
     """The coefficients are a contrast of the rows, so they are the solution of least norm.
 
@@ -89,4 +112,4 @@ def _many_shapes(count):
     return usage_after(range(WARM_SHAPES)), usage_after(range(WARM_SHAPES, WARM_SHAPES + count))
 
 
-SECTIONS = [tall, wide, shapes]
+SECTIONS = [tall, covariances, wide, shapes]

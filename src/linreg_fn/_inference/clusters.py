@@ -2,26 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple, Self, cast
+from typing import ClassVar, NamedTuple, Self
 
-import jax
 import numpy as np
 from jax import Array
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Int
 
 from linreg_fn._data.labels import Grouping
 from linreg_fn._inference import arguments
-from linreg_fn._inference.sandwich import Products, each_output, gram, running_sums
+from linreg_fn._inference.sandwich import Products
 from linreg_fn._inference.scores import (
     Faults,
     Scores,
-    checksums,
 )
+from linreg_fn._inference.squares import square_clusters
 from linreg_fn._inference.terms import (
     variances,
 )
-from linreg_fn._runtime.namespace import as_operand, positions, set_at, xp
-from linreg_fn._runtime.placement import is_numpy
+from linreg_fn._runtime.namespace import as_operand, set_at, xp
 from linreg_fn._runtime.records import register_record
 from linreg_fn._solver.fit import geometry
 
@@ -72,7 +70,8 @@ class Clustered:
 
     def ways(self, live: Bool[Array, " n"]) -> tuple[list["Clusters"], Faults]:
         """Each way's clusters that have a `live` row, and what is wrong with them."""
-        ways = [_live_clusters(*way, live) for way in zip(self.codes, self.limits, strict=True)]
+        each = zip(self.codes, self.counts, self.limits, strict=True)
+        ways = [_live_clusters(*way, live) for way in each]
         missing = [live & (way == last) for way, last in zip(self.codes, self.counts, strict=True)]
         return ways, {
             "missing": xp.stack(missing).any(),
@@ -81,8 +80,8 @@ class Clustered:
         }
 
     def products(self, scores: Scores) -> Products:
-        block, n = scores.evaluate(), geometry(scores.model).effective_rows
-        ways, faults = self.ways(live := block.live)
+        n = geometry(scores.model).effective_rows
+        ways, faults = self.ways(live := scores.live)
         overlap = [_intersect(ways[0], ways[1], live)] if len(ways) == 2 else []
         fewest = xp.stack([way.number for way in ways]).min()
 
@@ -94,14 +93,11 @@ class Clustered:
             number = xp.maximum(number, 2).astype(n.dtype)
             return (n - 1) / df * number / (number - 1)
 
-        def of_output(psi: Float[Array, "n q"]) -> list[Float[Array, "q q"]]:
-            return [
-                adjustment(c) * gram(cluster_sums(psi, c.codes, c.size)) for c in ways + overlap
-            ]
-
-        first, *others = each_output(of_output, scores, block, block.share)
+        squares = [square_clusters(scores, c.codes, size=c.size) for c in ways + overlap]
+        pairs = zip(ways + overlap, squares, strict=True)
+        first, *others = (adjustment(c) * its.covariance for c, its in pairs)
         number = xp.maximum(fewest, 1).astype(n.dtype)
-        products = Products(first, number - 1, checksums(block), faults, span=n / number)
+        products = Products(first, number - 1, squares[0].total, faults, span=n / number)
         if not others:
             return products
         second, shared = others
@@ -131,12 +127,14 @@ class Clusters(NamedTuple):
     size: int
 
 
-def _live_clusters(codes: Int[Array, " n"], size: int, live: Bool[Array, " n"]) -> Clusters:
-    """Renumber codes of at most n, so that a cluster of dead rows uses up none."""
-    n = len(codes)
-    occupied = set_at(xp.zeros_like(live, shape=n + 2), xp.where(live, codes, n + 1), True)[:-1]
+def _live_clusters(
+    codes: Int[Array, " n"], count: int, size: int, live: Bool[Array, " n"]
+) -> Clusters:
+    """Renumber codes of at most `count`, so that a cluster of dead rows uses up none."""
+    slots = xp.zeros_like(live, shape=count + 2)
+    occupied = set_at(slots, xp.where(live, codes, count + 1), True)[:-1]
     ranks = xp.cumsum(occupied, dtype=np.int32)
-    return Clusters(xp.where(occupied[codes], ranks[codes] - 1, size), ranks[-1], size)
+    return Clusters(xp.where(occupied, ranks - 1, size)[codes], ranks[-1], size)
 
 
 def _intersect(a: Clusters, b: Clusters, live: Bool[Array, " n"]) -> Clusters:
@@ -145,18 +143,4 @@ def _intersect(a: Clusters, b: Clusters, live: Bool[Array, " n"]) -> Clusters:
     pairs = xp.stack([a.codes[order], b.codes[order]])
     starts = (pairs != xp.roll(pairs, 1, axis=1)).any(axis=0)
     codes = set_at(a.codes, order, xp.cumsum(starts, dtype=np.int32))
-    return _live_clusters(codes, min(len(codes), a.size * b.size), live)
-
-
-def cluster_sums(
-    psi: Float[Array, "n q"], codes: Int[Array, " n"], size: int
-) -> Float[Array, "size q"]:
-    """Each cluster's sum. Added one by one, a million float32 scores lose all but two digits."""
-    if is_numpy(psi):  # NumPy counts in float64.
-        sums = [np.bincount(codes, column, size)[:size] for column in psi.T]
-        return cast(Array, np.array(sums, psi.dtype).reshape(-1, size).T)
-    if psi.dtype == np.float64:
-        return jax.ops.segment_sum(psi, codes, size)
-    order = xp.argsort(codes)
-    edges = xp.searchsorted(codes[order], positions(xp.zeros_like(codes, shape=size + 1)))
-    return xp.diff(running_sums(psi[order])[:, edges], axis=1).sum(axis=0)
+    return _live_clusters(codes, len(codes), min(len(codes), a.size * b.size), live)

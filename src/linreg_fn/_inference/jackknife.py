@@ -34,13 +34,21 @@ from linreg_fn._estimators.panel.identification import fit_independent, regress
 from linreg_fn._estimators.panel.instruments import centred, two_stages, with_instruments
 from linreg_fn._estimators.panel.noise import as_given
 from linreg_fn._estimators.panel.within import absorb
-from linreg_fn._inference.clusters import Clustered, Clusters, cluster_sums
-from linreg_fn._inference.sandwich import Products, gram
+from linreg_fn._inference.clusters import Clustered, Clusters
+from linreg_fn._inference.sandwich import Products
 from linreg_fn._inference.scores import Block, Scores, checksums
+from linreg_fn._inference.squares import cluster_sums, gram
 from linreg_fn._inference.terms import terms_of
 from linreg_fn._runtime.control import iterate, map_over, when
 from linreg_fn._runtime.linalg import epsilon, matmul, reciprocal, row_products
-from linreg_fn._runtime.namespace import as_operand, positions, set_at, stop_gradient, xp
+from linreg_fn._runtime.namespace import (
+    as_operand,
+    in_row_order,
+    positions,
+    set_at,
+    stop_gradient,
+    xp,
+)
 from linreg_fn._runtime.placement import fetched, is_numpy, is_readable, unsplit
 from linreg_fn._runtime.records import register_record
 from linreg_fn._solver.fit import geometry
@@ -150,7 +158,9 @@ class Jackknife:
         ones = [xp.ones_like(block.share)[:, None]] * block.has_intercept
 
         def orthonormal(columns: list[Array]) -> Array:
-            rows = Rows(xp.column_stack(columns), block.residual[:, :1], block.weights)
+            rows = Rows(
+                in_row_order(xp.column_stack(columns)), block.residual[:, :1], block.weights
+            )
             given = absorb(rows, nested)[0] if nested else as_given(rows, intercept=bool(ones))
             model, used = fit_independent(given)
             values, kept = fetched((centred(used), geometry(model)))

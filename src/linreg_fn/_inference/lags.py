@@ -3,15 +3,16 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+import jax
 import numpy as np
 from jax import Array
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Int
 
-from linreg_fn._inference.sandwich import Products, each_output, gram, running_sums
+from linreg_fn._inference.sandwich import Products
 from linreg_fn._inference.scores import (
     Scores,
-    checksums,
 )
+from linreg_fn._inference.squares import Windows, square_windows
 from linreg_fn._runtime.namespace import positions, set_at, xp
 from linreg_fn._runtime.placement import is_numpy
 from linreg_fn._runtime.records import register_record
@@ -41,22 +42,17 @@ class Lagged:
 
     def products(self, scores: Scores) -> Products:
         _refuse_counts(scores)
-        if scores.rows.weights is not None:
-            live_first = xp.argsort(~(scores.rows.weights > 0), stable=True)
-            block = scores.map(lambda a: a[live_first]).evaluate()
-        else:
-            block = scores.evaluate()
-        lags = xp.clip(xp.asarray(self.lags), -1, len(block)).astype(np.int32)
-        span = (xp.maximum(lags, 0) + 1).astype(block.share.dtype)
-
-        def of_output(psi: Float[Array, "n q"]) -> Float[Array, "q q"]:
-            inside, after = _window_sums(psi, lags)
-            return (gram(inside) + gram(after)) / span
-
-        total = checksums(block)
-        faults = {"lags": (lags < 0) | (lags >= total.live.astype(lags.dtype))}
-        covariance = each_output(of_output, scores, block, block.share)
-        return Products(covariance, scores.terms.df, total, faults, span)
+        n, live = len(scores), scores.live
+        order = None if scores.rows.weights is None else xp.argsort(~live, stable=True)
+        lags = xp.clip(xp.asarray(self.lags), -1, n).astype(np.int32)
+        span = (xp.maximum(lags, 0) + 1).astype(scores.unit.dtype)
+        # A window ends at each row, and `lags` more after the last. Any further ones are empty.
+        count = n + max(int(lags), 0) if is_numpy(lags) else 2 * n
+        ends = positions(xp.zeros_like(live, shape=count))
+        windows = _as_windows(order, xp.clip(ends - lags, 0, n), xp.minimum(ends + 1, n))
+        covariance, total = square_windows(scores, windows)
+        faults = {"lags": (lags < 0) | (lags >= total.live)}
+        return Products(covariance / span, scores.terms.df, total, faults, span)
 
     def messages(self) -> dict[str, str]:
         return {"lags": LAGS_RANGE}
@@ -86,8 +82,7 @@ class Timed:
 
     def products(self, scores: Scores) -> Products:
         _refuse_counts(scores)
-        block = scores.evaluate()
-        live, dtype, total = block.live, block.share.dtype, checksums(block)
+        live, dtype = scores.live, scores.unit.dtype
         units = xp.zeros_like(live, np.int32) if self.units is None else self.units
         lags = xp.asarray(self.lags)
         periods = _count_within(units, live) if self.periods is None else self.periods
@@ -101,10 +96,7 @@ class Timed:
         order = xp.lexsort((periods, units))
         first, last, repeats = _windows(units[order], periods[order], width)
         weight = repeats.astype(dtype) / width.astype(dtype)
-
-        def of_output(psi: Float[Array, "n q"]) -> Float[Array, "q q"]:
-            before = running_sums(psi[order])
-            return gram(xp.sqrt(weight)[:, None] * (before[:, last] - before[:, first]).sum(axis=0))
+        covariance, total = square_windows(scores, _as_windows(order, first, last, weight))
 
         ordered, n = xp.sort(xp.where(live, periods, -1)), total.live.astype(dtype)
         number = (ordered != xp.pad(ordered, (1, 0), constant_values=-1)[:-1]).sum().astype(dtype)
@@ -116,7 +108,7 @@ class Timed:
             "lags": (lags < 0) | ((lags >= total.live.astype(lags.dtype)) & (lags > ordered[-1])),
         }
         return Products(
-            each_output(of_output, scores, block, block.share),
+            covariance,
             xp.where(number < n, number - 1, scores.terms.df),
             total,
             faults,
@@ -144,12 +136,12 @@ def _refuse_counts(scores: Scores) -> None:
         )
 
 
-def _window_sums(psi: Float[Array, "n q"], lags: Int[Array, ""]) -> tuple[Array, Array]:
-    """The sums over all windows of lags + 1 rows: those that end at a row, and after the last."""
-    before, time, n = running_sums(psi), positions(psi), len(psi)
-    ending_inside = (before[:, 1:] - before[:, xp.clip(time - lags, 0, n)]).sum(axis=0)
-    to_the_end = (before[:, -1:] - before[:, :-1]).sum(axis=0)
-    return ending_inside, xp.where((time >= n - lags)[:, None], to_the_end, 0)
+def _as_windows(
+    order: Array | None, first: Array, last: Array, weight: Array | None = None
+) -> Windows:
+    """With positions in 32 bits, as the kernel takes them."""
+    order, first, last = jax.tree.map(lambda a: xp.asarray(a, np.int32), (order, first, last))
+    return Windows(order, first, last, weight)
 
 
 def _count_within(units: Int[Array, " n"], live: Bool[Array, " n"]) -> Int[Array, " n"]:

@@ -1,16 +1,12 @@
 """`Scores` → `Covariance`: the sum Σ c_st ψ_s ψ_tᵀ, over different pairs of rows s and t.
 
-The bread goes onto each score before the products are summed: ψᵢ = (XᵀWX)⁻¹xᵢ·weightᵢ·eᵢ. Each
-kind of `Pairs` then adds up some ψ and squares the sums. So a variance is a sum of squares, which
-cannot cancel as the product bread·meat·bread does. `Robust` is the simplest kind. The others
-are in `clusters`, `lags` and `jackknife`.
+Each kind of `Pairs` adds up some scores ψ and squares the sums, by a kernel of `squares`. `Robust`
+is the simplest kind. The others are in `clusters`, `lags` and `jackknife`.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Protocol, TypeVar
+from typing import Literal, NamedTuple, Protocol
 
-import jax
 from jax import Array
 from jaxtyping import Bool, Float
 
@@ -18,18 +14,16 @@ from linreg_fn._data.rows import Rows
 from linreg_fn._inference import arguments
 from linreg_fn._inference.results import Covariance
 from linreg_fn._inference.scores import (
-    Block,
     Checksums,
     Faults,
     Scores,
     check_belongs,
-    checksums,
     leverage_error,
     mismatches,
     scores_of,
-    sum_over_blocks,
     unless_foreign,
 )
+from linreg_fn._inference.squares import square_rows
 from linreg_fn._inference.terms import (
     both,
     demeaning_error,
@@ -40,14 +34,13 @@ from linreg_fn._inference.terms import (
     variances,
     with_outputs,
 )
-from linreg_fn._runtime.control import map_over
-from linreg_fn._runtime.dispatch import at_once
-from linreg_fn._runtime.linalg import epsilon, matmul, norm
+from linreg_fn._runtime.dispatch import intermediate
+from linreg_fn._runtime.linalg import epsilon, norm
 from linreg_fn._runtime.namespace import only, stop_gradient, xp
+from linreg_fn._runtime.placement import as_jax
 from linreg_fn._runtime.records import register_record
 from linreg_fn._solver.fit import Fit, geometry
 
-T = TypeVar("T")
 RobustKind = Literal["HC0", "HC1", "HC2", "HC3"]
 
 # A difference of sums of squares is off by a few eps of what was subtracted.
@@ -104,19 +97,8 @@ class Robust:
     argument: str = field(default="kind", metadata={"dropped": True})
 
     def products(self, scores: Scores) -> Products:
-        power = {"HC2": 0.5, "HC3": 1}.get(self.kind, 0)
-
-        def of_block(scores: Scores) -> tuple[Array, Checksums]:
-            block = scores.evaluate(leverages=power > 0)
-            # Each of c copies has 1/c of the share, and there are c squares.
-            amount = block.share if block.counts is None else block.share / xp.sqrt(block.counts)
-            if power:
-                amount = amount / xp.where(block.leverage < 1, 1 - block.leverage, 1) ** power
-            return each_output(gram, scores, block, amount), checksums(block)
-
-        grams, total = sum_over_blocks(
-            of_block, scores, lambda a, b: (a[0] + b[0], a[1].merge(b[1]))
-        )
+        power = {"HC2": 1, "HC3": 2}.get(self.kind, 0)
+        grams, total = square_rows(scores, power=power)
         if self.kind == "HC1":
             grams = grams * geometry(scores.model).effective_rows / scores.terms.df
         alone = (1 - total.top_leverage <= leverage_error(scores, total)) & (power > 0)
@@ -143,10 +125,10 @@ def sandwich(
     result, faults = _sandwich(arguments.unnamed(model), rows, pairs, projected)
     check_belongs(model, rows, faults, result)
     arguments.refuse(faults, pairs.messages(), result)
-    return result
+    return as_jax(result)
 
 
-@at_once
+@intermediate
 def _sandwich(
     model: Fit, rows: Rows, pairs: Pairs, projected: Float[Array, "n p"] | None
 ) -> tuple[Covariance, Faults]:
@@ -180,29 +162,3 @@ def _is_rounding(scores: Scores, products: Products) -> Bool[Array, "q k"]:
     floor = delta**2 * products.span * total.squared_share + gamma**2 * others
     cancelled = _CANCELLATION_EPS * epsilon(unit) * products.subtracted
     return is_exact(model)[None] | (variance <= floor[None] + cancelled)
-
-
-def each_output(
-    function: Callable[[Float[Array, "n q"]], T],
-    scores: Scores,
-    block: Block,
-    share: Float[Array, " n"],
-) -> T:
-    """`function(ψ)` for one output at a time, along a last axis. A row counts by its `share`."""
-    breaded, weighted = scores.breaded(block), share[:, None] * block.residual
-    results = map_over(lambda e: function(breaded * e[:, None]), weighted.T)
-    by_output: T = jax.tree.map(lambda a: xp.moveaxis(a, 0, -1), results)
-    return by_output
-
-
-def gram(psi: Float[Array, "n q"]) -> Float[Array, "q q"]:
-    """Σ ψᵢψᵢᵀ."""
-    total: Array = sum_over_blocks(lambda block: matmul(block.T, block), psi)
-    return total
-
-
-def running_sums(psi: Float[Array, "n q"]) -> Float[Array, "2 n+1 q"]:
-    """The sum of the scores before each row, in two words: a window is a small difference."""
-    high = xp.pad(xp.cumsum(psi, axis=0), ((1, 0), (0, 0)))
-    lost = stop_gradient(psi - xp.diff(high, axis=0))
-    return xp.stack([high, xp.pad(xp.cumsum(lost, axis=0), ((1, 0), (0, 0)))])

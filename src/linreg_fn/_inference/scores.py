@@ -33,8 +33,9 @@ from linreg_fn._inference.terms import (
 )
 from linreg_fn._runtime.autodiff import differentiated_as
 from linreg_fn._runtime.control import Span, fold_spans
+from linreg_fn._runtime.kernel import Kernel
 from linreg_fn._runtime.linalg import epsilon, matmul, norm, row_products
-from linreg_fn._runtime.namespace import invalidate, stop_gradient, xp, zero_unless
+from linreg_fn._runtime.namespace import in_row_order, invalidate, stop_gradient, xp, zero_unless
 from linreg_fn._runtime.placement import is_numpy, is_traced
 from linreg_fn._runtime.records import register_record
 from linreg_fn._solver.fit import Fit, geometry, has_decayed
@@ -64,8 +65,10 @@ class Block:
         share: weight / Σ weight, of all of a row's copies together.
         residual: (y − ŷ) / unit.
         basis: Coordinates whose columns are orthonormal under `share`, the constant one left out.
+        leverage: That of one copy of each row: its share·‖basis‖², with the constant column put
+            back. Unless leverages were asked for, (basis·probe)² stands in for ‖basis‖². As the
+            basis is orthonormal, that has the same sum over the rows, and it costs O(p) a row.
         has_intercept: Whether there is that constant column. Static.
-        known_leverage: `leverage`, if it was asked for in advance.
     """
 
     weights: Float[Array, " n"]
@@ -73,8 +76,8 @@ class Block:
     share: Float[Array, " n"]
     residual: Float[Array, "n k"]
     basis: Float[Array, "n m"]
+    leverage: Float[Array, " n"]
     has_intercept: bool = field(metadata={"static": True})
-    known_leverage: Float[Array, " n"] | None = None
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -83,14 +86,6 @@ class Block:
     def live(self) -> Bool[Array, " n"]:
         """Whether the weight is positive."""
         return self.weights > 0
-
-    @property
-    def leverage(self) -> Float[Array, " n"]:
-        """That of one copy of each row: its share·‖basis‖², with the constant column put back."""
-        if self.known_leverage is not None:
-            return self.known_leverage
-        squared_length = row_products(self.basis, self.basis)
-        return self.of_one(self.share) * (int(self.has_intercept) + squared_length)
 
     def of_one(self, total: Float[Array, " n"]) -> Float[Array, " n"]:
         """What falls to one copy of each row."""
@@ -142,27 +137,76 @@ class Scores:
         """The scores of the rows that `pick` takes from an array."""
         return replace(self, rows=self.rows.map(pick), projected=jax.tree.map(pick, self.projected))
 
+    @property
+    def weights(self) -> Float[Array, " n"] | None:
+        """The rows' own. To a traced fit, a subnormal weight is zero."""
+        weights = self.rows.weights
+        if weights is None or is_numpy(weights):
+            return weights
+        return xp.where(xp.abs(weights) < np.finfo(weights.dtype).tiny, 0, weights)
+
+    @property
+    def live(self) -> Bool[Array, " n"]:
+        """Whether each weight is positive."""
+        weights = self.rows.weights
+        return xp.ones_like(self.rows.y, bool, shape=len(self)) if weights is None else weights > 0
+
+    @property
+    def given_weight(self) -> Float[Array, ""]:
+        """Σ weight of the rows as the caller passes them, which is with their decay."""
+        decay = geometry(self.model).mean_decay
+        return total_weight(self.model) * xp.where(decay > 0, decay, 1)
+
+    @property
+    def x_mean(self) -> Float[Array, " p"]:
+        return geometry(self.model).x_mean
+
+    @property
+    def y_mean(self) -> Float[Array, " k"]:
+        return by_output(self.model, geometry(self.model).y_mean)
+
+    @property
+    def coef(self) -> Float[Array, "p k"]:
+        return by_output(self.model, self.model.coef)
+
+    @property
+    def whitener(self) -> Float[Array, "m p"]:
+        """What takes a centred row to the basis."""
+        return xp.sqrt(total_weight(self.model)) * geometry(self.model).whitener
+
+    @property
+    def probe(self) -> Float[Array, " m"]:
+        """A generic direction in the basis, whose squared length is the number of its columns."""
+        used = (geometry(self.model).whitener != 0).any(axis=1)
+        turn = np.sin(1.0 + np.arange(len(used)) ** 2)
+        direction = xp.where(used, (turn + np.sign(turn)).astype(self.unit.dtype), 0)
+        square = xp.maximum((direction * direction).sum(), 1)
+        return direction * xp.sqrt(used.sum().astype(square.dtype) / square)
+
     def evaluate(self, *, leverages: bool = False) -> Block:
-        """All the rows as one block. With `leverages`, it keeps those for more than one reader."""
-        model, rows, kept = self.model, self.rows, geometry(self.model)
+        """All the rows as one block."""
+        rows, has_intercept = self.rows, geometry(self.model).has_intercept
         x, y = _centred(self)
         x, y = x - self.x_correction[None], y - self.y_correction[None]
-        design = x if self.projected is None else self.projected
-        weights, total = rows.row_weights, total_weight(model)
+        design = x if self.projected is None else in_row_order(self.projected)
+        weights = rows.row_weights
         if rows.weights is not None:
             present = _taking_part(self, x, y, design)[:, None]
             x, y = zero_unless(x, present), zero_unless(y, present)
             design = x if self.projected is None else zero_unless(design, present)
             weights = zero_unless(weights, present[:, 0])
-        block = Block(
+        counts = None if rows.counts is None else xp.maximum(rows.counts, 1)
+        share, basis = weights / self.given_weight, matmul(design, self.whitener.T)
+        square = row_products(basis, basis) if leverages else matmul(basis, self.probe) ** 2
+        return Block(
             weights=weights,
-            counts=None if rows.counts is None else xp.maximum(rows.counts, 1),
-            share=weights / _given_weight(model),
-            residual=(y - matmul(x, by_output(model, model.coef))) / self.unit[None],
-            basis=matmul(design, xp.sqrt(total) * kept.whitener.T),
-            has_intercept=kept.has_intercept,
+            counts=counts,
+            share=share,
+            residual=(y - matmul(x, self.coef)) / self.unit[None],
+            basis=basis,
+            leverage=(share if counts is None else share / counts) * (int(has_intercept) + square),
+            has_intercept=has_intercept,
         )
-        return replace(block, known_leverage=block.leverage) if leverages else block
 
     def breaded(self, block: Block) -> Float[Array, "n q"]:
         """(XᵀWX)⁻¹xᵢ for each row, scaled."""
@@ -197,7 +241,7 @@ def scores_of(model: Fit, rows: Rows, projected: Float[Array, "n p"] | None = No
     )
     if not kept.has_intercept:
         return scores
-    offsets = sum_over_blocks(_mean_offsets, stop_gradient(scores))
+    offsets = _MEAN_OFFSETS(stop_gradient(scores))
     x_correction, y_correction = (
         xp.clip(offset, -_MEAN_EPS * eps * xp.abs(mean), _MEAN_EPS * eps * xp.abs(mean))
         for offset, mean in zip(offsets, means, strict=True)
@@ -205,32 +249,34 @@ def scores_of(model: Fit, rows: Rows, projected: Float[Array, "n p"] | None = No
     return replace(scores, x_correction=x_correction, y_correction=y_correction)
 
 
-def _given_weight(model: Fit) -> Float[Array, ""]:
-    """Σ weight of the rows as the caller passes them, which is with their decay."""
-    decay = geometry(model).mean_decay
-    return total_weight(model) * xp.where(decay > 0, decay, 1)
-
-
 def _centred(scores: Scores) -> tuple[Float[Array, "n p"], Float[Array, "n k"]]:
     """x and y less the fit's means. A masked column is zero, whatever it held."""
-    model, rows, kept = scores.model, scores.rows, geometry(scores.model)
-    return unmasked(rows) - kept.x_mean[None], rows.y - by_output(model, kept.y_mean)[None]
+    x, y = map(in_row_order, (unmasked(scores.rows), scores.rows.y))
+    return x - scores.x_mean[None], y - scores.y_mean[None]
 
 
 def _mean_offsets(scores: Scores) -> tuple[Array, Array]:
-    share = scores.rows.row_weights / _given_weight(scores.model)
-    x, y = (matmul(share, zero_unless(a, share[:, None] > 0)) for a in _centred(scores))
-    return x, y
+    """The means of the centred x and y."""
+
+    def of_block(scores: Scores) -> tuple[Array, Array]:
+        share = scores.rows.row_weights / scores.given_weight
+        x, y = (matmul(share, zero_unless(a, share[:, None] > 0)) for a in _centred(scores))
+        return x, y
+
+    return sum_over_blocks(of_block, scores)
+
+
+_MEAN_OFFSETS = Kernel.of_formula("mean_offsets", _mean_offsets, lambda a, _: (a["x"], a["y"]))
 
 
 def _taking_part(scores: Scores, x: Array, y: Array, design: Array) -> Bool[Array, " n"]:
     """`differentiable_rows`, with each column in units of the most that it adds to a `Block`."""
-    model, weights, p = scores.model, scores.rows.row_weights, x.shape[1]
+    weights, p = scores.rows.row_weights, x.shape[1]
     if is_numpy(weights, x, y):  # Nothing is differentiated.
         return weights != 0
-    coef, whitener = stop_gradient((by_output(model, model.coef), geometry(model).whitener))
+    coef, whitener = stop_gradient((scores.coef, scores.whitener))
     of_residual = p * xp.max(xp.abs(coef) / scores.unit[None], axis=1)
-    of_basis = p * xp.sqrt(total_weight(model)) * norm(whitener, axis=0)
+    of_basis = p * norm(whitener, axis=0)
     scaled = x * of_residual[None], y / scores.unit[None], design * of_basis[None]
     return differentiable_rows(weights, *scaled)
 
@@ -279,7 +325,7 @@ class Checksums(NamedTuple):
         log_weight: Σ log(weight) over the live rows. A negative or NaN weight makes it NaN.
         squares: Σ share·residual².
         gradient: Σ share·basis·residual, which is zero at the exact solution.
-        leverage: Σ leverage.
+        leverage: Σ leverage, as a `Block` has it.
         top_leverage: The largest one.
     """
 
@@ -306,8 +352,13 @@ def checksums(block: Block) -> Checksums:
 def _checksums(block: Block) -> Checksums:
     weighted, leverage = block.share[:, None] * block.residual, block.leverage
     precision = xp.where(block.weights == 0, 1, block.of_one(block.weights))
+    copies = (
+        block.live.astype(np.int32)
+        if block.counts is None
+        else zero_unless(block.counts, block.live)
+    )
     return Checksums(
-        live=(block.live if block.counts is None else xp.where(block.live, block.counts, 0)).sum(),
+        live=copies.sum(dtype=copies.dtype),
         share=block.share.sum(),
         squared_share=(block.share * block.of_one(block.share)).sum(),
         log_weight=block.of_all(xp.log(precision)).sum(),

@@ -69,6 +69,11 @@ struct Array {
     return *reinterpret_cast<T*>(data + i * strides[0] + j * strides[1] + k * strides[2] +
                                  l * strides[3]);
   }
+
+  // Writes an entry of either float type.
+  void put(double value, Index i = 0, Index j = 0, Index k = 0) const {
+    type == Type::kFloat32 ? at<float>(i, j, k) = value : at<double>(i, j, k) = value;
+  }
 };
 
 // The members of one call, which may run at the same time.

@@ -1,6 +1,7 @@
 // The table of kernels, and the one that solves a problem from its rows.
 #include "panel/kernels.h"
 #include "constrained/search.h"
+#include "inference/kernels.h"
 #include "report.h"
 #include "scale/kernels.h"
 #include "solve.h"
@@ -61,6 +62,11 @@ std::vector<Kernel> kernels() {
        LINREG_SPARSE_ROWS "ridge:f(l)? " LINREG_SPARSE_INDEX "intercept small ->" LINREG_FIT
                           " bounds:f(k) pseudoinverse:f(r,p)? residual:f(r,k)?",
        sparse_least_squares},
+      {"mean_offsets", LINREG_SCORES "-> x:f(p) y:f(k)", inference::mean_offsets},
+      {"square_rows", LINREG_SCORES "power " LINREG_SQUARES, inference::square_rows},
+      {"square_clusters", LINREG_SCORES "codes:i(n) size " LINREG_SQUARES,
+       inference::square_clusters},
+      {"square_windows", LINREG_SCORES LINREG_WINDOWS LINREG_SQUARES, inference::square_windows},
       {"sum_sparse_rows", LINREG_SPARSE_ROWS LINREG_SPARSE_INDEX "-> " LINREG_SUMS("", ""),
        scale::sum_sparse_rows},
       {"sum_rows", LINREG_ROWS "-> " LINREG_SUMS("", ""), scale::sum_rows},

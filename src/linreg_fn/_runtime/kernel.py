@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from types import SimpleNamespace
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -24,9 +24,10 @@ from jax.tree_util import PyTreeDef
 
 from linreg_fn._native.call import call
 from linreg_fn._native.library import LIBRARY
+from linreg_fn._runtime.autodiff import differentiated_as
 from linreg_fn._runtime.control import opaque, varying_with
 from linreg_fn._runtime.dispatch import compiled
-from linreg_fn._runtime.placement import check_room, on_host, placed_like, unsplit
+from linreg_fn._runtime.placement import check_room, is_numpy, on_host, placed_like, unsplit
 from linreg_fn._runtime.target import tracing_for
 
 T = TypeVar("T")
@@ -50,6 +51,7 @@ class Kernel(Generic[T]):
         fold: May compute a batch as one problem. It is asked, with `(kernel, *arguments)`, if just
             one array has the batch's leading axis. It gives that axis to the results that need it,
             or returns None to have each member computed apart.
+        in_xp: Whether the twin is a formula in `xp`. Then NumPy arrays never need the compiler.
     """
 
     symbol: str
@@ -58,10 +60,24 @@ class Kernel(Generic[T]):
     lengths: Callable[..., Mapping[str, int]] = lambda *_, **__: {}
     derivative: Callable[..., T] = lambda values, *_, **__: values
     fold: Callable[..., T | None] = lambda *_: None
+    in_xp: bool = False
+
+    @classmethod
+    def of_formula(cls, symbol: str, formula: Callable[..., T], result: Callable[..., T]) -> Self:
+        """A kernel whose twin is a formula in `xp`, and gives the derivatives too."""
+
+        def derivative(values: T, *arguments: Any, **options: Hashable) -> T:
+            return differentiated_as(lambda _, *a: formula(*a, **options), values, *arguments)
+
+        return cls(
+            symbol=symbol, portable=formula, result=result, derivative=derivative, in_xp=True
+        )
 
     def __call__(self, *arguments: Any, **options: Hashable) -> T:
         if runs_in_place(arguments):
             return placed_like(arguments, self.native(*arguments, **options))
+        if self.in_xp and is_numpy(jax.tree.leaves(arguments)):
+            return self.portable(*arguments, **options)
         return compiled(self._staged, *jax.tree.map(unsplit, arguments), **options)
 
     def native(self, *arguments: Any, **options: Hashable) -> T:

@@ -50,6 +50,11 @@ def stop_gradient(tree: T) -> T:
     return fixed
 
 
+def in_row_order(a: Array) -> Array:
+    """NumPy's order of summation follows the layout, and a frame must give an array's bits."""
+    return cast(Array, np.asarray(a, order="C")) if is_numpy(a) else a
+
+
 def positions(a: Array) -> Array:
     """0, 1, 2, … along the first axis of `a`, in its library."""
     return (xp if is_numpy(a) else jnp).arange(len(a), dtype=np.int32)  # type: ignore[no-any-return]
