@@ -139,8 +139,15 @@ def _live_clusters(
 
 def _intersect(a: Clusters, b: Clusters, live: Bool[Array, " n"]) -> Clusters:
     """The clusters of rows that are together in both ways."""
-    order = xp.lexsort((a.codes, b.codes))
-    pairs = xp.stack([a.codes[order], b.codes[order]])
-    starts = (pairs != xp.roll(pairs, 1, axis=1)).any(axis=0)
-    codes = set_at(a.codes, order, xp.cumsum(starts, dtype=np.int32))
-    return _live_clusters(codes, len(codes), min(len(codes), a.size * b.size), live)
+    n, cells = len(live), (a.size + 1) * (b.size + 1)
+    if cells <= n:
+        codes = a.codes * (b.size + 1) + b.codes
+    else:
+        order = xp.lexsort((a.codes, b.codes)).astype(np.int32)
+        starts = _changes(a.codes[order]) | _changes(b.codes[order])
+        codes = set_at(a.codes, order, xp.cumsum(starts, dtype=np.int32))
+    return _live_clusters(codes, min(cells, n), min(n, a.size * b.size), live)
+
+
+def _changes(codes: Int[Array, " n"]) -> Bool[Array, " n"]:
+    return codes != xp.roll(codes, 1)

@@ -233,6 +233,7 @@ def _batch(
     size, results = leaves[axes.index(0)].shape[0], []
     if axes.count(0) == 1 and isinstance(size, int) and size > 1:  # An export's may be a symbol.
         results = varying_with(_flat(partial(engines.fold, engines), tree)(*leaves), leaves)
+        check_room(*results)
     if not results:
         mapped = (jax.vmap(_flat(f, tree), axes) for f in (engines.chosen, engines.portable))
         results = _Engines(*mapped)(*leaves)

@@ -4,6 +4,7 @@
 #include <array>
 #include <cctype>
 #include <map>
+#include <numeric>
 #include <optional>
 #include <sstream>
 #include <string>
@@ -13,7 +14,7 @@ namespace {
 
 // One array of a signature.
 struct Parameter {
-  char type;
+  std::optional<Type> type;  // None for either float type.
   std::string axes;
   bool optional = false;
   bool result = false;
@@ -37,59 +38,61 @@ ParsedKernel parse(const Kernel& kernel) {
     } else {
       std::string axes;
       for (char c : word.substr(colon + 2)) axes.append(std::isalnum(c) ? 1 : 0, c);
-      parsed.parameters.push_back({word[colon + 1], axes, word.back() == '?', result});
+      constexpr std::string_view kInOrderOfType = "biul d";
+      std::optional<Type> type;
+      if (word[colon + 1] != 'f') type = static_cast<Type>(kInOrderOfType.find(word[colon + 1]));
+      parsed.parameters.push_back({type, axes, word.back() == '?', result});
     }
   }
   return parsed;
 }
 
-// The lengths and the float type that the arrays so far have settled.
+// The lengths and the float type that the arrays so far have settled. A step of a small scan checks
+// some ninety arrays, so this is written to be quick.
 class Checker {
  public:
-  Array check(const Parameter& parameter, const Buffer& buffer, const std::vector<Index>& batch) {
-    require(buffer.type == expected(parameter.type, buffer.type), "an array has the wrong dtype");
-    require(buffer.rank == batch.size() + parameter.axes.size(),
+  Checker() {
+    lengths_.fill(-1);
+    std::iota(&lengths_['0'], &lengths_['9' + 1], 0);
+  }
+
+  void check(const Parameter& parameter, const Buffer& buffer, const std::vector<Index>& batch,
+             Array& array) {
+    if (!parameter.type && !float_type_) {
+      float_type_ = buffer.type == Type::kFloat32 ? Type::kFloat32 : Type::kFloat64;
+    }
+    require(buffer.type == (parameter.type ? parameter.type : float_type_),
+            "an array has the wrong dtype");
+    const std::size_t leading = batch.size();
+    require(buffer.rank == leading + parameter.axes.size(),
             "an array has the wrong number of axes");
-    const Index size = size_of(buffer.type);
-    require(reinterpret_cast<std::uintptr_t>(buffer.data) % size == 0, "an array is misaligned");
-    Array array{true, buffer.type, buffer.data};
+    const Index size = size_of(buffer.type), low_bits = size - 1;
+    require(!(reinterpret_cast<std::uintptr_t>(buffer.data) & low_bits), "an array is misaligned");
+    array.present = true, array.type = buffer.type, array.data = buffer.data;
     Index contiguous = size;
     for (std::size_t axis = buffer.rank; axis-- > 0;) {
-      const Index length = buffer.shape[axis], stride = length > 1 ? buffer.stride(axis) : 0;
-      require(stride % size == 0, "an array has a misaligned stride");
+      const Index length = buffer.shape[axis];
+      const Index stride = length <= 1 ? 0 : buffer.strides ? buffer.strides[axis] : contiguous;
+      require(!(stride & low_bits), "an array has a misaligned stride");
       require(!parameter.result || length <= 1 || contiguous == 0 || stride == contiguous,
               "a result is not contiguous");
       contiguous *= length;
-      if (axis < batch.size()) {
+      if (axis < leading) {
         require(length == batch[axis] || (length == 1 && !parameter.result), "batches differ");
         array.shared &= length == 1;
         continue;
       }
-      const std::size_t own = axis - batch.size();
-      require(length == expected(parameter.axes[own], length), "an array has the wrong shape");
-      array.shape[own] = length;
-      array.strides[own] = stride;
+      Index& expected = lengths_[parameter.axes[axis - leading]];
+      if (expected < 0) expected = length;
+      require(length == expected, "an array has the wrong shape");
+      array.shape[axis - leading] = length;
+      array.strides[axis - leading] = stride;
     }
-    return array;
   }
 
  private:
-  Type expected(char letter, Type found) {
-    if (letter == 'f' && !float_type_) {
-      float_type_ = found == Type::kFloat32 ? found : Type::kFloat64;
-    }
-    constexpr std::string_view kInOrderOfType = "biul d";
-    return letter == 'f' ? *float_type_ : static_cast<Type>(kInOrderOfType.find(letter));
-  }
-
-  Index expected(char axis, Index found) {
-    if (std::isdigit(axis)) return axis - '0';
-    if (!lengths_[axis]) lengths_[axis] = found;
-    return *lengths_[axis];
-  }
-
   std::optional<Type> float_type_;
-  std::array<std::optional<Index>, 128> lengths_;
+  std::array<Index, 128> lengths_;  // By the name of an axis.
 };
 
 // Where a member of the batch starts, in bytes.
@@ -143,7 +146,7 @@ void run_kernel(std::string_view name, const std::vector<Buffer>& buffers, std::
   Checker checker;
   std::vector<Array> arrays(parameters.size());
   for (std::size_t b = 0; b < count; ++b) {
-    arrays[given[b]] = checker.check(parameters[given[b]], buffers[b], batch);
+    checker.check(parameters[given[b]], buffers[b], batch, arrays[given[b]]);
   }
 
   IeeeArithmetic ieee;

@@ -28,22 +28,23 @@ Type type_of(ffi::DataType type) {
   }
 }
 
-Buffer buffer_of(const ffi::AnyBuffer& array) {
+void describe(const ffi::AnyBuffer& array, Buffer& buffer) {
   const auto shape = array.dimensions();
-  return {type_of(array.element_type()), static_cast<char*>(array.untyped_data()), shape.size(),
-          shape.begin(), nullptr};
+  buffer.type = type_of(array.element_type());
+  buffer.data = static_cast<char*>(array.untyped_data());
+  buffer.rank = shape.size();
+  buffer.shape = shape.begin();
 }
 
 ffi::Error run(ffi::ThreadPool pool, std::string_view kernel, std::int64_t absent,
                ffi::Span<const std::int64_t> options, ffi::RemainingArgs arguments,
                ffi::RemainingRets results) try {
-  std::vector<Buffer> buffers;
-  buffers.reserve(arguments.size() + results.size());
+  std::vector<Buffer> buffers(arguments.size() + results.size());
   for (std::size_t i = 0; i < arguments.size(); ++i) {
-    buffers.push_back(buffer_of(arguments.get<ffi::AnyBuffer>(i).value()));
+    describe(arguments.get<ffi::AnyBuffer>(i).value(), buffers[i]);
   }
   for (std::size_t i = 0; i < results.size(); ++i) {
-    buffers.push_back(buffer_of(*results.get<ffi::AnyBuffer>(i).value()));
+    describe(*results.get<ffi::AnyBuffer>(i).value(), buffers[arguments.size() + i]);
   }
   const Threads threads{std::max<Index>(pool.num_threads(), 1),
                         [&pool](std::function<void()> work) { pool.Schedule(std::move(work)); }};
