@@ -5,11 +5,10 @@ import pandas as pd
 import pyfixest
 from fresh import in_fresh_process, peak_bytes, timed
 from measuring import Contender, Result
+from panels import ROWS, SLOPES, firms_at_random, firms_in_a_ring, make_panel
 
 import linreg_fn as lr
 
-ROWS, ROWS_A_WORKER = 10**6, 10
-SLOPES = np.array([1.0, -2.0, 3.0])
 EASY, HARD = "`fit_effects`, easy", "`fit_effects`, hard"
 PEER = "pyfixest, easy"
 # A smaller rise of the peak is lost in what the allocator already holds.
@@ -19,7 +18,7 @@ LEAST_BYTES = 2**21
 def panels(report):
     """an easy panel and a hard one, with 3 features"""
     n = report.size(ROWS // 200, 10) * 200
-    easy, hard = _panel(n, _firms_at_random), _panel(n, _firms_in_a_ring)
+    easy, hard = make_panel(n, firms_at_random), make_panel(n, firms_in_a_ring)
     frame = pd.DataFrame(easy[0], columns=["a", "b", "c"]).assign(y=easy[1])
     frame[["worker", "firm"]] = easy[2]
     options = {"vcov": "iid", "lean": True, "copy_data": False, "store_data": False}
@@ -85,42 +84,10 @@ def _grown_fit(work, size):
     return np.median([timed(lambda: fit(*data).coef)[0] for _ in range(5)]), added
 
 
-def _firms_at_random(worker, random):
-    return random.integers(0, 1000, len(worker))
-
-
-def _firms_in_a_ring(worker, random):
-    """20 workers a firm. One row in ten is at a firm up to 50 places away."""
-    home, n = worker // 20, len(worker)
-    away = np.where(random.random(n) < 0.1, random.integers(-50, 51, n), 0)
-    return (home + away) % (home[-1] + 1)
-
-
-def _panel(n, firms):
-    """x, y and groups, with no error term. On a grid of 2⁻¹⁰ y is exact, so `SLOPES` are too.
-
-    No temporary array is larger than a column, which would hide part of a fit's peak.
-    """
-    random = np.random.default_rng(0)
-    groups, x, y = np.empty((n, 2), int), np.empty((n, len(SLOPES))), np.zeros(n)
-    groups[:, 0] = np.arange(n) // ROWS_A_WORKER
-    groups[:, 1] = firms(groups[:, 0], random)
-
-    def normal(size):
-        return np.round(1024 * random.standard_normal(size)) / 1024
-
-    for codes in groups.T:
-        y += normal(codes.max() + 1)[codes]
-    for column in x.T:
-        column[:] = normal(n) + y
-    y += x @ SLOPES
-    return x, y, groups
-
-
 def _easy_fit(n):
     """The median seconds of a fit, and the bytes that the first adds to the peak."""
-    lr.fit_effects(*_panel(20_000, _firms_at_random))
-    data = _panel(n, _firms_at_random)
+    lr.fit_effects(*make_panel(20_000, firms_at_random))
+    data = make_panel(n, firms_at_random)
     before = peak_bytes()
     lr.fit_effects(*data)
     added = peak_bytes() - before
