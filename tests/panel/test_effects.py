@@ -183,9 +183,23 @@ def test_weights_may_span_twelve_orders():
     assert np.linalg.norm(roots * (found - residual)) <= 1e-13 * np.linalg.norm(roots * panel.y)
 
 
-@pytest.mark.skipif(lr.engine() == "portable", reason="it has no threads of its own")
-def test_a_column_has_the_same_bits_alone_as_among_others_on_threads():
+def test_a_large_panel_in_no_order_leaves_what_is_orthogonal_to_its_dummies():
+    """Each worker has +e and −e at each of two firms, so every level sums to 0."""
+    random, workers = np.random.default_rng(0), 70_000
+    firms = np.repeat(random.integers(0, 50, 2 * workers), 2)
+    groups = np.column_stack([np.arange(4 * workers) // 4, firms])
+    expected = np.kron(random.integers(1, 9, (workers, 2)), [[1], [-1], [-1], [1]])
+    a = expected + random.normal(size=(workers, 2)).astype(np.float16)[groups].sum(1, float)
+    order = random.permutation(len(a))
+    assert_close(lr.demean(a[order], groups[order]), expected[order], eps=100)
+
+
+@pytest.mark.skipif(lr.engine() == "portable", reason="it has no threads or lanes of its own")
+@pytest.mark.parametrize(("n", "k"), [(5000, 11), (150_000, 5)])
+def test_a_column_has_the_same_bits_alone_as_among_others_on_threads(n, k):
     random = np.random.default_rng(0)
-    a, groups = random.normal(size=(5000, 4)), random.integers(0, [900, 70, 5], (5000, 3))
+    a, groups = random.normal(size=(n, k)), random.integers(0, [900, 70, 5], (n, 3))
+    # These need no step, more rounds and other units than their neighbours.
+    a[:, 0], a[:, 1], a[:, 2] = 0, np.sin(groups).sum(1), 1e200 * a[:, 2]
     alone = np.column_stack([lr.demean(column, groups) for column in a.T])
     np.testing.assert_array_equal(lr.demean(a, groups), alone)

@@ -15,18 +15,25 @@ Dummies::Dummies(const Array& levels, const Array& weights, Index first, Index c
       weights_(weights),
       totals_(count) {
   require(ways > 0 && 0 <= first && first <= count, "the first way is out of range");
-  double largest = 0;
-  for (Index i = 0; i < rows; ++i) largest = std::max(largest, weights_(i));
+  double least = INFINITY, largest = 0;
+  for (Index i = 0; i < rows; ++i) {
+    const double given = weights_(i);
+    if (given > 0) least = std::min(least, given), largest = std::max(largest, given);
+  }
   per_weight_ = 1 / power_of_two(largest);
+  evenness_ = least / largest;
 
   std::vector<DoubleWord> sums(count);
-  for (Index way = 0; way < ways; ++way) {
-    const Index low = way == 0 ? 0 : first, high = way == 0 ? first : count;
+  with_unrolled<2>(ways, [&](auto ways) {
     for (Index i = 0; i < rows; ++i) {
-      require(low <= level(way, i) && level(way, i) < high, "a level is out of range");
-      accumulate(sums[level(way, i)], {weight(i), 0});
+      const double own = weight(i);
+      for (Index way = 0; way < ways; ++way) {
+        const Index at = level(way, i), low = way == 0 ? 0 : first, high = way == 0 ? first : count;
+        require(low <= at && at < high, "a level is out of range");
+        accumulate(sums[at], {own, 0});
+      }
     }
-  }
+  });
   for (Index j = 0; j < count; ++j) totals_[j] = sums[j].hi + sums[j].lo;
 }
 

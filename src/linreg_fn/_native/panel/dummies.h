@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "design.h"
+#include "panel/lanes.h"
 
 namespace linreg::panel {
 
@@ -26,18 +26,33 @@ class Dummies {
 
   int level(Index way, Index row) const { return levels_.at<int>(way, row); }
 
+  // Asks the cache for what `by_level` holds for the first way's level of a row that comes soon.
+  // That way has the most levels, and unless the rows are sorted by it each look-up would wait.
+  template <class T>
+  LINREG_INLINE void prefetch(const std::vector<T>& by_level, Index row) const {
+    constexpr Index kAhead = 16;
+    const T* entry = &by_level[level(0, std::min(row + kAhead, rows - 1))];
+    __builtin_prefetch(entry);
+    __builtin_prefetch(reinterpret_cast<const char*>(entry + 1) - 1);
+  }
+
   // Weights are multiplied by a power of two that brings the largest near 1.
   double weight(Index row) const { return weights_(row) * per_weight_; }
   double per_weight() const { return per_weight_; }
+  // The least live weight over the greatest.
+  double evenness() const { return evenness_; }
 
   // A level's weight, and a sum over its rows as their mean. A level of no weight has mean 0.
   double total(Index level) const { return totals_[level]; }
-  double mean(Index level, double sum) const { return total(level) > 0 ? sum / total(level) : 0; }
+  template <class T>
+  T mean(Index level, T sum) const {
+    return total(level) > 0 ? sum / total(level) : T{};
+  }
 
  private:
   const Array levels_;
   const Table weights_;
-  double per_weight_;
+  double per_weight_, evenness_;
   std::vector<double> totals_;
 };
 

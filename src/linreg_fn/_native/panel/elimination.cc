@@ -1,93 +1,110 @@
 #include "panel/elimination.h"
 
 namespace linreg::panel {
+namespace {
+
+// A piece of a product is long enough to be worth waking a thread, and to dwarf the sums of its own
+// that it needs. The data alone set their number, so the bits are the same on any threads.
+constexpr Index kPieceCells = 1 << 15, kCellsPerLevel = 8, kMaxPieces = 8;
+
+}  // namespace
 
 Elimination::Elimination(const Dummies& dummies) : dummies_(dummies), others_(dummies.ways - 1) {
   if (others_ == 0) return;
-  sort_rows();
-  merge_cells();
+  with_unrolled<1>(others_, [&](auto others) { sort_rows(others), merge_cells(others); });
+  Index cells = 0;
   for (Index g = 0; g < dummies.first; ++g) {
-    if (starts_[g + 1] - starts_[g] > 1) movers_.push_back(g);
+    if (const Index own = starts_[g + 1] - starts_[g]; own > 1) movers_.push_back(g), cells += own;
   }
+  const Index least = std::max(kPieceCells, kCellsPerLevel * (dummies.count - dummies.first));
+  pieces_ = std::clamp<Index>(cells / least, 1, kMaxPieces);
 }
 
 // Makes each live row a cell, by a counting sort.
-void Elimination::sort_rows() {
+template <class Ways>
+void Elimination::sort_rows(Ways others) {
   const Dummies& d = dummies_;
   starts_.assign(d.first + 1, 0);
   for (Index i = 0; i < d.rows; ++i) starts_[d.level(0, i)] += d.weight(i) > 0;
   for (Index g = 0; g < d.first; ++g) starts_[g + 1] += starts_[g];
   weights_.resize(starts_.back());
-  levels_.resize(starts_.back() * others_);
+  levels_.resize(starts_.back() * others);
   for (Index i = d.rows; i-- > 0;) {
-    if (!(d.weight(i) > 0)) continue;
+    const double weight = d.weight(i);
+    if (!(weight > 0)) continue;
     const Index cell = --starts_[d.level(0, i)];
-    weights_[cell] = d.weight(i);
-    for (Index way = 0; way < others_; ++way) {
-      levels_[cell * others_ + way] = d.level(way + 1, i) - d.first;
+    weights_[cell] = weight;
+    for (Index way = 0; way < others; ++way) {
+      levels_[cell * others + way] = d.level(way + 1, i) - d.first;
     }
   }
 }
 
 // Adds a cell to the latest one with its first two levels, if the further ones agree too.
-void Elimination::merge_cells() {
+template <class Ways>
+void Elimination::merge_cells(Ways others) {
   std::vector<Index> latest(dummies_.count - dummies_.first, -1);
   Index kept = 0;
   for (Index g = 0; g < dummies_.first; ++g) {
     for (Index cell = std::exchange(starts_[g], kept); cell < starts_[g + 1]; ++cell) {
-      const int* own = &levels_[cell * others_];
+      const int* own = &levels_[cell * others];
       Index& twin = latest[own[0]];
-      if (twin >= starts_[g] && std::equal(own + 1, own + others_, &levels_[twin * others_] + 1)) {
+      if (twin >= starts_[g] && std::equal(own + 1, own + others, &levels_[twin * others] + 1)) {
         weights_[twin] += weights_[cell];
         continue;
       }
       twin = kept++;
       weights_[twin] = weights_[cell];
-      for (Index way = 0; way < others_; ++way) levels_[twin * others_ + way] = own[way];
+      for (Index way = 0; way < others; ++way) levels_[twin * others + way] = own[way];
     }
   }
   starts_.back() = kept;
 }
 
-Index Elimination::solve(Values& gradient, double target) const {
+template <class T>
+T Elimination::solve(std::vector<T>& gradient, T target, const Threads& threads) const {
   const Dummies& d = dummies_;
-  Values& effects = gradient;
+  std::vector<T>& effects = gradient;
   for (Index g = 0; g < d.first; ++g) effects[g] = d.mean(g, gradient[g]);
-  if (others_ == 0) return 0;
+  if (others_ == 0) return T{};
 
-  Values right(gradient.begin() + d.first, gradient.end()), rest;
-  for (Index g = 0; g < d.first; ++g) {
-    for (Index cell = starts_[g]; cell < starts_[g + 1]; ++cell) {
-      add_term(others_, cell, -weights_[cell] * effects[g], right);
+  return with_unrolled<1>(others_, [&](auto others) {
+    std::vector<T> right(gradient.begin() + d.first, gradient.end()), rest;
+    for (Index g = 0; g < d.first; ++g) {
+      const T effect = effects[g];
+      for (Index cell = starts_[g]; cell < starts_[g + 1]; ++cell) {
+        add_term(others, cell, -weights_[cell] * effect, right.data());
+      }
     }
-  }
-  const Index steps = conjugate_gradients(std::move(right), target, rest);
-  for (Index g = 0; g < d.first; ++g) {
-    double sum = 0;
-    for (Index cell = starts_[g]; cell < starts_[g + 1]; ++cell) {
-      sum += weights_[cell] * row_sum(others_, cell, rest);
+    const T steps = conjugate_gradients(std::move(right), target, rest, threads);
+    for (Index g = 0; g < d.first; ++g) {
+      T sum{};
+      for (Index cell = starts_[g]; cell < starts_[g + 1]; ++cell) {
+        sum += weights_[cell] * row_sum(others, cell, rest.data());
+      }
+      effects[g] -= d.mean(g, sum);
     }
-    effects[g] -= d.mean(g, sum);
-  }
-  std::copy(rest.begin(), rest.end(), effects.begin() + d.first);
-  return steps;
+    std::copy(rest.begin(), rest.end(), effects.begin() + d.first);
+    return steps;
+  });
 }
 
-// image = S·effects. Each mover is measured from its first cell, so that the rounding is relative
-// to the differences of the effects, however large they are themselves.
-template <class Ways>
-void Elimination::multiply(Ways others, const Values& effects, Values& image) const {
-  std::fill(image.begin(), image.end(), 0);
-  for (const Index g : movers_) {
-    const Index begin = starts_[g], end = starts_[g + 1];
-    const double origin = row_sum(others, begin, effects);
-    double sum = 0;
+// image = a piece's share of S·effects. Each mover is measured from its first cell, so that the
+// rounding is relative to the differences of the effects, however large they are themselves.
+template <class Ways, class T>
+void Elimination::multiply(Ways others, Index piece, const T* effects, T* image) const {
+  std::fill_n(image, dummies_.count - dummies_.first, T{});
+  const Index movers = movers_.size(), last = movers * (piece + 1) / pieces_;
+  for (Index at = movers * piece / pieces_; at < last; ++at) {
+    const Index g = movers_[at], begin = starts_[g], end = starts_[g + 1];
+    const T origin = row_sum(others, begin, effects);
+    T sum{};
     for (Index cell = begin + 1; cell < end; ++cell) {
       sum += weights_[cell] * (row_sum(others, cell, effects) - origin);
     }
-    const double mean = sum / dummies_.total(g);
+    const T mean = sum / dummies_.total(g);
     for (Index cell = begin; cell < end; ++cell) {
-      const double deviation = (row_sum(others, cell, effects) - origin) - mean;
+      const T deviation = (row_sum(others, cell, effects) - origin) - mean;
       add_term(others, cell, weights_[cell] * deviation, image);
     }
   }
@@ -95,36 +112,52 @@ void Elimination::multiply(Ways others, const Values& effects, Values& image) co
 
 // Solves S·solution = residual, preconditioned by each level's weight. S is singular, so the
 // solution would grow without bound on what rounding has left outside its range. Hence the search
-// also ends when the residual is no more than the rounding of the solution.
-Index Elimination::conjugate_gradients(Values residual, double target, Values& solution) const {
+// also ends when the residual is no more than the rounding of the solution. A lane whose search has
+// ended has no direction, and so stays as it is.
+template <class T>
+T Elimination::conjugate_gradients(std::vector<T> residual, T target, std::vector<T>& solution,
+                                   const Threads& threads) const {
   const Dummies& d = dummies_;
   const Index m = residual.size();
-  Values direction(m), image(m);
-  solution.assign(m, 0);
-  double length = 0, square = 0;
-  for (Index steps = 0;; ++steps) {
-    const double last_square = std::exchange(square, 0);
-    double solution_square = 0;
+  std::vector<T> direction(m), image(m * pieces_);
+  solution.assign(m, T{});
+  T length{}, square{}, steps{};
+  Flags<T> moving = steps == 0;
+  for (Index step = 0;; ++step) {
+    const T last_square = std::exchange(square, T{});
+    T solution_square{};
     for (Index j = 0; j < m; ++j) {
-      solution[j] += length * direction[j];
+      solution[j] += moving ? length * direction[j] : T{};
       residual[j] -= length * image[j];
       square += residual[j] * d.mean(d.first + j, residual[j]);
       solution_square += solution[j] * d.total(d.first + j) * solution[j];
     }
-    const double enough = target + 2 * kEps * std::sqrt(solution_square);
-    if (!(square > enough * enough) || steps == kMaxSteps) return steps;
+    const T enough = target + 2 * kEps * root(solution_square);
+    moving = moving && square > enough * enough;
+    if (!any<T>(moving) || step == kMaxSteps) return steps;
 
     checkpoint(starts_.back() + m);
-    const double kept = steps == 0 ? 0 : square / last_square;
+    const T kept = step == 0 ? T{} : square / last_square;
     for (Index j = 0; j < m; ++j) {
-      direction[j] = d.mean(d.first + j, residual[j]) + kept * direction[j];
+      direction[j] = moving ? d.mean(d.first + j, residual[j]) + kept * direction[j] : T{};
     }
-    with_unrolled<1>(others_, [&](auto others) { multiply(others, direction, image); });
-    double curvature = 0;
-    for (Index j = 0; j < m; ++j) curvature += direction[j] * image[j];
-    if (!(curvature > 0)) return steps;
-    length = square / curvature;
+    parallel_for(threads, pieces_, [&](Index piece) {
+      with_unrolled<1>(others_, [&](auto others) {
+        multiply(others, piece, direction.data(), image.data() + piece * m);
+      });
+    });
+    T curvature{};
+    for (Index j = 0; j < m; ++j) {
+      for (Index piece = 1; piece < pieces_; ++piece) image[j] += image[piece * m + j];
+      curvature += direction[j] * image[j];
+    }
+    moving = moving && curvature > 0;
+    length = moving ? square / curvature : T{};
+    steps = moving ? steps + 1 : steps;
   }
 }
+
+template double Elimination::solve(std::vector<double>&, double, const Threads&) const;
+template Vector Elimination::solve(std::vector<Vector>&, Vector, const Threads&) const;
 
 }  // namespace linreg::panel

@@ -10,8 +10,6 @@
 
 namespace linreg::panel {
 
-using Values = std::vector<double>;
-
 // The most steps of one solve, as MAX_STEPS in iteration.py.
 constexpr Index kMaxSteps = 20'000;
 constexpr double kEps = 2 * kRoundoff;
@@ -21,35 +19,41 @@ class Elimination {
   explicit Elimination(const Dummies& dummies);
 
   // Turns a gradient into effects that leave at most `target` of it, and returns the steps taken.
-  Index solve(Values& gradient, double target) const;
+  template <class T>
+  T solve(std::vector<T>& gradient, T target, const Threads& threads) const;
 
  private:
-  void sort_rows();
-  void merge_cells();
   template <class Ways>
-  void multiply(Ways others, const Values& effects, Values& image) const;
-  Index conjugate_gradients(Values residual, double target, Values& solution) const;
+  void sort_rows(Ways others);
+  template <class Ways>
+  void merge_cells(Ways others);
+  template <class Ways, class T>
+  void multiply(Ways others, Index piece, const T* effects, T* image) const;
+  template <class T>
+  T conjugate_gradients(std::vector<T> residual, T target, std::vector<T>& solution,
+                        const Threads& threads) const;
 
   // A row of D₂ times the effects of the other ways.
-  template <class Ways>
-  LINREG_INLINE double row_sum(Ways others, Index cell, const Values& effects) const {
-    double sum = effects[levels_[cell * others]];
+  template <class Ways, class T>
+  LINREG_INLINE T row_sum(Ways others, Index cell, const T* effects) const {
+    T sum = effects[levels_[cell * others]];
     for (Index way = 1; way < others; ++way) sum += effects[levels_[cell * others + way]];
     return sum;
   }
 
   // Adds a cell's term to the sum of each of its levels in the other ways.
-  template <class Ways>
-  LINREG_INLINE void add_term(Ways others, Index cell, double term, Values& sums) const {
+  template <class Ways, class T>
+  LINREG_INLINE void add_term(Ways others, Index cell, T term, T* sums) const {
     for (Index way = 0; way < others; ++way) sums[levels_[cell * others + way]] += term;
   }
 
   const Dummies& dummies_;
-  const Index others_;         // The ways after the first.
-  std::vector<Index> starts_;  // Level g of the first way has the cells from starts_[g] on.
-  std::vector<Index> movers_;  // The levels of the first way that have several.
-  Values weights_;             // Of each cell.
-  std::vector<int> levels_;    // Each cell's in the other ways, numbered from 0.
+  const Index others_;           // The ways after the first.
+  std::vector<Index> starts_;    // Level g of the first way has the cells from starts_[g] on.
+  std::vector<Index> movers_;    // The levels of the first way that have several.
+  Index pieces_ = 1;             // The runs of movers that are tasks of their own in a product.
+  std::vector<double> weights_;  // Of each cell.
+  std::vector<int> levels_;      // Each cell's in the other ways, numbered from 0.
 };
 
 }  // namespace linreg::panel
