@@ -189,6 +189,19 @@ def test_a_model_pickles_and_predicts_the_same(panel, frame, formula):
     assert copy.test("g[T.b]").p == model.test("g[T.b]").p
 
 
+def test_a_model_keeps_no_view_of_the_arrays_behind_a_frame(panel):
+    names = ["y", "x", "w", "z", "size", "state", "year"]
+    arrays = {name: panel[name].to_numpy(copy=True) for name in names}
+    data = pd.DataFrame(arrays, copy=False)
+    options = {"weights": "size", "cluster": "year"}
+    model = lm("y ~ x + C(year) + offset(x) | state | w ~ z", data, **options)
+    before = pickle.dumps(model)
+    for array in arrays.values():
+        array[:] = 0
+    assert not data.to_numpy().any()
+    assert pickle.dumps(model) == before
+
+
 def test_a_model_is_immutable_and_shares_nothing_with_the_data(panel):
     values = panel[["y", "x", "size"]].to_numpy(copy=True)
     model = lm("y ~ x", pd.DataFrame(values, columns=["y", "x", "n"], copy=False), weights="n")

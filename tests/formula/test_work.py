@@ -18,8 +18,7 @@ def test_effects_are_taken_out_of_each_column_once(panel, monkeypatch):
     model = lm("y ~ x | firm + year | w ~ z + u", panel, cluster=["firm", "year"])
     model.tidy(), model.predict(panel), model.effects, model.test("w = 0"), repr(model)
     (columns,) = calls
-    # The last column is the generic one that tells which predictions the data determine.
-    np.testing.assert_array_equal(columns[:, :-1], panel[["w", "x", "y", "z", "u"]])
+    np.testing.assert_array_equal(columns, panel[["w", "x", "y", "z", "u"]])
 
 
 @pytest.mark.parametrize("effects", ["state + firm + year", "year + firm + state"])

@@ -10,7 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from linreg_fn._data.labels import read_groups, read_labels, split_ways
+from linreg_fn._data.labels import is_nested, read_groups, read_labels, split_ways
 
 TEXT = ["b", "B", "é", "a", "b", "10", "9"]
 IDS = [2**60 + 1, 7, 2**60, -3, 7, 7, 0]
@@ -124,3 +124,12 @@ def test_a_multiindex_is_as_many_columns_as_it_has_levels():
     index = pd.MultiIndex.from_product([["a", "b"], [1, 2]])
     with pytest.raises(ValueError, match=r"groups must have shape \(4,\).*not \(4, 2\)"):
         read_labels(index, "groups", 4)
+
+
+def test_a_way_is_nested_in_another_only_if_its_last_row_is_too():
+    inner = np.arange(20_000) // 4
+    outer = inner // 10
+    assert is_nested(inner, outer)
+    assert not is_nested(outer, inner)
+    outer[-1] = 0
+    assert not is_nested(inner, outer)

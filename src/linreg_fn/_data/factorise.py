@@ -30,7 +30,7 @@ def factorise(column: Series | NDArray[Any]) -> Factors:
         return _with_missing(factorise(column.data[present]), present)
     if column.dtype.kind in "OUST":
         return _factorise_objects(column.tolist())
-    if not (present := column == column).all():  # NaN and NaT
+    if column.dtype.kind not in "biu" and not (present := column == column).all():  # NaN and NaT
         return _with_missing(factorise(column[present]), present)
     if column.dtype.kind in "mM":
         ticks, codes = factorise(column.astype(np.int64))
@@ -38,17 +38,26 @@ def factorise(column: Series | NDArray[Any]) -> Factors:
     if column.dtype.kind in "iu" and len(column):
         low, high = column.min(), column.max()
         if int(high) - int(low) < _MAX_RANGE_PER_ROW * len(column):
-            return _factorise_range(column, low)
+            return _factorise_range(column, low, int(high) - int(low) + 1)
     levels, inverse = np.unique(column, return_inverse=True)
     return levels, inverse.astype(np.int32)
 
 
-def _factorise_range(column: NDArray[Any], low: np.integer[Any]) -> Factors:
+def occurring(codes: NDArray[Any], count: int) -> NDArray[np.bool_]:
+    """Which of the codes from 0 to `count` − 1 some row has."""
+    occurs = np.zeros(count, bool)
+    occurs[codes] = True
+    return occurs
+
+
+def _factorise_range(column: NDArray[Any], low: np.integer[Any], span: int) -> Factors:
     # Unsafe casts wrap both sides alike, so the difference is exact even for uint64.
     offsets = np.subtract(column, low, dtype=np.intp, casting="unsafe")
-    occurs = np.bincount(offsets) > 0
+    occurs = occurring(offsets, span)
     levels = np.flatnonzero(occurs).astype(column.dtype) + low
-    return levels, (np.cumsum(occurs, dtype=np.int32) - 1)[offsets]
+    if len(levels) == span:
+        return levels, offsets.astype(np.int32)
+    return levels, (np.cumsum(occurs, dtype=np.int32) - 1).take(offsets)
 
 
 def _factorise_objects(labels: list[Any]) -> Factors:

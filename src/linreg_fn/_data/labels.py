@@ -25,6 +25,8 @@ Labels = ArrayLike | Sequence[Hashable] | Sequence[Sequence[Hashable]]
 """What public functions take as labels or codes: one column, or several."""
 
 _Column = Series | Numbers
+# By the birthday bound, so many rows repeat a level even if there are millions.
+_FIRST_ROWS = 2**13
 
 
 class Grouping(NamedTuple):
@@ -102,9 +104,15 @@ def read_groups(
 
 def is_nested(inner: Numbers, outer: Numbers) -> bool:
     """Whether the rows that share a code in `inner` share one in `outer`. Both are concrete."""
+    if np.array_equal(inner, outer):
+        return True
     parent = np.zeros(int(inner.max(initial=0)) + 1, np.int32)
-    parent[inner] = outer
-    return bool((parent[inner] == outer).all())
+    # Where they do not, the first rows nearly always show it.
+    for rows in slice(_FIRST_ROWS), slice(None):
+        parent[inner[rows]] = outer[rows]
+        if (parent.take(inner[rows]) != outer[rows]).any():
+            return False
+    return True
 
 
 def as_plain_labels(levels: NDArray[Any]) -> NDArray[Any]:

@@ -25,7 +25,7 @@ from linreg_fn._data.status import Status, is_fault
 from linreg_fn._data.table import Names, Table
 from linreg_fn._runtime.dispatch import intermediate
 from linreg_fn._runtime.namespace import stop_gradient, xp, zero_unless
-from linreg_fn._runtime.placement import Numbers, on_host, with_last_axis
+from linreg_fn._runtime.placement import Numbers, is_numpy, on_host, with_last_axis
 from linreg_fn._runtime.records import register_record
 
 
@@ -201,8 +201,8 @@ def without_mask(rows: Rows) -> Rows:
 
 def usable_rows(rows: Rows) -> Bool[Array, " n"]:
     """Which rows are finite, and have a weight that is not negative."""
-    weights = rows.row_weights
-    return _finite_rows(unmasked(rows), rows.y) & xp.isfinite(weights) & (weights >= 0)
+    finite, weights = _finite_rows(unmasked(rows), rows.y), rows.weights
+    return finite if weights is None else finite & xp.isfinite(weights) & (weights >= 0)
 
 
 def status_of(rows: Rows, usable: Bool[Array, " n"]) -> Int[Array, ""]:
@@ -226,8 +226,10 @@ def clean(rows: Rows, usable: Bool[Array, " n"] | None = None) -> Rows:
     weights = rows.row_weights
     usable = usable_rows(rows) if usable is None else usable
     x, y = (zero_unless(a, usable[:, None]) for a in (unmasked(rows), rows.y))
-    weights = xp.where(usable, weights, (weights > 0).astype(weights.dtype))
-    return Rows(x, y, weights, rows.counts, rows.columns, status_of(rows, usable))
+    status = status_of(replace(rows, weights=weights), usable)
+    if not (is_numpy(usable) and usable.all()):
+        weights = xp.where(usable, weights, (weights > 0).astype(weights.dtype))
+    return Rows(x, y, weights, rows.counts, rows.columns, status)
 
 
 def differentiable_rows(weights: Array, *scaled: Float[Array, "n _"]) -> Bool[Array, " n"]:
@@ -241,4 +243,9 @@ def differentiable_rows(weights: Array, *scaled: Float[Array, "n _"]) -> Bool[Ar
 
 
 def _finite_rows(*arrays: Float[Array, "n _"]) -> Bool[Array, " n"]:
-    return reduce(operator.and_, (xp.isfinite(a).all(axis=1) for a in arrays))
+    def of(a: Array) -> Array:
+        finite = xp.isfinite(a)
+        # NumPy reduces short rows many times more slowly than a whole array.
+        return xp.ones(len(a), bool) if is_numpy(a) and finite.all() else finite.all(axis=1)
+
+    return reduce(operator.and_, map(of, arrays))

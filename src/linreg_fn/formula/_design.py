@@ -2,10 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations
 from operator import attrgetter
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -42,7 +42,7 @@ class Design(NamedTuple):
 
     def encode(self, factors: Mapping[str, Values], n: int) -> Floats:
         """The columns for `n` new rows."""
-        return _columns(_materialise(self.spec, factors, n)[0], self.order)
+        return _columns(_materialise(self.spec, factors, n)[0], self.order, n)
 
 
 def learn(
@@ -74,7 +74,7 @@ def learn(
         SimpleFormula(terms, _ordering="none"), output="numpy", na_action=NAAction.IGNORE
     )
     _check_levels(ours, factors)
-    matrix, spec = _materialise(blank, factors, n)
+    made, spec = _materialise(blank, factors, n)
 
     places: dict[Term, list[int]] = {term: [] for term in terms}
     for at, owner in enumerate(term for term, _, columns in spec.structure or () for _ in columns):
@@ -93,7 +93,7 @@ def learn(
         )
     labels, first = tuple(map(term_name, owners.values())), sum(len(places[t]) for t in further)
     design = Design(spec, np.array(list(owners), np.intp), names, labels, first)
-    return design, _columns(matrix, design.order)
+    return design, _columns(made, design.order, n)
 
 
 def _constant(factors: Mapping[str, Values]) -> Term:
@@ -154,16 +154,34 @@ def _check_levels(terms: list[Term], factors: Mapping[str, Values]) -> None:
                 )
 
 
+class _Encoder(PandasMaterializer):
+    """formulaic's, but it gives a list of columns, and copies no factor that is a term alone."""
+
+    INTERFACE_EXPLICIT_OVERRIDES = False
+
+    def _get_columns_for_term(
+        self, factors: list[dict[str, Any]], spec: ModelSpec, scale: float = 1
+    ) -> dict[str, Any]:
+        if len(factors) == 1 and scale == 1:
+            return factors[0]
+        return super()._get_columns_for_term(factors, spec, scale)
+
+    def _combine_columns(
+        self, cols: Sequence[tuple[str, Any]], spec: ModelSpec, drop_rows: Sequence[int]
+    ) -> list[Any]:
+        return [column for _, column in cols]
+
+
 def _materialise(
     spec: ModelSpec, factors: Mapping[str, Values], n: int
-) -> tuple[Floats, ModelSpec]:
+) -> tuple[list[Any], ModelSpec]:
     check_memory([Layout((n, sum(_least_columns(term, factors) for term in spec.terms)), FLOAT64)])
     context = {name: values.for_formulaic() for name, values in factors.items()}
     try:
-        matrix = PandasMaterializer(pd.DataFrame(index=range(n)), context).get_model_matrix(spec)
+        made = _Encoder(pd.DataFrame(index=range(n)), context).get_model_matrix(spec)
     except Exception as error:  # Contrasts are the caller's code, and may raise anything.
         raise ValueError(f"The terms {spec.formula} cannot be encoded: {error}") from None
-    return np.asarray(matrix, np.float64), cast(ModelSpec, matrix.model_spec)
+    return list(made), cast(ModelSpec, made.model_spec)
 
 
 def _least_columns(term: Term, factors: Mapping[str, Values]) -> int:
@@ -174,11 +192,12 @@ def _least_columns(term: Term, factors: Mapping[str, Values]) -> int:
     )
 
 
-def _columns(matrix: Floats, order: NDArray[np.intp]) -> Floats:
-    """A view, where the columns lie side by side."""
-    if len(order) and (np.diff(order) == 1).all():
-        return matrix[:, order[0] : order[-1] + 1]
-    return matrix[:, order]
+def _columns(made: list[Any], order: NDArray[np.intp], n: int) -> Floats:
+    """A copy of some of them, in column order, which reads and writes each in one sweep."""
+    matrix = np.empty((n, len(order)), order="F")
+    for column, at in zip(matrix.T, order, strict=True):
+        column[:] = made[at]
+    return matrix
 
 
 def _refuse_single_level(term: Term, factors: Mapping[str, Values]) -> None:

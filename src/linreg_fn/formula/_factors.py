@@ -11,10 +11,11 @@ from formulaic.materializers.types.factor_values import FactorValuesMetadata
 from formulaic.parser.types import Factor
 from formulaic.utils.cast import as_columns
 
+from linreg_fn._data.factorise import factorise, occurring
 from linreg_fn._data.status import caller_level
 from linreg_fn.formula._evaluation import evaluate
 from linreg_fn.formula._expressions import Expression
-from linreg_fn.formula._frames import Columns, Floats, Mask, listed, unreadable
+from linreg_fn.formula._frames import Columns, Floats, Mask, as_floats, listed, unreadable
 from linreg_fn.formula._functions import State
 from linreg_fn.formula._time import Clock
 
@@ -77,7 +78,13 @@ def compute(
         used = {name: column[seen].reset_index(drop=True) for name, column in used.items()}
     expression = expression._replace(is_whole=expression.is_whole or as_labels)
     value = evaluate(expression, used, state, clock)
-    return _normalise(value, expression.text, int(seen.sum()), state, as_labels).take(rows[seen])
+    values = _normalise(value, expression.text, count(seen), state, as_labels)
+    return values.take(rows[seen]) if expression.looks_back else values
+
+
+def count(rows: Mask) -> int:
+    """How many rows a mask holds. Its `sum` would first widen each to an integer."""
+    return int(np.count_nonzero(rows))
 
 
 def in_any_column(flags: Mask) -> Mask:
@@ -89,7 +96,7 @@ def without_unused_levels(values: Values) -> Values:
     """The same values. The levels that remain keep their order."""
     if values.levels is None:
         return values
-    occurs = np.bincount(values.data.codes, minlength=len(values.levels)) > 0
+    occurs = occurring(values.data.codes, len(values.levels))
     if occurs.all():
         return values
     return values._replace(data=values.data.set_categories(values.levels[occurs]))
@@ -133,10 +140,18 @@ def _normalise(value: Any, name: str, n: int, state: State, as_labels: bool) -> 
         raise ValueError(f"{name!r} must be one column of labels, not {len(fields)}.")
     if metadata.kind is not Factor.Kind.CATEGORICAL:
         metadata = metadata.replace(kind=Factor.Kind.CATEGORICAL, spans_intercept=True)
-    try:  # Categories keep their order, and other labels are sorted.
-        return Values(pd.Categorical(columns[0]), None, metadata, state)
+    try:
+        return Values(_categories(columns[0]), None, metadata, state)
     except TypeError as error:
         raise unreadable(name, error) from None
+
+
+def _categories(column: Any) -> Any:
+    """Categories keep their order, and other labels are sorted. Integers need no hashing."""
+    if not (isinstance(column.dtype, np.dtype) and column.dtype.kind in "iu"):
+        return pd.Categorical(column)
+    levels, codes = factorise(column.to_numpy())
+    return pd.Categorical.from_codes(codes, pd.Index(levels), validate=False)
 
 
 def _unwrap(value: Any) -> Any:
@@ -149,7 +164,7 @@ def _column(value: Any, name: str, n: int) -> Any:
         raise ValueError(
             f"{name!r} must give a value for each of {n} rows, but has shape {np.shape(value)}."
         )
-    column = pd.Series(value)
+    column = pd.Series(value, copy=False)
     return column.infer_objects() if column.dtype == object else column
 
 
@@ -161,4 +176,4 @@ def _numbers(column: Any, name: str) -> Floats:
         )
     if column.dtype.kind not in "biuf":
         raise ValueError(f"{name!r} holds {column.dtype} values, not real numbers.")
-    return np.asarray(column.to_numpy(np.float64, na_value=np.nan))
+    return as_floats(column)

@@ -49,12 +49,15 @@ class Data:
         return len(self.frame)
 
     def columns(self, wanted: Iterable[str]) -> Columns:
-        """The `wanted` columns. Text becomes categories, and integers keep all their digits."""
+        """The `wanted` columns. Text becomes categories, and integers keep all their digits.
+
+        They may share the caller's memory, so what keeps one or writes to it takes a copy.
+        """
         wanted, counts = list(dict.fromkeys(wanted)), Counter(self.names)
         check_present(wanted, self.names)
         if repeated := [name for name in wanted if counts[name] > 1]:
             raise ValueError(f"data has repeated column names: {listed(repeated)}.")
-        return {name: pd.Series(self._read(name)) for name in wanted}
+        return {name: pd.Series(self._read(name), copy=False) for name in wanted}
 
     def alongside(self, columns: Mapping[str, NDArray[Any]]) -> Frame:
         """A frame of the same library and the same rows, with their index if they have one."""
@@ -96,6 +99,13 @@ def write_frame(columns: Mapping[str, NDArray[Any]], library: str) -> Frame:
     return nw.from_dict(dict(columns), backend=backend).to_native()
 
 
+def as_floats(column: Column) -> Floats:
+    """Numbers, with NaN for a missing one. A column that is float64 already is not read."""
+    if column.dtype == np.float64:
+        return np.asarray(column)
+    return np.asarray(column.to_numpy(np.float64, na_value=np.nan))
+
+
 def check_present(wanted: Iterable[str], present: list[str], advice: str = "") -> None:
     """Refuse names that are not those of columns."""
     if unknown := [name for name in dict.fromkeys(wanted) if name not in present]:
@@ -124,10 +134,10 @@ def _read_pandas(series: Any) -> Any:
         series = series.sparse.to_dense()
     kind = pd.api.types.infer_dtype(series) if series.dtype == object else None
     if series.dtype.kind == "f" or kind in _REAL:
-        return series.to_numpy(np.float64, na_value=np.nan)
+        return as_floats(series)
     if kind in ("integer", "integer-na", "boolean"):
         whole = pd.array(series.to_numpy())  # Past 64 bits they stay objects.
-        return whole if whole.dtype.kind != "O" else series.to_numpy(np.float64, na_value=np.nan)
+        return whole if whole.dtype.kind != "O" else as_floats(series)
     if kind in ("date", "datetime"):
         return pd.to_datetime(series).array
     return pd.Categorical(series) if series.dtype.kind == "O" else series.array

@@ -19,11 +19,9 @@ def combine(labels: Sequence[Any]) -> Grouping:
 
     The levels are a pandas index of labels, or of tuples of them.
     """
+    codes = labels[0].codes.astype(np.int32, copy=False)
     if len(labels) == 1:
-        return Grouping(
-            labels[0].codes.astype(np.int32), len(labels[0].categories), labels[0].categories
-        )
-    codes = labels[0].codes.astype(np.int32)
+        return Grouping(codes, len(labels[0].categories), labels[0].categories)
     for further in labels[1:]:
         codes = intersect(codes, further.codes)
     _, first = np.unique(codes, return_index=True)
@@ -46,7 +44,9 @@ def lone_rows(ways: list[Numbers], repeated: Mask) -> Mask:
     """
     n = len(repeated)
     lone = np.zeros(n, bool)
-    counts = [np.bincount(np.append(codes, codes[repeated])) for codes in ways]
+    counts = [np.bincount(codes) for codes in ways]
+    for codes, count in zip(ways, counts, strict=True):
+        np.add.at(count, codes[repeated], 1)
     if not any((count == 1).any() for count in counts):
         return lone
     sums = [np.zeros_like(count) for count in counts]

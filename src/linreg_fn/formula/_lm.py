@@ -129,7 +129,7 @@ def lm(
         errors = chosen.covariance(found.fit, within.rows, matrix.x, found.stages)
         inference = as_numpy(infer(found.fit, covariance=errors))
         statistics, fitted, residuals = summarise(found, inference, chosen, within)
-    function, null = solutions(found.fit, matrix, within.effects, alpha)
+    function, null = solutions(found.fit, matrix, within, alpha)
     _warn_if_not_estimable(inference, parsed)
 
     description = Description(
@@ -212,7 +212,7 @@ def _model_matrix(
                 f"that are not among the other terms. There are {first_stage.further}."
             )
         z = z[:, : first_stage.further].copy()  # The rest are the exogenous columns of x.
-    groups = np.column_stack([way.codes for way in ways]) if ways else None
+    groups = np.stack([way.codes for way in ways]).T if ways else None
     intercept = formula.intercept and not ways
     by_row = rows.counts, rows.units, rows.periods, np.asarray(offset) if formula.offsets else None
     return design, ModelMatrix(x, y, z, rows.weights, groups, intercept, design.further, *by_row)

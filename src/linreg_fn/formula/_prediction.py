@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from linreg_fn._estimators.panel.connection import cancelling
 from linreg_fn._solver.fit import Fit, geometry
 from linreg_fn.formula._design import Design
 from linreg_fn.formula._expressions import Expression
@@ -12,7 +13,7 @@ from linreg_fn.formula._factors import Values, as_numbers
 from linreg_fn.formula._frames import Data, Floats, Mask
 from linreg_fn.formula._groups import Codes, combine
 from linreg_fn.formula._learning import Learnt, recompute, unseen_levels
-from linreg_fn.formula._regressions import ModelMatrix
+from linreg_fn.formula._regressions import ModelMatrix, Within
 from linreg_fn.formula._selection import direct_columns, union
 from linreg_fn.formula._time import Calendar
 
@@ -126,30 +127,35 @@ def total_offset(offsets: list[Expression], values: Mapping[str, Values]) -> Flo
 
 
 def random_effects(matrix: ModelMatrix) -> tuple[Linear, list[Floats]]:
-    """Generic effects α for `solutions`, and the column of their sums if there are any ways."""
+    """Generic effects α for `solutions`, and the column of their sums if it needs their fit."""
     generator, p = np.random.default_rng(0), matrix.x.shape[1]
     alpha = Linear(0, np.zeros(p), [generator.standard_normal(way.count) for way in matrix.ways])
-    return alpha, [alpha(matrix.x, matrix.groups)] if alpha.effects else []
+    return alpha, [alpha(matrix.x, matrix.groups)] if len(alpha.effects) > 2 else []
 
 
 def solutions(
-    model: Fit, matrix: ModelMatrix, effects: list[Floats], alpha: Linear
+    model: Fit, matrix: ModelMatrix, within: Within, alpha: Linear
 ) -> tuple[Linear, Linear]:
     """The fitted function, and a generic one that is 0 in every row of the fit.
 
     Any multiple of the second can be added to the first, so the data determine a prediction exactly
-    where the second is 0. Its slopes are the fit's null vector v. Its effects are α, less the
-    effects that fit x·v + α, which they do exactly.
+    where the second is 0. Its slopes are the fit's null vector v. Its effects are generic ones
+    that cancel in every row, less those that fit x·v, which they do exactly.
 
-    `effects` are those of the columns of x, of y, and last of α. They are linear in the columns.
+    For one way or two, the connected sets say which effects cancel. For more, they are α less the
+    effects that fit its sums, which are the last column of `within.effects`.
     """
+    effects: Any = within.effects
+    idle: Any = alpha.effects
+    if len(effects) > 2:
+        idle = [a - way[:, -1] for a, way in zip(idle, effects, strict=True)]
+    elif effects:
+        idle = cancelling(idle, within.sets)
     coef, v, p = np.asarray(model.coef), np.asarray(geometry(model).null_vector), len(model.coef)
     if effects and v.any():
         v = v / ((np.abs(matrix.x) @ np.abs(v)).max() or 1)
     of_fit = [way[:, p] - way[:, :p] @ coef for way in effects]
-    of_null = [
-        a - way[:, -1] - way[:, :p] @ v for a, way in zip(alpha.effects, effects, strict=True)
-    ]
+    of_null = [a - way[:, :p] @ v for a, way in zip(idle, effects, strict=True)]
     constant = -float(np.asarray(geometry(model).x_mean) @ v)
     return Linear(float(model.intercept), coef, of_fit), Linear(constant, v, of_null)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from linreg_fn._data.faults import Source, check_status
 from linreg_fn._data.rows import Rows
+from linreg_fn._estimators.panel.connection import Sets
 from linreg_fn._estimators.panel.dummies import Way, Ways
 from linreg_fn._estimators.panel.effects import EFFECTS
 from linreg_fn._estimators.panel.identification import regress
@@ -80,12 +81,14 @@ class Within(NamedTuple):
         intercept: Whether their fits have one.
         z: All the instruments likewise, the exogenous regressors last, or None.
         effects: For each way, what was taken out of x, of y, and then of the other columns.
+        sets: The connected sets of their levels.
     """
 
     rows: Rows
     intercept: bool
     z: NoisyColumns | None
     effects: list[Floats]
+    sets: Sets
 
     def regress(self, columns: Mask | None = None) -> Fit:
         """Least squares of y on some of the regressors, by default all."""
@@ -105,21 +108,26 @@ class Estimation(NamedTuple):
 def take_out_effects(matrix: ModelMatrix, *others: Floats) -> Within:
     """The rows of `matrix` less their effects. Of the `others`, only the effects are wanted."""
     instruments = [] if matrix.instruments is None else [matrix.instruments]
-    outputs = np.column_stack([matrix.y, *instruments, *others])
+    outputs = matrix.y[:, None]
+    if instruments or others:
+        outputs = np.vstack([matrix.y, *(z.T for z in instruments), *others]).T
     arrays: Any = matrix.x, outputs, matrix.weights, matrix.counts
     rows, ways = Rows(*arrays), matrix.ways
     if not (ways or instruments):
-        return Within(rows, matrix.intercept, None, [])
+        return Within(rows, matrix.intercept, None, [], {})
     effects: Any = []
+    sets: Sets = {}
     if ways:
         noisy, taken = jax.device_get(absorb(rows, ways))
-        effects = taken.by_way()
+        effects, sets = taken.by_way(), taken.sets
     else:
         noisy = jax.device_get(as_given(rows, intercept=matrix.intercept))
     x, (y, rest), z = noisy.features, noisy.targets.split(1), None
     if matrix.instruments is not None:
         z = rest.take(slice(matrix.instruments.shape[1])).beside(x.split(matrix.endogenous)[1])
-    return Within(noisy.posing(x, y), matrix.intercept, z, effects)
+    # The solver is quicker without weights than with the ones that cleaning gives.
+    noisy = replace(noisy, weights=rows.weights)
+    return Within(noisy.posing(x, y), matrix.intercept, z, effects, sets)
 
 
 def is_absorbed(ways: Ways, column: Floats) -> bool:

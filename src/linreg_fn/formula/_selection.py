@@ -4,12 +4,13 @@ Rows go in this order: those of weight or count zero, those with a missing value
 alone in a level of an effect. Transforms and categories then learn from the rows that are left.
 """
 
+import operator
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from linreg_fn._data.arguments import MAX_COUNT
 from linreg_fn._data.labels import Grouping
@@ -18,6 +19,7 @@ from linreg_fn.formula._factors import (
     Values,
     as_numbers,
     compute,
+    count,
     in_any_column,
     without_unused_levels,
 )
@@ -87,6 +89,8 @@ class Selection(NamedTuple):
 
     def lost(self, factors: list[Expression], values: dict[str, Values], columns: Columns) -> Any:
         """The levels, or their combinations, that factors of categories have in rows left out."""
+        if not self.left_out.any():
+            return ()
         gaps = {name: columns[name].isna().to_numpy() for name in direct_columns(factors, columns)}
         rows = self.left_out & ~union(gaps, len(self.used))
         if self.clock is not None and any(f.looks_back for f in factors):
@@ -102,7 +106,7 @@ class Selection(NamedTuple):
             }
         except ValueError:  # `predict` will say the same of these rows.
             return ()
-        known = ~union({name: each.undefined() for name, each in found.items()}, int(rows.sum()))
+        known = ~union({name: each.undefined() for name, each in found.items()}, count(rows))
         labels = [each.data[known].remove_unused_categories() for each in found.values()]
         return combine(labels).levels if known.any() else ()
 
@@ -123,6 +127,7 @@ def select(
     """
     factors = [formula.response, *formula.factors()]
     labels = formula.labels() + [read_expression(name, is_code=False) for name in cluster]
+    labels = list({f.text: f for f in labels}.values())
     weights, counts = _read_weights(roles, columns, n)
     live = np.ones(n, bool) if weights is None else weights != 0
     calendar = clock = None
@@ -140,45 +145,52 @@ def select(
             {f.text: first_values(f, columns, used, counts, clock, as_labels=True) for f in labels},
         )
 
-    needed = [*direct_columns([*factors, *labels], columns), *roles.columns]
+    needed = dict.fromkeys([*direct_columns([*factors, *labels], columns), *roles.columns])
     gaps = {name: columns[name].isna().to_numpy() & live for name in needed}
     if not drop:
-        _refuse(gaps, np.arange(n), "Column {!r} has {} missing value{}")
+        _refuse(gaps, np.ones(n, bool), "Column {!r} has {} missing value{}")
     complete = _nonempty(live & ~union(gaps, n), gaps)
     numbers = {name: columns[name].to_numpy() for name in needed if columns[name].dtype == float}
-    _refuse_infinite({name: a[complete] for name, a in numbers.items()}, complete)
+    _refuse_infinite({name: _among(a, complete) for name, a in numbers.items()}, complete)
 
+    # A factor that is no code is a column, and has now been checked.
+    code = {f.text for f in [*factors, *labels] if f.is_code}
     values, groups = values_in(complete)
-    gaps = {name: each.undefined() for name, each in (values | groups).items()}
+    gaps = {name: each.undefined() for name, each in (values | groups).items() if name in code}
     if not drop:
-        _refuse(gaps, np.flatnonzero(complete), "{!r} has {} missing or undefined value{}")
-    defined = _nonempty(~union(gaps, int(complete.sum())), gaps)
-    ways = [[groups[f.text].data[defined] for f in way] for way in formula.effects.values()]
-    copies = np.ones(int(defined.sum())) if counts is None else counts[complete][defined]
-    lone = lone_rows([combine(way).codes for way in ways], copies > 1)
+        _refuse(gaps, complete, "{!r} has {} missing or undefined value{}")
+    defined = _nonempty(~union(gaps, count(complete)), gaps)
+    ways = [[groups[f.text].take(defined).data for f in way] for way in formula.effects.values()]
+    repeated = np.zeros(count(defined), bool) if counts is None else counts[complete][defined] > 1
+    lone = lone_rows([combine(way).codes for way in ways], repeated)
     if lone.all():
         raise ValueError(
             "No rows are left: each is alone in a level of a fixed effect, which fits it exactly."
         )
     used = complete.copy()
-    used[complete] = defined
-    used[np.flatnonzero(used)[lone]] = False
-    if used.sum() < complete.sum():
+    if lone.any() or not defined.all():
+        used[complete] = defined
+        used[np.flatnonzero(used)[lone]] = False
         values, groups = values_in(used)
+        for name, each in (values | groups).items():
+            if each.undefined().any():
+                raise ValueError(
+                    f"{name!r} is undefined in more rows each time that some are dropped. Compute "
+                    "it as a column of data."
+                )
+    numbers = {name: a.data for name, a in values.items() if name in code and a.levels is None}
+    _refuse_infinite(numbers, used)
 
-    for name, each in (values | groups).items():
-        if each.undefined().any():
-            raise ValueError(
-                f"{name!r} is undefined in more rows each time that some are dropped. Compute it "
-                "as a column of data."
-            )
-    _refuse_infinite({name: a.data for name, a in values.items() if a.levels is None}, used)
-    missing = int(live.sum() - defined.sum())
+    def trimmed(name: str, each: Values) -> Values:
+        """The levels of any other column were found in these very rows."""
+        is_declared = name in code or isinstance(columns[name].dtype, pd.CategoricalDtype)
+        return without_unused_levels(each) if is_declared else each
+
     return Selection(
         used,
-        Dropped(n - int(live.sum()), missing, int(lone.sum())),
-        {name: without_unused_levels(each) for name, each in values.items()},
-        {name: without_unused_levels(each) for name, each in groups.items()},
+        Dropped(n - count(live), count(live) - count(defined), count(lone)),
+        {name: trimmed(name, each) for name, each in values.items()},
+        {name: trimmed(name, each) for name, each in groups.items()},
         None if weights is None else weights[used],
         None if counts is None else counts[used],
         None if clock is None or roles.unit is None else _renumbered(clock.units[used]),
@@ -197,7 +209,7 @@ def direct_columns(factors: list[Expression], columns: Columns) -> list[str]:
 
 def union(masks: Mapping[str, Mask], n: int) -> Mask:
     """The rows that are in any of the masks."""
-    return np.asarray(np.any([np.zeros(n, bool), *masks.values()], axis=0))
+    return reduce(operator.or_, masks.values(), np.zeros(n, bool))
 
 
 def _check_order(factors: list[Expression], clock: Clock) -> None:
@@ -244,24 +256,28 @@ def _read_weights(roles: Roles, columns: Columns, n: int) -> tuple[Floats | None
     return counts if weights is None else counts * weights, counts
 
 
-def _findings(masks: Mapping[str, Mask], positions: NDArray[np.intp], finding: str) -> str:
-    """A sentence on each mask that holds rows. `finding` takes a name, a count and a plural's s."""
+def _among(values: Floats, rows: Mask) -> Floats:
+    return values if rows.all() else values[rows]
+
+
+def _findings(masks: Mapping[str, Mask], rows: Mask, finding: str) -> str:
+    """A sentence on each mask that holds any of `rows`. `finding` takes a name, a count, an s."""
     return " ".join(
-        f"{finding.format(name, count, 's' * (count > 1))}, "
-        f"{'the first ' * (count > 1)}in row {positions[mask.argmax()]}."
+        f"{finding.format(name, found, 's' * (found > 1))}, "
+        f"{'the first ' * (found > 1)}in row {np.flatnonzero(rows)[mask.argmax()]}."
         for name, mask in masks.items()
-        if (count := int(mask.sum()))
+        if (found := count(mask))
     )
 
 
-def _refuse(gaps: Mapping[str, Mask], positions: NDArray[np.intp], finding: str) -> None:
-    if found := _findings(gaps, positions, finding):
+def _refuse(gaps: Mapping[str, Mask], rows: Mask, finding: str) -> None:
+    if found := _findings(gaps, rows, finding):
         raise ValueError(f"{found} {_DROP}")
 
 
 def _refuse_infinite(numbers: Mapping[str, Floats], rows: Mask) -> None:
     infinite = {name: in_any_column(np.isinf(a)) for name, a in numbers.items()}
-    if found := _findings(infinite, np.flatnonzero(rows), "{!r} has {} infinite value{}"):
+    if found := _findings(infinite, rows, "{!r} has {} infinite value{}"):
         raise ValueError(f"{found} Filter such rows out of data, or give them weight zero.")
 
 

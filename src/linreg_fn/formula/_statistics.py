@@ -30,7 +30,9 @@ def summarise(
     With instruments, fixest's fitted values and R² are those of the second stage, y on x̂.
     """
     model, rows, matrix = found.fit, within.rows, errors.matrix
-    left: Floats = np.asarray(rows.y[:, 0] - (model.intercept + rows.x @ model.coef))
+    left: Floats = np.asarray(rows.x @ model.coef)
+    left += model.intercept
+    np.subtract(rows.y[:, 0], left, out=left)
     tests: Statistics = {}
     unexplained = left
     if found.stages is not None:
@@ -76,21 +78,22 @@ def _explained(model: Fit, inference: Inference, matrix: ModelMatrix, misfit: Fl
 
 def _test_residuals(matrix: ModelMatrix, scaled: Floats) -> Statistics:
     """Koenker's n·R² of the squares on the exogenous variables, and Durbin and Watson's d."""
-    if not (size := np.abs(scaled).max()):
+    if not (size := max(scaled.max(), -scaled.min())):
         return {"breusch_pagan": np.nan, "durbin_watson": np.nan}
-    copies = np.ones(len(scaled)) if matrix.counts is None else matrix.counts
-    scaled = scaled / size / np.sqrt(copies)
-    squares: Any = matrix.exogenous, scaled[:, None] ** 2, matrix.counts
-    rss = np.asarray(least_squares(Rows(*squares), intercept=True).rss)[0]
-    total = copies @ (scaled**2 - np.average(scaled**2, weights=copies)) ** 2
+    copies = matrix.counts
+    scaled = scaled / size if copies is None else scaled / size / np.sqrt(copies)
+    squares: Any = matrix.exogenous, scaled[:, None] ** 2, copies
+    model = as_numpy(least_squares(Rows(*squares), intercept=True))
+    kept = geometry(model)
+    n, unexplained = kept.weight_sum, model.rss[0] / kept.y_norm[0] ** 2
     steps = np.diff(scaled)
     if matrix.periods is not None:  # In the order of time, within each unit.
         units = np.zeros(len(scaled)) if matrix.units is None else matrix.units
         order = np.lexsort((matrix.periods, units))
         steps = np.diff(scaled[order])[np.diff(units[order]) == 0]
     return {
-        "breusch_pagan": float(copies.sum() * np.maximum(1 - rss / total, 0)),
-        "durbin_watson": float(steps @ steps / (copies @ scaled**2)),
+        "breusch_pagan": float(n * np.maximum(1 - unexplained, 0)),
+        "durbin_watson": float(steps @ steps / (n * kept.y_mean[0])),
     }
 
 

@@ -72,6 +72,18 @@ def normalised(
     return [xp.where(in_use[:, None], part, 0) for part, in_use in parts]
 
 
+def cancelling(shifts: list[Float[Array, " _"]], sets: Sets) -> list[Float[Array, " _"]]:
+    """Effects of one way or two whose sum is 0 in every live row. There are no others.
+
+    `shifts` has any number for each level. Each connected set moves that of its reference from the
+    second way to the first.
+    """
+    if len(shifts) == 1:
+        return [xp.zeros_like(shifts[0])]
+    of_first, of_second = sets[0, 1]
+    return [shifts[1][of_first], -shifts[1][of_second]]
+
+
 def _used(sets: Sets) -> list[Bool[Array, " _"]]:
     """For each way, the levels that a live row has."""
     references = {at: each for pair in sets for at, each in zip(pair, sets[pair], strict=True)}

@@ -7,6 +7,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
 from jaxtyping import Float, Int
@@ -42,8 +43,8 @@ class Dummies(NamedTuple):
     @property
     def levels(self) -> Int[Array, "q n"]:
         """Each row's level in each way, where those of all the ways are numbered together."""
-        starts = accumulate((way.count for way in self.ways[:-1]), initial=0)
-        return xp.stack([way.codes + start for way, start in zip(self.ways, starts, strict=True)])
+        starts = np.cumsum([0, *(way.count for way in self.ways[:-1])], dtype=np.int32)
+        return xp.stack([way.codes for way in self.ways]) + starts[:, None]
 
     @property
     def eliminated(self) -> int:

@@ -31,7 +31,7 @@ from linreg_fn._runtime.control import when
 from linreg_fn._runtime.dispatch import intermediate
 from linreg_fn._runtime.linalg import epsilon
 from linreg_fn._runtime.namespace import as_operand, stop_gradient, xp, zero_unless
-from linreg_fn._runtime.placement import check_room, is_traced, unsplit
+from linreg_fn._runtime.placement import check_room, is_numpy, is_traced, unsplit
 
 # Every level takes memory, whether or not a row has it. Far more of them than rows means raw ids.
 MAX_LEVELS = 2**22
@@ -150,10 +150,18 @@ def _without_noise(residual: Array, gone: Array, effects: Array, ways: Ways, liv
     Beside one huge level, all the others are below the column's noise. So each live row must also
     have lost half of the digits of its own effects.
     """
-    fixed, effects = stop_gradient((residual, effects))
-    lost = xp.abs(fixed) <= epsilon(fixed) ** 0.5 * row_sums(ways, xp.abs(effects))
-    gone = gone & xp.all(lost | ~live[:, None], 0)
-    return residual - xp.where(gone[None] & lost, fixed, 0)
+
+    def noise(fixed: Array, effects: Array, gone: Array) -> Array:
+        lost = xp.abs(fixed) <= epsilon(fixed) ** 0.5 * row_sums(ways, xp.abs(effects))
+        return xp.where((gone & xp.all(lost | ~live[:, None], 0))[None] & lost, fixed, 0)
+
+    if not is_numpy(residual, gone):
+        return residual - noise(*stop_gradient((residual, effects)), gone)
+    # NumPy can skip the other columns, and is slow on short rows.
+    kept = np.copy(residual)
+    for at in np.flatnonzero(gone)[:, None]:
+        kept[:, at] -= noise(residual[:, at], effects[:, at], gone[at])
+    return as_operand(kept)
 
 
 def _not_converged(rows: Rows) -> str:
