@@ -87,3 +87,9 @@ def test_many_outputs_are_each_fitted_as_alone(n, p, deficient):
         np.testing.assert_allclose(model.coef[:, at], expected[1:], atol=1e-13)
         residual = y[:, at] - x @ expected[1:] - expected[0]
         np.testing.assert_allclose(model.rss[at], residual @ residual, atol=1e-11)
+
+
+def test_a_row_too_light_to_count_adds_no_rank(dtype):
+    x = np.random.default_rng(0).normal(size=(6, 20)).astype(dtype)
+    weights = np.array([1, 1, 1, 1, 1, np.finfo(dtype).eps ** 2 / 1e4], dtype)
+    assert fit(x, x[:, 0] ** 2, weights=weights).rank == 5

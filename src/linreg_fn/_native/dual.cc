@@ -13,6 +13,8 @@ namespace {
 constexpr double kMostError = 30;
 // A null vector this small may belong to an estimable feature, which the dual form cannot tell.
 constexpr double kLeastNull = 1e-8;
+// Within this factor of the rank tolerance, the verdict is left to pivoting.
+constexpr double kRankMargin = 100;
 // Up to this many eps, the rounding of a plain product is good enough for the whitener.
 constexpr double kPlainProductError = 500;
 
@@ -174,6 +176,10 @@ std::optional<Solution> solve_dual(const Problem& problem, const RowProducts& pr
   }
   const Precision precision = problem.eps > 2 * kRoundoff ? Precision::kPlain : Precision::kTwice;
   if (!factor_dual(problem, products, precision, dual, threads)) return std::nullopt;
+  // An interpolant does not see the weights, but the rank does: a very light row adds none.
+  const auto [lightest, heaviest] = std::minmax_element(weights.begin(), weights.end());
+  const double least_root = kRankMargin * problem.tolerance * dual.largest;
+  if (dual.ridge == 0 && std::sqrt(*lightest / *heaviest) < least_root) return std::nullopt;
 
   // One more output, X·g, gives the null vector. A constant output must give exact zeros.
   const Matrix targets(problem.k + 1, a.rows, Precision::kTwice);
