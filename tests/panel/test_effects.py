@@ -183,22 +183,25 @@ def test_weights_may_span_twelve_orders():
     assert np.linalg.norm(roots * (found - residual)) <= 1e-13 * np.linalg.norm(roots * panel.y)
 
 
-def test_a_large_panel_in_no_order_leaves_what_is_orthogonal_to_its_dummies():
+@pytest.mark.parametrize("run", [1, 2, 4], ids=["scattered", "in pairs", "by worker"])
+def test_a_large_panel_leaves_what_is_orthogonal_to_its_dummies(run):
     """Each worker has +e and −e at each of two firms, so every level sums to 0."""
     random, workers = np.random.default_rng(0), 70_000
     firms = np.repeat(random.integers(0, 50, 2 * workers), 2)
     groups = np.column_stack([np.arange(4 * workers) // 4, firms])
     expected = np.kron(random.integers(1, 9, (workers, 2)), [[1], [-1], [-1], [1]])
     a = expected + random.normal(size=(workers, 2)).astype(np.float16)[groups].sum(1, float)
-    order = random.permutation(len(a))
+    order = random.permutation(np.arange(len(a)).reshape(-1, run)).ravel()
     assert_close(lr.demean(a[order], groups[order]), expected[order], eps=100)
 
 
 @pytest.mark.skipif(lr.engine() == "portable", reason="it has no threads or lanes of its own")
-@pytest.mark.parametrize(("n", "k"), [(5000, 11), (150_000, 5)])
-def test_a_column_has_the_same_bits_alone_as_among_others_on_threads(n, k):
+@pytest.mark.parametrize(("n", "k", "by_way"), [(5000, 11, False), (150_000, 5, True)])
+def test_a_column_has_the_same_bits_alone_as_among_others_on_threads(n, k, by_way):
     random = np.random.default_rng(0)
     a, groups = random.normal(size=(n, k)), random.integers(0, [900, 70, 5], (n, 3))
+    if by_way:
+        groups[:, 0].sort()
     # These need no step, more rounds and other units than their neighbours.
     a[:, 0], a[:, 1], a[:, 2] = 0, np.sin(groups).sum(1), 1e200 * a[:, 2]
     alone = np.column_stack([lr.demean(column, groups) for column in a.T])

@@ -139,8 +139,9 @@ class Errors(NamedTuple):
             return Jackknife.of(Clustered.by(self.clusters), given, z, ways)
         # Effects that are nested in a cluster cost no degrees of freedom, but for a constant.
         nested = tuple(w for w in ways if any(is_nested(w.codes, c.codes) for c in self.clusters))
-        live = as_operand(np.ones(len(given), bool))
-        free = int(count_free(connect(nested, live))) - 1 if nested else 0
+        free = nested[0].count - 1 if nested else 0  # Each level occurs.
+        if len(nested) > 1:
+            free = int(count_free(connect(nested, as_operand(np.ones(len(given), bool))))) - 1
         return Clustered.by(self.clusters, parameters=int(model.rank) + int(model.absorbed) - free)
 
     def _lagged(self, model: Fit, lags: int) -> tuple[Pairs, float]:

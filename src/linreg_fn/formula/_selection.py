@@ -146,12 +146,13 @@ def select(
         )
 
     needed = dict.fromkeys([*direct_columns([*factors, *labels], columns), *roles.columns])
-    gaps = {name: columns[name].isna().to_numpy() & live for name in needed}
+    numbers = {name: columns[name].to_numpy() for name in needed if columns[name].dtype == float}
+    sound = {name for name, a in numbers.items() if np.isfinite(a).all()}
+    gaps = {name: columns[name].isna().to_numpy() & live for name in needed if name not in sound}
     if not drop:
         _refuse(gaps, np.ones(n, bool), "Column {!r} has {} missing value{}")
     complete = _nonempty(live & ~union(gaps, n), gaps)
-    numbers = {name: columns[name].to_numpy() for name in needed if columns[name].dtype == float}
-    _refuse_infinite({name: _among(a, complete) for name, a in numbers.items()}, complete)
+    _refuse_infinite({name: numbers[name][complete] for name in gaps if name in numbers}, complete)
 
     # A factor that is no code is a column, and has now been checked.
     code = {f.text for f in [*factors, *labels] if f.is_code}
@@ -254,10 +255,6 @@ def _read_weights(roles: Roles, columns: Columns, n: int) -> tuple[Floats | None
             f"has {counts[row]:g}. For precision weights, pass weights."
         )
     return counts if weights is None else counts * weights, counts
-
-
-def _among(values: Floats, rows: Mask) -> Floats:
-    return values if rows.all() else values[rows]
 
 
 def _findings(masks: Mapping[str, Mask], rows: Mask, finding: str) -> str:

@@ -25,6 +25,7 @@ class Forest {
   }
 
   void join(int one, int other) {
+    if (parent_[one] == parent_[other]) return;
     const int a = root(one), b = root(other);
     parent_[std::max(a, b)] = std::min(a, b);
   }
@@ -36,7 +37,7 @@ class Forest {
 }  // namespace
 
 void connected_sets(const Call& call) {
-  const Array &first = call.arguments[0], &second = call.arguments[1], &live = call.arguments[2];
+  const Array first = call.arguments[0], second = call.arguments[1], live = call.arguments[2];
   const Array &of_first = call.results[0], &of_second = call.results[1];
   const Index firsts = of_first.shape[0], seconds = of_second.shape[0];
 

@@ -20,17 +20,23 @@ auto with_unrolled(Index count, Body body) {
 class Dummies {
  public:
   // `levels` is (ways, rows). Those of the first way are below `first`, and all are below `count`.
-  Dummies(const Array& levels, const Array& weights, Index first, Index count);
+  Dummies(const Array& levels, const Array& weights, Index first, Index count,
+          const Threads& threads);
 
   const Index ways, rows, first, count;
+
+  // Into how many tasks to cut a sum of so many terms over the levels of the other ways. The data
+  // alone decide, so the bits are the same on any threads.
+  Index pieces_for(Index terms) const;
 
   int level(Index way, Index row) const { return levels_.at<int>(way, row); }
 
   // Asks the cache for what `by_level` holds for the first way's level of a row that comes soon.
-  // That way has the most levels, and unless the rows are sorted by it each look-up would wait.
+  // That way has the most levels, and where its rows are scattered each look-up would wait.
   template <class T>
   LINREG_INLINE void prefetch(const std::vector<T>& by_level, Index row) const {
     constexpr Index kAhead = 16;
+    if (!scattered_) return;
     const T* entry = &by_level[level(0, std::min(row + kAhead, rows - 1))];
     __builtin_prefetch(entry);
     __builtin_prefetch(reinterpret_cast<const char*>(entry + 1) - 1);
@@ -49,11 +55,46 @@ class Dummies {
     return total(level) > 0 ? sum / total(level) : T{};
   }
 
+  // sums = Dᵀ·terms, not normalised. `term(ways, row, weight, total)` gives that of a live row, and
+  // may add to a total, which is returned.
+  template <class T, class Term>
+  T sum_rows(std::vector<Words<T>>& sums, const Threads& threads, Term term) const {
+    const Index pieces = cuts_.size() - 1, others = count - first;
+    sums.assign(first + pieces * others, {});
+    std::vector<T> totals(pieces);
+    parallel_for(threads, pieces, [&](Index piece) {
+      totals[piece] = with_unrolled<2>(ways, [&](auto ways) {
+        T total{};
+        for (Index i = cuts_[piece], end = cuts_[piece + 1]; i < end; ++i) {
+          const double own = weight(i);
+          if (!(own > 0)) continue;
+          prefetch(sums, i);
+          const Words<T> each = term(ways, i, own, total);
+          accumulate(sums[level(0, i)], each);
+          for (Index way = 1; way < ways; ++way) {
+            accumulate(sums[piece * others + level(way, i)], each);
+          }
+        }
+        return total;
+      });
+    });
+    for (Index piece = 1; piece < pieces; ++piece) {
+      for (Index j = first; j < count; ++j) accumulate(sums[j], sums[piece * others + j]);
+      totals[0] += totals[piece];
+    }
+    return totals[0];
+  }
+
  private:
+  void check_levels() const;
+  void cut_rows();
+
   const Array levels_;
   const Table weights_;
   double per_weight_, evenness_;
+  bool scattered_ = false;  // Whether the rows of some level of the first way lie apart.
   std::vector<double> totals_;
+  std::vector<Index> cuts_;  // The bounds of runs of rows that share no level of the first way.
 };
 
 }  // namespace linreg::panel

@@ -1,13 +1,6 @@
 #include "panel/elimination.h"
 
 namespace linreg::panel {
-namespace {
-
-// A piece of a product is long enough to be worth waking a thread, and to dwarf the sums of its own
-// that it needs. The data alone set their number, so the bits are the same on any threads.
-constexpr Index kPieceCells = 1 << 15, kCellsPerLevel = 8, kMaxPieces = 8;
-
-}  // namespace
 
 Elimination::Elimination(const Dummies& dummies) : dummies_(dummies), others_(dummies.ways - 1) {
   if (others_ == 0) return;
@@ -16,8 +9,7 @@ Elimination::Elimination(const Dummies& dummies) : dummies_(dummies), others_(du
   for (Index g = 0; g < dummies.first; ++g) {
     if (const Index own = starts_[g + 1] - starts_[g]; own > 1) movers_.push_back(g), cells += own;
   }
-  const Index least = std::max(kPieceCells, kCellsPerLevel * (dummies.count - dummies.first));
-  pieces_ = std::clamp<Index>(cells / least, 1, kMaxPieces);
+  pieces_ = dummies.pieces_for(cells);
 }
 
 // Makes each live row a cell, by a counting sort.

@@ -97,29 +97,22 @@ double lightest_share(const Dummies& d) {
 // Writes the gradient at some effects, which are zero if there are none. `sums` is room to work in.
 template <class T>
 Misfit<T> measure(const Dummies& d, const Columns<T>& columns, const Effects<T>& effects,
-                  Effects<T>& sums, std::vector<T>& gradient) {
+                  Effects<T>& sums, std::vector<T>& gradient, const Threads& threads) {
   checkpoint(d.rows + d.count);
-  sums.assign(d.count, {});
-  const T residual_norm = with_unrolled<2>(d.ways, [&](auto ways) {
-    const bool fitted = !effects.empty();
-    T square{};
-    for (Index i = 0; i < d.rows; ++i) {
-      const double weight = d.weight(i);
-      if (!(weight > 0)) continue;
-      d.prefetch(sums, i);
-      const T entry = columns(i);
-      const Words<T> residual = fitted ? residual_of(entry, d, ways, i, effects) : Words<T>{entry};
-      const Words<T> term = product(residual, in_all<T>(weight));
-      for (Index way = 0; way < ways; ++way) accumulate(sums[d.level(way, i)], term);
-      square += term.hi * residual.hi;
-    }
-    return root(square);
-  });
+  const bool fitted = !effects.empty();
+  const auto term_of = [&](auto ways, Index i, double weight, T& square) LINREG_INLINE_LAMBDA {
+    const T entry = columns(i);
+    const Words<T> residual = fitted ? residual_of(entry, d, ways, i, effects) : Words<T>{entry};
+    const Words<T> term = product(residual, in_all<T>(weight));
+    square += term.hi * residual.hi;
+    return term;
+  };
+  const T residual_norm = root(d.sum_rows(sums, threads, term_of));
   T gradient_square{}, effects_square{};
   for (Index j = 0; j < d.count; ++j) {
     gradient[j] = (sums[j] + Words<T>{columns.load(j)}).hi;
     gradient_square += gradient[j] * d.mean(j, gradient[j]);
-    if (!effects.empty()) effects_square += effects[j].hi * d.total(j) * effects[j].hi;
+    if (fitted) effects_square += effects[j].hi * d.total(j) * effects[j].hi;
   }
   // A residual errs by eps of itself and eps² of the effects, and in these norms ‖Dᵀ√W‖ is about 1.
   const T floor = kEps * kEps * root(effects_square) + columns.load_rounding();
@@ -140,7 +133,7 @@ Refined<T> refine(const Dummies& d, const Elimination& elimination, const Column
   const T never = in_all<T>(std::numeric_limits<double>::infinity());
   Effects<T> sums;
   std::vector<T> gradient(d.count);
-  Misfit<T> misfit = measure(d, columns, {}, sums, gradient);
+  Misfit<T> misfit = measure(d, columns, {}, sums, gradient, threads);
   const T norm = misfit.residual_norm;
   Effects<T> effects(d.count), corrected(d.count);
   T all_steps{};
@@ -148,7 +141,7 @@ Refined<T> refine(const Dummies& d, const Elimination& elimination, const Column
     const T target = greater(columns.reduction() * misfit.size, misfit.wanted / 2);
     const T steps = elimination.solve(gradient, improving ? target : never, threads);
     for (Index j = 0; j < d.count; ++j) corrected[j] = effects[j] + Words<T>{gradient[j]};
-    const Misfit<T> next = measure(d, columns, corrected, sums, gradient);
+    const Misfit<T> next = measure(d, columns, corrected, sums, gradient, threads);
     const Flags<T> better = improving && next.size < misfit.size;
     improving = better && next.size < misfit.size / 2 && next.size > next.wanted &&
                 steps < double{kMaxSteps};
@@ -229,11 +222,11 @@ void solve_columns(const Call& call, const Dummies& d, const Elimination& elimin
 }  // namespace
 
 void solve_dummies(const Call& call) {
-  const Array& load = call.arguments[3];
-  const Dummies d(call.arguments[2], call.arguments[1], call.options[0], load.shape[0]);
+  const Array &weights = call.arguments[1], &load = call.arguments[3];
+  const Threads one, &threads = weights.shape[0] < kRowsForThreads ? one : call.threads;
+  const Dummies d(call.arguments[2], weights, call.options[0], load.shape[0], threads);
   const Elimination elimination(d);
   const Index k = load.shape[1], tasks = (k + kLanes - 1) / kLanes;
-  const Threads one, &threads = d.rows < kRowsForThreads ? one : call.threads;
   parallel_for(threads, tasks, [&](Index task) {
     const Index first = task * kLanes, count = std::min<Index>(kLanes, k - first);
     const auto solve = count == 1 ? solve_columns<double> : solve_columns<Vector>;
