@@ -180,7 +180,6 @@ def test_nested_models_test_the_restrictions_between_them(panel, smaller, larger
     assert_allclose(back.iloc[1, 1:].astype(float), [-test.df, np.nan, test.f, test.p], 1e-8)
 
 
-@pytest.mark.slow
 def test_a_step_that_adds_effects_is_classical_and_says_so(panel):
     formulas = "y ~ x | firm", "y ~ x + z | firm + year"
     table = anova(*(lm(each, panel, cluster="firm") for each in formulas))

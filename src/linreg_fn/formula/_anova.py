@@ -192,7 +192,8 @@ def _restrictions(
     smaller: ModelMatrix, larger: ModelMatrix, df: int
 ) -> tuple[Floats, Floats] | None:
     """Those on the terms of the larger that give the smaller, or None if they involve effects."""
-    n, sums_of_effects = len(larger.y), random_effects(larger)[1]
+    n, alpha = len(larger.y), random_effects(larger)
+    sums_of_effects = [alpha(larger.x, larger.groups)] if alpha.effects else []
     offsets = [np.zeros(n) if each.offset is None else each.offset for each in (smaller, larger)]
     terms = np.column_stack([*[np.ones(n)] * larger.intercept, larger.x])
     outputs = np.column_stack([terms, offsets[0] - offsets[1], *sums_of_effects])

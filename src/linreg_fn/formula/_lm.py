@@ -24,7 +24,14 @@ from linreg_fn.formula._frames import Columns, Frame, listed, read_data
 from linreg_fn.formula._learning import Learnt, remember
 from linreg_fn.formula._means import typical_values
 from linreg_fn.formula._model import LinearModel
-from linreg_fn.formula._prediction import Effect, Encoding, random_effects, solutions, total_offset
+from linreg_fn.formula._prediction import (
+    Effect,
+    Encoding,
+    random_effects,
+    solutions,
+    sums_to_fit,
+    total_offset,
+)
 from linreg_fn.formula._regressions import (
     ModelMatrix,
     as_numpy,
@@ -120,9 +127,9 @@ def lm(
     ways = {name: rows.way([f.text for f in way]) for name, way in parsed.effects.items()}
     clusters = {name: rows.way([name]) for name in choice.cluster}
     design, matrix = _model_matrix(parsed, rows, list(ways.values()))
-    alpha, sums_of_alpha = random_effects(matrix)
+    alpha = random_effects(matrix)
     with jax.enable_x64(True):
-        within = take_out_effects(matrix, *sums_of_alpha)
+        within = take_out_effects(matrix, *sums_to_fit(alpha, matrix))
         found = solve_model(within, design.names)
         _check_degrees_of_freedom(found.fit)
         chosen = Errors(choice, [*clusters.values()], matrix)

@@ -19,6 +19,8 @@ from linreg_fn.formula._time import Calendar
 
 # A null vector is computed, and is granted half the digits.
 _NULL_TOLERANCE = np.finfo(np.float64).eps ** 0.5
+# Up to this many ways, the connected sets give every null vector of the dummies.
+_WAYS_OF_SETS = 2
 
 
 class Linear(NamedTuple):
@@ -126,11 +128,15 @@ def total_offset(offsets: list[Expression], values: Mapping[str, Values]) -> Flo
     return sum((as_numbers(values[f.text], f"The offset {f.text!r}") for f in offsets), 0.0)
 
 
-def random_effects(matrix: ModelMatrix) -> tuple[Linear, list[Floats]]:
-    """Generic effects α for `solutions`, and the column of their sums if it needs their fit."""
+def random_effects(matrix: ModelMatrix) -> Linear:
+    """Generic effects α. Their sums lie in a space only if all the dummies do."""
     generator, p = np.random.default_rng(0), matrix.x.shape[1]
-    alpha = Linear(0, np.zeros(p), [generator.standard_normal(way.count) for way in matrix.ways])
-    return alpha, [alpha(matrix.x, matrix.groups)] if len(alpha.effects) > 2 else []
+    return Linear(0, np.zeros(p), [generator.standard_normal(way.count) for way in matrix.ways])
+
+
+def sums_to_fit(alpha: Linear, matrix: ModelMatrix) -> list[Floats]:
+    """The column of α's sums, if `solutions` needs the effects that fit it."""
+    return [alpha(matrix.x, matrix.groups)] if len(alpha.effects) > _WAYS_OF_SETS else []
 
 
 def solutions(
@@ -147,7 +153,7 @@ def solutions(
     """
     effects: Any = within.effects
     idle: Any = alpha.effects
-    if len(effects) > 2:
+    if len(effects) > _WAYS_OF_SETS:
         idle = [a - way[:, -1] for a, way in zip(idle, effects, strict=True)]
     elif effects:
         idle = cancelling(idle, within.sets)
