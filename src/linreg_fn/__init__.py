@@ -15,6 +15,7 @@ from linreg_fn._data.arguments import Counts
 from linreg_fn._data.status import RankWarning, Status
 from linreg_fn._estimators.constrained.fits import fit_bounded, fit_lasso
 from linreg_fn._estimators.constrained.path import LassoPath, lasso_path
+from linreg_fn._estimators.gls import fit_gls
 from linreg_fn._estimators.panel.effects import demean, fit_effects, group_effects
 from linreg_fn._estimators.panel.instruments import fit_iv
 from linreg_fn._estimators.ridge.path import RidgePath, ridge_path
@@ -24,6 +25,7 @@ from linreg_fn._inference.covariance import cluster_covariance, hac_covariance, 
 from linreg_fn._inference.delta import delta_method
 from linreg_fn._inference.diagnostics import influence
 from linreg_fn._inference.intervals import predict_interval
+from linreg_fn._inference.posterior import Posterior, posterior
 from linreg_fn._inference.results import Covariance, Estimate, Inference, Influence, WaldTest
 from linreg_fn._inference.wald import wald_test
 from linreg_fn._runtime.kernel import engine
@@ -47,6 +49,7 @@ __all__ = [
     "Inference",
     "Influence",
     "LassoPath",
+    "Posterior",
     "RankWarning",
     "RidgePath",
     "Status",
@@ -62,6 +65,7 @@ __all__ = [
     "fit",
     "fit_bounded",
     "fit_effects",
+    "fit_gls",
     "fit_groups",
     "fit_iv",
     "fit_lasso",
@@ -81,6 +85,7 @@ __all__ = [
     "merge",
     "mse",
     "normal_equation",
+    "posterior",
     "predict",
     "predict_interval",
     "r2",

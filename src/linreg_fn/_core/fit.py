@@ -1,13 +1,16 @@
 """`fit`: weighted, penalised least squares on raw features."""
 
+from functools import partial
+
 from linreg_fn._data.arguments import Weights
+from linreg_fn._data.penalty import PenaltyLike, read_penalty_rows
 from linreg_fn._data.reading import check_flag, read_if_sparse
-from linreg_fn._data.rows import read_penalty, read_rows
+from linreg_fn._data.rows import Rows, read_penalty, read_rows
 from linreg_fn._data.sparse import SparseMatrix, check_concrete
 from linreg_fn._data.table import ArrayLike
 from linreg_fn._solver.conclusion import conclude, linear_in_y
 from linreg_fn._solver.fit import Fit
-from linreg_fn._solver.least_squares import least_squares
+from linreg_fn._solver.penalised import out_of_range, penalised_least_squares
 
 
 def fit(
@@ -16,13 +19,14 @@ def fit(
     *,
     weights: Weights = None,
     ridge: ArrayLike = 0.0,
+    penalty: PenaltyLike = None,
     intercept: bool = True,
     columns: ArrayLike | None = None,
 ) -> Fit:
     """Fit y ≈ intercept + x·coef, by minimising Σ weightsᵢ·residualᵢ² + Σ ridgeⱼ·coefⱼ².
 
-    The result is differentiable in `x`, `y`, `weights` and `ridge`, to any order. Where the data
-    do not determine `coef`, it is the solution of minimum norm.
+    The result is differentiable in `x`, `y`, `weights`, `ridge` and `penalty`, to any order.
+    Where the data do not determine `coef`, it is the solution of minimum norm.
 
     Args:
         x: Features, `(n,)` or `(n, p)`, with no column of ones. A data frame's column names become
@@ -31,7 +35,9 @@ def fit(
         y: Targets, `(n,)` or `(n, k)`.
         weights: `(n,)` precision weights, a boolean mask, or `Counts`. A row of weight zero does
             not exist: it may hold NaN, and it counts in no degrees of freedom.
-        ridge: The penalty, a scalar or one value a feature. It never touches the intercept.
+        ridge: A scalar, or one value a feature. It never touches the intercept.
+        penalty: A matrix D of shape `(r, p)`, which adds ‖D·coef‖² to what is minimised. The pair
+            `(D, d)` adds ‖D·coef − d‖², where d has r rows like those of y. See `posterior`.
         intercept: Whether to fit one. Static under `jit`.
         columns: A `(p,)` boolean mask, which may be traced. A masked column does not exist: it may
             hold NaN, its coefficient is exactly 0, and it counts in no rank or status.
@@ -57,7 +63,14 @@ def fit(
     """
     intercept = check_flag(intercept, "intercept")
     rows = read_rows(read_if_sparse(x), y, weights, columns=columns)
-    penalty = read_penalty(ridge, rows)
-    check_concrete(rows.x, penalty)
-    model = linear_in_y(lambda rows: least_squares(rows, penalty, intercept=intercept), rows)
-    return conclude(model, rows.source, ridge=penalty)
+    diagonal = read_penalty(ridge, rows)
+    more = read_penalty_rows(penalty, rows.x.shape[1], rows.x.dtype, rows.source, rows.columns)
+    check_concrete(rows.x, diagonal, more)
+
+    def estimate(rows: Rows) -> Fit:
+        return penalised_least_squares(rows, diagonal, more, intercept=intercept)
+
+    if more is None:
+        return conclude(linear_in_y(estimate, rows), rows.source, ridge=diagonal)
+    model = linear_in_y(estimate, rows) if more.target is None else estimate(rows)
+    return conclude(model, rows.source, ridge=diagonal, explain=partial(out_of_range, rows.source))

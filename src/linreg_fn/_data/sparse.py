@@ -65,6 +65,15 @@ class Sparse:
             return self
         return replace(self, values=np.where(kept[self.indices], self.values, self.dtype.type(0)))
 
+    def above(self, rows: NDArray[Any]) -> "Sparse":
+        """These rows, and then some dense ones."""
+        at, columns = np.nonzero(rows)
+        edges = (len(self.values) + np.searchsorted(at, np.arange(len(rows) + 1))).astype(np.int32)
+        more = rows[at, columns], columns.astype(np.int32), edges[:-1], edges[1:]
+        own = self.values, self.indices, self.starts, self.ends
+        values, indices, starts, ends = map(np.concatenate, zip(own, more, strict=True))
+        return Sparse(values, indices, starts, ends, self.p)
+
     def entries(self, live: NDArray[np.bool_] | None = None) -> tuple[NDArray[Any], ...]:
         """The row, the column and the value of each entry in the `live` rows, in order."""
         counts = (self.ends - self.starts) * (True if live is None else live)

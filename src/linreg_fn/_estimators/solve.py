@@ -3,6 +3,8 @@
 from math import inf
 
 from linreg_fn._data.arguments import read_mask
+from linreg_fn._data.faults import check_status
+from linreg_fn._data.penalty import PenaltyLike, read_penalty_rows
 from linreg_fn._data.reading import check_flag
 from linreg_fn._data.table import ArrayLike
 from linreg_fn._estimators.constrained.finish import fit_within
@@ -13,6 +15,7 @@ from linreg_fn._runtime.placement import fetched
 from linreg_fn._runtime.scaling import ldexp
 from linreg_fn._scale.summary import Summary, check_summary, plain_fit, source_of, sums_of
 from linreg_fn._solver.fit import Fit, geometry, updated
+from linreg_fn._solver.penalised import add_penalty, of_data_alone
 from linreg_fn._solver.sums import renewed
 
 
@@ -20,6 +23,7 @@ def solve(
     summary: Summary,
     *,
     ridge: ArrayLike = 0.0,
+    penalty: PenaltyLike = None,
     intercept: bool = True,
     columns: ArrayLike | None = None,
     lasso: ArrayLike | None = None,
@@ -30,8 +34,9 @@ def solve(
 ) -> Fit:
     """The `Fit` of the rows of a summary, at a cost that does not depend on their number.
 
-    `ridge`, `intercept` and `columns` are those of `fit`, so one summary serves any number of
-    penalties and of subsets of its features. The rows are gone, and cannot refine the answer.
+    `ridge`, `penalty`, `intercept` and `columns` are those of `fit`, so one summary serves any
+    number of penalties and of subsets of its features. The rows are gone, and cannot refine the
+    answer.
 
     With `lasso` or `positive` it is the fit of `fit_lasso`, and with `lower`, `upper` or `equal`
     that of `fit_bounded`. Both need one output.
@@ -60,23 +65,32 @@ def solve(
             "solve takes the options of fit_lasso (lasso, positive) or those of fit_bounded "
             "(lower, upper, equal), not both. For a lasso with lower=0, pass positive=True."
         )
-    if not (of_lasso or of_bounds):
-        return plain_fit(summary, ridge, columns, intercept=intercept)
     sums, source = sums_of(summary), source_of(summary)
+    mask = read_mask(columns, sums.p, source.feature_names)
+    more = read_penalty_rows(penalty, sums.p, sums.anchor.dtype, source, mask)
+    if not (of_lasso or of_bounds):
+        return plain_fit(summary, ridge, mask, more, intercept=intercept)
     limits = read_limits(
         sums,
         source,
-        read_mask(columns, sums.p, source.feature_names),
+        mask,
         ridge=ridge,
         lasso=0.0 if lasso is None else lasso,
         lower=0.0 if positive else lower,
         upper=upper,
         equal=equal,
     )
+    estimator = LASSO if of_lasso else BOUNDS
+    if more is not None:
+        sums, counted = add_penalty(sums, more, intercept=intercept)
+        model = fit_within(sums, source, limits, estimator, intercept=intercept)
+        model = at_once(of_data_alone)(model, *counted)
+        check_status(model.status, source, model)
+        return model
     # A search works in the caller's units, out of which decay may have taken the sums.
     younger, *penalties = intermediate(renewed)(sums, limits.ridge, limits.lasso)
     limits = limits._replace(ridge=penalties[0], lasso=penalties[1])
-    model = fit_within(younger, source, limits, LASSO if of_lasso else BOUNDS, intercept=intercept)
+    model = fit_within(younger, source, limits, estimator, intercept=intercept)
     scaled = model.rss, geometry(model).mean_decay
     rss, mean_decay = (at_once(ldexp)(a, 2 * fetched(sums.census.decay_exponent)) for a in scaled)
     return updated(model, rss=rss, mean_decay=mean_decay)

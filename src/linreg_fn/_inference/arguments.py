@@ -39,8 +39,8 @@ def check_model(
     n, rank, absorbed = (np.asarray(value).item() for value in counts)
     if np.asarray(geometry(model).penalised):
         raise ValueError(
-            f"{caller} is not defined for a penalised fit: a ridge biases the coefficients. "
-            "Fit again with ridge=0."
+            f"{caller} is not defined for a penalised fit: a ridge or a penalty biases the "
+            "coefficients. Fit again with ridge=0 and no penalty, or use posterior(model)."
         )
     if np.isinf(geometry(model).weight_sum):
         raise ValueError(
@@ -123,6 +123,7 @@ def read_numbers(value: object, argument: str, model: Fit, columns: Names = None
 
 def read_fitted_rows(model: Fit, x: object, y: object, weights: object, **beside: Any) -> Rows:
     """`read_rows` for the fitted data again, in the shapes and the precision of `model`."""
+    check_has_scores(model, "A statistic of the rows")
     used = geometry(model).columns
     mask = used if is_readable(used) and not np.asarray(used).all() else None
     rows = read_rows(
@@ -155,6 +156,25 @@ def read_tail(level: object, model: Fit) -> Numbers:
     if not is_traced(table.values) and not 0 < np.asarray(table.values) < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {table.values}.")
     return read_numbers(1 - table.values, "level", model)
+
+
+def read_sigma(sigma: object, model: Fit) -> Numbers | None:
+    """A known deviation of the noise: one number, or one for each output of each member."""
+    if sigma is None:
+        return None
+    value, shape = read_numbers(sigma, "sigma", model), model.rss.shape
+    if value.shape not in ((), shape):
+        also = f" or have shape {shape}" if shape else ""
+        raise ValueError(f"sigma must be a scalar{also}, not of shape {value.shape}.")
+    if not (is_traced(value) or ((np.asarray(value) > 0) & np.isfinite(np.asarray(value))).all()):
+        raise ValueError(f"sigma must be positive and finite, not {value}.")
+    return value
+
+
+def check_has_scores(model: Fit, what: str) -> None:
+    """Refuse a fit whose rows cannot be taken one by one."""
+    if reason := geometry(model).estimator.no_scores:
+        raise ValueError(f"{what} is not defined for this fit, as {reason}.")
 
 
 def read_df(df: object, covariance: object, model: Fit) -> Numbers | None:

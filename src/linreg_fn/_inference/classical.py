@@ -16,6 +16,7 @@ from linreg_fn._inference.terms import (
     Terms,
     both,
     by_output,
+    for_each_output,
     inflation_root,
     is_exact,
     is_least_squares,
@@ -40,6 +41,7 @@ def infer(
     covariance: ArrayLike | None = None,
     df: ArrayLike | None = None,
     level: ArrayLike = 0.95,
+    sigma: ArrayLike | None = None,
 ) -> Inference:
     """Standard errors, t tests, confidence intervals and fit statistics, as in R's `summary`.
 
@@ -59,6 +61,9 @@ def infer(
             `Covariance`, or else the residual ones. `inf` gives normal tests. A batch takes one
             number, or one for each member.
         level: The confidence level of `lower` and `upper`.
+        sigma: σ, if it is known, as it is 1 for weights of 1/(error bar)². Tests are then normal,
+            and need no residual degrees of freedom. F and the likelihood use it too. One number,
+            or one for each output.
 
     Examples:
         >>> from linreg_fn import fit, infer
@@ -66,11 +71,13 @@ def infer(
         >>> print(f"{result.estimate[1]:.2f} ± {result.stderr[1]:.2f}, p = {result.p[1]:.3f}")
         0.80 ± 0.28, p = 0.066
     """
-    arguments.check_model(model, "infer", takes_batch=True)
-    given = arguments.read_covariance(covariance, model)
+    arguments.check_model(model, "infer", needs_residuals=sigma is None, takes_batch=True)
+    if covariance is not None and sigma is not None:
+        raise ValueError("infer takes a covariance, or the sigma of the classical one, not both.")
+    given, known = arguments.read_covariance(covariance, model), arguments.read_sigma(sigma, model)
     df, tail = arguments.read_df(df, covariance, model), arguments.read_tail(level, model)
     arguments.check_room_for_covariance(model)
-    result = _infer(arguments.unnamed(model), given, df, tail)
+    result = _infer(arguments.unnamed(model), given, known, df, tail)
     kind = covariance.kind if isinstance(covariance, Covariance) else None
     terms = arguments.name_terms(model)
     caption = replace(result._caption, terms=terms, kind=kind, labels=model.labels)
@@ -97,10 +104,14 @@ def vif(model: Fit) -> Array:
 def _infer(
     model: Fit,
     given: Float[Array, "..."] | None,
+    sigma: Float[Array, "..."] | None,
     df: Float[Array, "..."] | None,
     tail: Float[Array, ""],
 ) -> Inference:
-    terms, kept, exact = terms_of(model), geometry(model), is_exact(model)
+    estimated, kept, exact = terms_of(model), geometry(model), is_exact(model)
+    terms = estimated
+    if sigma is not None:
+        terms, exact = _with_known(terms, model, sigma), xp.zeros_like(exact)
     known = terms.estimable & terms.defined[..., None]
     if given is None:
         length = norm(terms.factor, axis=-1)
@@ -109,7 +120,7 @@ def _infer(
         has_stderr = has_test = known[..., None]
         correlation = matmul(direction, direction.mT)[..., None]
         covariance = rescale(correlation, stderr, known)
-        if is_traced(model):
+        if is_traced(model) and sigma is None:
             noise = (_squares_at_zero(model) / terms.df[..., None])[..., None, None, :]
             covariance += noise * length[..., None, None] * correlation * length[..., None, :, None]
     else:
@@ -136,8 +147,10 @@ def _infer(
         "lower": only(terms.estimate - critical * stderr, has_stderr & has_critical),
         "upper": only(terms.estimate + critical * stderr, has_stderr & has_critical),
         "covariance": covariance,
-        **_whole_model(model, terms, df_model[..., None]),
+        **_whole_model(model, estimated, df_model[..., None]),
     }
+    if sigma is not None:
+        fields |= _at_known_sigma(model, terms, df_model[..., None])
     return Inference(
         **{name: with_outputs(model, value) for name, value in fields.items()},
         df_residual=only(residual_df(model), is_least_squares(model)),
@@ -152,6 +165,7 @@ def _infer(
             terms=(),
             classical=given is None,
             instrumented=kept.estimator.instrumented,
+            known_sigma=sigma is not None,
         ),
     )
 
@@ -181,21 +195,45 @@ def _whole_model(model: Fit, terms: Terms, df_model: Float[Array, "*batch 1"]) -
         r2, unexplained = r2 + gained, unexplained - gained
     f = only(f, (df_model > 0) & (total > 0))
     n = xp.maximum(model.n_obs, 1)[..., None]
-    log_variance = 2 * xp.log(residual) - xp.log(n)
-    deviance = n * (math.log(2 * math.pi) + 1 + log_variance) - kept.log_weight_sum[..., None]
-    # Decayed rows are no sample from any one model, so they have no likelihood.
-    deviance = only(xp.where(exact, -np.inf, deviance), ~has_decayed(model)[..., None])
-    parameters = (model.rank.astype(n.dtype) + model.absorbed.astype(n.dtype) + 1)[..., None]
+    deviance = xp.where(exact, -np.inf, n * (1 + 2 * xp.log(residual) - xp.log(n)))
     statistics = {
         "sigma": terms.sigma,
         "r2": only(1 - unexplained if instrumented else r2, total > 0),
         "adjusted_r2": only(1 - unexplained * (df + df_model) / df, total > 0),
         "f": f,
         "f_p": f_tail(f, df_model, df),
+        **_criteria(model, deviance, estimates_sigma=True),
+    }
+    return {name: only(value, terms.defined[..., None]) for name, value in statistics.items()}
+
+
+def _criteria(model: Fit, misfit: Array, *, estimates_sigma: bool) -> dict[str, Array]:
+    """The likelihood, AIC and BIC, from rss/σ² + n·log σ²."""
+    n = xp.maximum(model.n_obs, 1)[..., None]
+    deviance = misfit + n * math.log(2 * math.pi) - geometry(model).log_weight_sum[..., None]
+    # Decayed rows are no sample from any one model, so they have no likelihood.
+    deviance = only(deviance, ~has_decayed(model)[..., None])
+    parameters = (model.rank + model.absorbed + int(estimates_sigma)).astype(n.dtype)[..., None]
+    return {
         "log_likelihood": -deviance / 2,
         "aic": deviance + 2 * parameters,
         "bic": deviance + xp.log(n) * parameters,
     }
+
+
+def _with_known(terms: Terms, model: Fit, sigma: Array) -> Terms:
+    """A known σ is an estimate with infinitely many degrees of freedom."""
+    sigma, df = for_each_output(model, sigma), xp.full_like(terms.df, np.inf)
+    return terms._replace(sigma=sigma, df=df, defined=is_least_squares(model))
+
+
+def _at_known_sigma(model: Fit, terms: Terms, df_model: Array) -> dict[str, Array]:
+    """Those of `_whole_model` that depend on σ."""
+    explained, sigma = by_output(model, geometry(model).explained_norm), terms.sigma
+    f = only((explained / sigma) ** 2 / xp.maximum(df_model, 1), df_model > 0)
+    misfit = (terms.residual_norm / sigma) ** 2 + 2 * model.n_obs[..., None] * xp.log(sigma)
+    statistics = {"sigma": sigma, "f": f, "f_p": f_tail(f, df_model, terms.df[..., None])}
+    statistics |= _criteria(model, misfit, estimates_sigma=False)
     return {name: only(value, terms.defined[..., None]) for name, value in statistics.items()}
 
 

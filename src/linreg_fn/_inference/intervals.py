@@ -59,6 +59,8 @@ def predict_interval(
     )
     if kind not in ("prediction", "confidence"):
         raise ValueError(f'kind must be "prediction" or "confidence", not {kind!r}.')
+    if kind == "prediction":
+        arguments.check_has_scores(model, "An interval of prediction")
     rows = unsplit(read_features(x, model.coef, model.feature_names))
     check_indexes(x=x, weights=weights)
     precision = None if weights is None else _read_precision(weights, model, rows.shape[:-1])

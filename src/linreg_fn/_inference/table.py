@@ -38,6 +38,7 @@ class Caption:
         terms: The label of each term.
         classical: Whether the covariance is the classical one.
         instrumented: Whether the fit is two-stage least squares.
+        known_sigma: Whether σ was given.
         kind: That of the `Covariance`, if one was given.
         labels: Those of the fit. They are no part of the pytree.
     """
@@ -52,6 +53,7 @@ class Caption:
     terms: tuple[str, ...] = field(metadata={"static": True})
     classical: bool = field(metadata={"static": True})
     instrumented: bool = field(metadata={"static": True})
+    known_sigma: bool = field(default=False, metadata={"static": True})
     kind: str | None = field(default=None, metadata={"static": True})
     labels: NDArray[Any] | None = field(default=None, metadata={"dropped": True})
 
@@ -119,10 +121,12 @@ def _footer(caption: Caption, numbers: _Numbers) -> list[str]:
         f" ({figure('n_obs', '.0f')} rows)",
         f"Multiple R-squared: {figure('r2')}, Adjusted R-squared: {figure('adjusted_r2')}",
     ]
+    if caption.known_sigma:
+        lines[1] = f"Known standard deviation: {figure('sigma')} ({figure('n_obs', '.0f')} rows)"
     if numbers["df_model"] > 0:
         lines.append(
             f"F-statistic{'' if caption.classical else ' (classical)'}: {figure('f')} on"
-            f" {figure('df_model', '.0f')} and {df_residual} DF,"
+            f" {figure('df_model', '.0f')} and {'Inf' if caption.known_sigma else df_residual} DF,"
             f" p-value: {show_p(float(numbers['f_p']))}"
         )
     lines.append(
@@ -139,7 +143,9 @@ def _footer(caption: Caption, numbers: _Numbers) -> list[str]:
     if not caption.classical:
         named = f"{caption.kind} covariance" if caption.kind else "covariance"
         lines.append(f"Standard errors come from the {named} that was given.")
-    if numbers["df"] != numbers["df_residual"] and not np.isnan(numbers["df_residual"]):
+    if caption.known_sigma and np.isinf(numbers["df"]):
+        lines.append("Tests and intervals are normal.")
+    elif numbers["df"] != numbers["df_residual"] and not np.isnan(numbers["df_residual"]):
         lines.append(f"Tests and intervals use t with {figure('df', '.10g')} degrees of freedom.")
     if masked := int(numbers["masked"]):
         lines.append(f"Left out by columns: {masked} of {len(caption.terms)} terms.")

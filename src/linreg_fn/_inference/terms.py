@@ -191,6 +191,12 @@ def with_outputs(model: Fit, value: Array) -> Array:
     return value if outputs_of(model) else value[..., 0]
 
 
+def for_each_output(model: Fit, sigma: Array) -> Float[Array, "*batch k"]:
+    """A known deviation of the noise, from `read_sigma`. One that is no such thing gives NaN."""
+    sigma = by_output(model, xp.broadcast_to(sigma, model.rss.shape))
+    return invalidate(sigma, ~((sigma > 0) & xp.isfinite(sigma)))
+
+
 def ratio(a: Array, b: Array) -> Array:
     """a / b. Where b is zero it is ±inf or NaN as usual, but passes no derivative."""
     return xp.where(b == 0, stop_gradient(a / b), a / xp.where(b == 0, 1, b))

@@ -4,6 +4,7 @@
 #include "inference/kernels.h"
 #include "report.h"
 #include "scale/kernels.h"
+#include "series.h"
 #include "solve.h"
 #include "tangent.h"
 
@@ -82,6 +83,7 @@ std::vector<Kernel> kernels() {
        "windows.start:i(g) windows.end:i(g) windows.order:i(n)? windows.halvings:f(n)? "
        "->" LINREG_FITS,
        scale::solve_windows},
+      {"filter_series", LINREG_FILTER_SERIES, filter_series},
       {"refine_tangent", LINREG_REFINE_TANGENT, refine_tangent},
       {"search_sums", LINREG_SEARCH_SUMS, constrained::search_sums},
       {"search_rows", LINREG_SEARCH_ROWS, constrained::search_rows},

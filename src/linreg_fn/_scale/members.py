@@ -92,7 +92,7 @@ def fit_members(
         models = kernel(*arguments, intercept=intercept, **options)
         return models if faded is None else _unless_decayed_away(models, faded(least), least)
 
-    return conclude(linear_in_y(estimate, rows), rows.source)
+    return conclude(linear_in_y(estimate, rows), rows.source, ridge=penalty)
 
 
 def solve_members(

@@ -13,12 +13,13 @@ from jaxtyping import Int, UInt32
 
 from linreg_fn._data.arguments import Weights, read_mask, read_ridge
 from linreg_fn._data.faults import Source, check_status
+from linreg_fn._data.penalty import Penalty
 from linreg_fn._data.reading import read_if_sparse, read_table
 from linreg_fn._data.rows import read_rows
 from linreg_fn._data.sparse import SparseMatrix
 from linreg_fn._data.status import Status
 from linreg_fn._data.table import ArrayLike, listing
-from linreg_fn._runtime.dispatch import at_once
+from linreg_fn._runtime.dispatch import at_once, intermediate
 from linreg_fn._runtime.namespace import xp
 from linreg_fn._runtime.placement import Numbers, as_jax, is_readable, is_traced
 from linreg_fn._runtime.records import register_record
@@ -27,6 +28,7 @@ from linreg_fn._scale.exchange import add_across, add_all
 from linreg_fn._scale.seal import ALTERED, is_well_typed, opened, seal_of
 from linreg_fn._solver.conclusion import conclude
 from linreg_fn._solver.fit import Fit
+from linreg_fn._solver.penalised import add_penalty, of_data_alone, out_of_range
 from linreg_fn._solver.summation import add, decayed, solve_sums
 from linreg_fn._solver.sums import COUNT_BASE, Sums
 
@@ -211,13 +213,31 @@ def sums_of(summary: Summary) -> Sums:
     return summary._sums if summary._whole else opened(summary._sums, summary._seal)
 
 
-def plain_fit(summary: Summary, ridge: object, columns: object, *, intercept: bool) -> Fit:
+def plain_fit(
+    summary: Summary,
+    ridge: object,
+    columns: object,
+    penalty: Penalty | None = None,
+    *,
+    intercept: bool,
+) -> Fit:
     """The least-squares fit of one summary, as the caller gets it."""
     sums, source = sums_of(summary), source_of(summary)
-    penalty = read_ridge(ridge, sums.p, _dtype(summary), source.feature_names)
+    diagonal = read_ridge(ridge, sums.p, _dtype(summary), source.feature_names)
     mask = read_mask(columns, sums.p, source.feature_names)
-    model = solve_sums(sums, penalty, mask, intercept=intercept)
-    return conclude(model, source, ridge=penalty, explain=SUMMARY_FAULTS.get)
+    if penalty is None:
+        model = solve_sums(sums, diagonal, mask, intercept=intercept)
+        return conclude(model, source, ridge=diagonal, explain=SUMMARY_FAULTS.get)
+    both, counted = add_penalty(sums, penalty, intercept=intercept)
+    model = solve_sums(both, diagonal, mask, intercept=intercept)
+
+    def explain(status: Status) -> str | None:
+        return (None if is_spoilt(sums) else out_of_range(source, status)) or SUMMARY_FAULTS.get(
+            status
+        )
+
+    model = intermediate(of_data_alone)(model, *counted)
+    return conclude(model, source, ridge=diagonal, explain=explain)
 
 
 def source_of(summary: Summary) -> Source:

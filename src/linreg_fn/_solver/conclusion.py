@@ -17,6 +17,7 @@ from linreg_fn._data.status import RankWarning, Status, caller_level
 from linreg_fn._data.table import Names, label, listing
 from linreg_fn._runtime.dispatch import intermediate
 from linreg_fn._runtime.linear import linear, may_be_transposed
+from linreg_fn._runtime.namespace import xp
 from linreg_fn._runtime.placement import Numbers, as_jax, can_defer, is_numpy
 from linreg_fn._solver.estimator import LEAST_SQUARES, Estimator
 from linreg_fn._solver.fit import (
@@ -59,8 +60,9 @@ def conclude(
     A concrete call for one fit raises if it has no solution, and warns if it has many. `ridge` and
     `explain` are as in `check_status`.
     """
-    named = _callers_fields(model, source, estimator)
-    if is_numpy(code := named["status"]) and not code.ndim and not code and can_defer():
+    named = _callers_fields(model, source, estimator, ridge)
+    code, plain = named["status"], named["penalty"] is None
+    if plain and is_numpy(code) and not code.ndim and not code and can_defer():
         check_status(Status.OK, source, model)
         return deferred_fit(named)
     model = as_jax(fit_of(named))
@@ -73,17 +75,29 @@ def conclude(
 
 def in_callers_form(model: Fit, source: Source, estimator: Estimator) -> Fit:
     """`model` with its estimator, the caller's names, and the shape of their y."""
-    return fit_of(_callers_fields(model, source, estimator))
+    return fit_of(_callers_fields(model, source, estimator, None))
 
 
-def _callers_fields(model: Fit, source: Source, estimator: Estimator) -> dict[str, Any]:
+def _callers_fields(
+    model: Fit, source: Source, estimator: Estimator, ridge: Numbers | None
+) -> dict[str, Any]:
     named = fields_of(model)
-    named.update(feature_names=source.feature_names, estimator=estimator)
+    mask, like = named["columns"], named["x_mean"]
+    # Every fit has this array, so that those with a ridge and without one stack.
+    plain = ridge is None and is_numpy(like)
+    each = np.zeros(like.shape, like.dtype) if plain else _for_each_feature(ridge, mask, like)
+    named.update(feature_names=source.feature_names, estimator=estimator, ridge=each)
     if not source.outputs:
         arrays = [named[name] for name in PER_OUTPUT]
         only_one = _first_output if is_numpy(arrays) else intermediate(_first_output)
         named.update(zip(PER_OUTPUT, only_one(arrays), strict=True))
     return named
+
+
+@intermediate
+def _for_each_feature(ridge: Array | None, columns: Array, like: Array) -> Array:
+    zeros = xp.zeros_like(like)
+    return zeros if ridge is None else xp.where(columns, xp.broadcast_to(ridge, like.shape), zeros)
 
 
 def warn_if_deficient(model: Fit, source: Source) -> None:

@@ -14,6 +14,8 @@ class Estimator:
         name: What files call it. A released one never changes.
         no_inference: Why it has no standard errors, if so: "infer is not defined for …".
         no_leverages: Why its hat matrix is not known, if so: "HC3 needs leverages, and …".
+        no_scores: Why its rows cannot be taken one by one, if so: "… is not defined, as …".
+        has_posterior: Whether it minimises a quadratic, of which its `Geometry` says all.
         instrumented: Whether its design is the features as instruments predict them, while its
             residuals are those of the features themselves.
         same_rows: How to pass its rows again, to a function that needs them.
@@ -23,6 +25,8 @@ class Estimator:
     name: str
     no_inference: str | None = None
     no_leverages: str | None = None
+    no_scores: str | None = None
+    has_posterior: bool = False
     instrumented: bool = False
     same_rows: str = "Pass the same x, y and weights as to the fit, in the same order."
     ambiguity: str = (
@@ -50,5 +54,6 @@ class Estimator:
 
 LEAST_SQUARES = Estimator(
     name="least squares",
+    has_posterior=True,
     same_rows="Pass the same x, y and weights as to `fit`, in the same order.",
 )

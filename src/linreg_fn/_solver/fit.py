@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 
 from linreg_fn._data.display import show_labels, show_numbers, show_status
 from linreg_fn._data.members import Index, take_labels, take_members
+from linreg_fn._data.penalty import Penalty
 from linreg_fn._data.status import Status, is_fault
 from linreg_fn._runtime.dispatch import intermediate
 from linreg_fn._runtime.namespace import invalidate, xp
@@ -59,11 +60,15 @@ class Geometry(Deferring):
         mean_decay: Σd²/Σd, which is 1 without decay. It may underflow.
         whitener: F, such that X̃Fᵀ has orthonormal columns and FᵀF is a generalised inverse of
             X̃ᵀX̃. It has at most min(n, p) rows; those past the rank are zero. It is defined up to
-            a rotation from the left, and says nothing about a penalised fit.
+            a rotation from the left. With a penalty S, FᵀF inverts X̃ᵀX̃ + S. But no n rows can do
+            so for a wide fit, which then has here a root R, with RᵀR + diag(ridge) = X̃ᵀX̃ + S.
         null_vector: A generic vector v with X̃v = 0, zero on the estimable features. The data
             determine c·coef exactly when c·v = 0.
         weighted: Whether a live row has a precision weight other than 1. Counts and decay are none.
-        penalised: Whether any ridge is positive.
+        penalised: Whether any ridge is positive, or a `penalty` is not zero.
+        ridge: That of each feature, in the fit's own weights. None until `conclude`.
+        penalty: What `penalty=` gave, if anything. The norms here then include its rows, and
+            are those of the fit's own weights.
         columns: False for the features that a mask left out. Their means, norms and columns of
             the whitener are zero.
         absorbed: The degrees of freedom that fixed effects took.
@@ -87,6 +92,8 @@ class Geometry(Deferring):
     penalised: Bool[Array, "*batch"]
     columns: Bool[Array, "*batch p"]
     absorbed: Int32[Array, "*batch"]
+    ridge: Float[Array, "*batch p"] | None
+    penalty: Penalty | None = None
     has_intercept: bool = field(metadata={"static": True})
     estimator: Estimator = field(default=LEAST_SQUARES, metadata={"static": True})
 
@@ -202,7 +209,9 @@ _OF_GEOMETRY = tuple(each.name for each in fields(Geometry))
 _NAMES = (*(each.name for each in fields(Fit) if each.name != "_geometry"), *_OF_GEOMETRY)
 _read_fields = attrgetter(*(f"_geometry.{n}" if n in _OF_GEOMETRY else n for n in _NAMES))
 _DEFAULTS = {f.name: f.default for f in fields(Fit) + fields(Geometry) if f.default is not MISSING}
-# The type of each array, and its axes after those of the batch: ("float", "pk") for `coef`.
+_DEFAULTS["ridge"] = None  # As a default of the class, it would hide a deferred one.
+# The type of each array that the engines give, and its axes after those of the batch:
+# ("float", "pk") for `coef`.
 ARRAYS: dict[str, tuple[str, str]] = {
     name: (
         "float" if "float32" in hint.dtypes else hint.dtypes[0],
@@ -243,7 +252,7 @@ def fit_of(named: Mapping[str, Any]) -> Fit:
 def deferred_fit(named: Mapping[str, Any]) -> Fit:
     """The same in JAX arrays, which are made as they are read. See `can_defer`."""
     model, shape = object.__new__(Fit), object.__new__(Geometry)
-    vars(shape).update(_deferred=named, estimator=named["estimator"])
+    vars(shape).update(_deferred=named, estimator=named["estimator"], penalty=None)
     names, labels = named["feature_names"], named["labels"]
     vars(model).update(_deferred=named, feature_names=names, labels=labels, _geometry=shape)
     return model

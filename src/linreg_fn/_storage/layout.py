@@ -24,8 +24,8 @@ MAX_BYTES = 2**31
 PLAIN_KINDS = "biufcUSMm"
 
 # Each array's type, and its axes: b is the batch, and k the outputs; either may be no axis at all.
-# p counts the features, c those and the outputs together, d is 1 + c, r is p + 2, and m counts the
-# rows of the whitener.
+# p counts the features, c those and the outputs together, d is 1 + c, r is p + 2, m counts the
+# rows of the whitener, and j those of a penalty.
 HEADER = {"format": ("text", ""), "version": ("int64", ""), "kind": ("text", "")}
 FIT_1 = {
     "feature_names": ("text", "p"),
@@ -88,6 +88,10 @@ FIT = {
     "has_intercept": ("bool", ""),
     "method": ("text", ""),
     **{name: (dtype, f"b{axes}") for name, (dtype, axes) in ARRAYS.items()},
+    "ridge": ("float", "bp"),
+    "penalty": ("float", "bjp"),
+    "penalty_target": ("float", "bjk"),
+    "penalty_decayed": ("bool", "b"),
     "labels": ("any", "b"),
     "label_objects": ("text", "b"),
 }
@@ -105,7 +109,9 @@ LAYOUTS = {
     2: {"fit": FIT_2, "summary": SUMMARY_2},
     3: {"fit": FIT, "summary": SUMMARY},
 }
-OPTIONAL = {"feature_names", "output_names", "labels", "label_objects"}
+# The fields of a `Penalty`, in order.
+PENALTY = ("penalty", "penalty_target", "penalty_decayed")
+OPTIONAL = {"feature_names", "output_names", "labels", "label_objects", *PENALTY}
 
 
 class Declared(NamedTuple):
@@ -140,6 +146,10 @@ def check_layout(version: int, kind: str, arrays: Mapping[str, Declared]) -> Non
     axes = {"b": batch, "k": outputs, "p": features, "c": (features[0] + (outputs or (1,))[0],)}
     axes |= {"d": (1 + axes["c"][0],), "r": (features[0] + 2,), "2": (2,), "3": (3,)}
     axes["m"] = arrays["whitener"].shape[-2:-1] if kind == "fit" else ()
+    matrix, target, decayed = (name in arrays for name in PENALTY)
+    if matrix != decayed or target > matrix or (matrix and len(arrays["penalty"].shape) < 2):
+        raise ValueError("it has only a part of a penalty")
+    axes["j"] = arrays["penalty"].shape[-2:-1] if matrix else ()
     for name, (shape, dtype) in arrays.items():
         wanted_type, letters = layout[name]
         wanted = tuple(size for letter in letters for size in axes[letter])

@@ -37,7 +37,7 @@ def migrate(arrays: Arrays) -> Arrays:
         return arrays
     if arrays["kind"] == "fit":
         arrays = _fit_from_1(arrays) if arrays["version"] == 1 else arrays
-        names = "status", "n_obs", "weight_sum", "log_weight_sum"
+        names = "status", "n_obs", "weight_sum", "log_weight_sum", "x_mean"
         return arrays | added_to_fit(*(arrays[name] for name in names))
     if arrays["version"] == 1:
         return _summary_from_1(arrays)
@@ -55,12 +55,18 @@ def migrate(arrays: Arrays) -> Arrays:
     )
 
 
-def added_to_fit(status: Any, n_obs: Any, weight_sum: Any, log_weight_sum: Any) -> Arrays:
-    """The arrays of a fit that no earlier version kept. One that failed has NaN in them."""
+def added_to_fit(
+    status: Any, n_obs: Any, weight_sum: Any, log_weight_sum: Any, x_mean: Any
+) -> Arrays:
+    """The arrays of a fit that no earlier version kept. One that failed has NaN in them.
+
+    Its ridge is not known. Zeros say so, if it is `penalised`.
+    """
     n = np.asarray(n_obs)
     one = np.where(is_fault(np.asarray(status)), np.nan, n > 0).astype(n.dtype)  # type: ignore[arg-type]
     weighted = had_weights(n, weight_sum, log_weight_sum)
-    return {"weighted": weighted, "effective_rows": np.asarray(n * one), "mean_decay": one}
+    added = {"weighted": weighted, "effective_rows": np.asarray(n * one), "mean_decay": one}
+    return added | {"ridge": np.zeros(np.shape(x_mean), n.dtype)}
 
 
 def old_census(count: Any, weight_sum: Any, log_weight_sum: Any) -> Census:

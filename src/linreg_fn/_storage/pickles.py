@@ -135,7 +135,7 @@ def _fit(old: Fields) -> Mapping[str, Any]:
     added = {
         "columns": np.ones(np.shape(old["estimable"]), bool),
         "absorbed": np.zeros(np.shape(old["rank"]), np.int32),
-        **added_to_fit(*sums),
+        **added_to_fit(*sums, geometry["x_mean"]),
     }
     geometry["estimator"] = Named(geometry.pop("method", LEAST_SQUARES.name))
     return old | {"_geometry": Fields(_like(old["coef"], added) | geometry)}

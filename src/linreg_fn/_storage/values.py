@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from linreg_fn._data.faults import Source
+from linreg_fn._data.penalty import Penalty
 from linreg_fn._data.table import Names
 from linreg_fn._runtime.placement import is_traced
 from linreg_fn._scale.summary import Summary, summary_of, sums_of
@@ -15,7 +16,7 @@ from linreg_fn._solver.estimator import Estimator
 from linreg_fn._solver.fit import ARRAYS, Fit, fields_of, fit_of, geometry
 from linreg_fn._solver.sums import COUNT_BASE, DECAYED, ROUNDED, WEIGHTED, Census, Sums
 from linreg_fn._storage.labels import labels_from_arrays, labels_to_arrays
-from linreg_fn._storage.layout import FORMAT, LAYOUTS, VERSION, Arrays
+from linreg_fn._storage.layout import FORMAT, LAYOUTS, PENALTY, VERSION, Arrays
 
 _MARKS = {"weighted": WEIGHTED, "rounded": ROUNDED, "decayed": DECAYED}
 
@@ -49,6 +50,8 @@ def from_arrays(arrays: Arrays) -> Fit | Summary:
 def _fit_arrays(model: Fit) -> dict[str, Any]:
     named = fields_of(model)
     labels = labels_to_arrays(named.pop("labels"))
+    if (penalty := named.pop("penalty")) is not None:
+        named |= zip(PENALTY, (penalty.matrix, penalty.target, penalty.decayed), strict=True)
     return named | labels | {"method": geometry(model).estimator.name}
 
 
@@ -59,7 +62,10 @@ def _fit(arrays: Arrays) -> Fit:
         "has_intercept": bool(arrays["has_intercept"]),
         "estimator": Estimator.named(str(arrays["method"])),
     }
-    return fit_of(jax.device_put({name: arrays[name] for name in ARRAYS}) | others)
+    named: dict[str, Any] = {name: arrays[name] for name in (*ARRAYS, "ridge")}
+    parts: Any = map(arrays.get, PENALTY)
+    named["penalty"] = Penalty(*parts) if "penalty" in arrays else None
+    return fit_of(jax.device_put(named) | others)
 
 
 def _summary_arrays(summary: Summary) -> dict[str, Any]:

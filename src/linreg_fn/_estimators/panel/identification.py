@@ -59,11 +59,12 @@ class _Basis(NamedTuple):
 
 
 def regress(rows: NoisyRows, ridge: Numbers | None = None) -> Fit:
-    """The minimum-norm fit, with a rank and an error bound that allow for the noise.
+    """The minimum-norm fit, with a rank and an error bound that allow for the noise."""
+    return allow_for_noise(_solve(rows, rows.y, ridge), rows, ridge)
 
-    Only rows without an intercept take a `ridge`.
-    """
-    model = _solve(rows, rows.y, ridge)
+
+def allow_for_noise(model: Fit, rows: NoisyRows, ridge: Numbers | None) -> Fit:
+    """`regress`, given the solver's fit of all the columns."""
     if rows.x.size:
         model = when(_in_doubt(model, rows, ridge), _without_noise, model, rows, ridge)
     return updated(failed(_with_noise(model, rows, ridge), rows.status), absorbed=rows.absorbed)
@@ -286,9 +287,9 @@ def _reduced(
     of_y: Fit, part: NoisyRows, relations: _Relations, rows: NoisyRows, ridge: Array, basis: _Basis
 ) -> Rows:
     """The rows U·[R, z], where UᵀU = BᵀWB. They are no more than the rank, so none is noise."""
-    whitener = geometry(of_y).whitener
-    orthonormal = matmul(part.x, whitener.T)
-    u = matmul((part.row_weights[:, None] * orthonormal).T, part.x)
+    whitener, x = geometry(of_y).whitener, part.x - geometry(of_y).x_mean[None]
+    orthonormal = matmul(x, whitener.T)
+    u = matmul((part.row_weights[:, None] * orthonormal).T, x)
     columns = _present(rows) & (basis.scatter(basis.used, rows.x.shape[1]) | (ridge != 0))
     live = _at_least_one(xp.any(whitener != 0, axis=1), u)
     return Rows(matmul(u, relations.r), matmul(u, of_y.coef), live, columns=columns)
@@ -298,7 +299,14 @@ def _reduced(
 def _with_ridged(reduced: Fit, of_y: Fit, model: Fit) -> Fit:
     """The fit of the `_reduced` rows, with what the basis leaves of y."""
     left = xp.stack([geometry(reduced).residual_norm, geometry(of_y).residual_norm])
-    return updated(_taking(reduced, model), rss=reduced.rss + of_y.rss, residual_norm=norm(left))
+    shape = geometry(model)
+    return updated(
+        _taking(reduced, model),
+        intercept=shape.y_mean - matmul(shape.x_mean, reduced.coef),
+        rank=reduced.rank + int(shape.has_intercept),
+        rss=reduced.rss + of_y.rss,
+        residual_norm=norm(left),
+    )
 
 
 @intermediate

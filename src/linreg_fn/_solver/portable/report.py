@@ -98,6 +98,7 @@ def report(
             penalised=jnp.any(columns.has_ridge),
             columns=columns.present[1:],
             absorbed=jnp.zeros((), jnp.int32),
+            ridge=None,
             has_intercept=intercept,
         ),
     )
