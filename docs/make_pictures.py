@@ -1,5 +1,6 @@
-"""Draw docs/fit.png and docs/diagnostics.png: `python docs/make_pictures.py`."""
+"""Draw the pictures of the manual, but for the benchmark's: `python docs/make_pictures.py`."""
 
+import runpy
 from pathlib import Path
 
 import pandas as pd
@@ -20,3 +21,5 @@ plot.residuals(model, x, y, ax=right)
 figure.savefig(DOCS / "fit.png", dpi=100)
 
 plot.diagnostics(model, x, y)[0].figure.savefig(DOCS / "diagnostics.png", dpi=90)
+
+runpy.run_path(DOCS / "examples" / "smoother.py")["figure"].savefig(DOCS / "smoother.png", dpi=100)

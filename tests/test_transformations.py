@@ -147,6 +147,15 @@ def panel(x, y, weights, ridge):
     }
 
 
+def priors(x, y, weights, ridge):
+    model = lr.fit(missing(x), missing(y), weights=weights, ridge=ridge, penalty=x[:1])
+    belief = lr.posterior(model)
+    return {
+        "posterior": (belief.stderr, belief.log_evidence, belief.effective_df, belief.predict(x)),
+        "fit_gls": fitted(lr.fit_gls(x, y, ar=ridge / 4)),
+    }
+
+
 PROGRAMS = {
     formulas: "design_matrix predict squared_error gradient hessian "
     "mse rmse mae r2 train_test_split",
@@ -161,6 +170,7 @@ PROGRAMS = {
     sharded: "fit_sharded",
     sparse: "fit_lasso lasso_path fit_bounded",
     panel: "demean group_effects fit_effects fit_iv",
+    priors: "posterior fit_gls",
 }
 
 
@@ -212,8 +222,9 @@ TRANSFORMATIONS = {
 }
 COMPOSED = [("vmap_of_grad", "float32"), ("reverse_twice_through_scan", "float64")]
 SINGLE = [(name, "float64") for name in TRANSFORMATIONS if name not in dict(COMPOSED)]
-# Effects compile slowly, and tests/panel has their second derivatives.
-CELLS = dict.fromkeys([formulas, model], COMPOSED + SINGLE) | {panel: COMPOSED[:1]}
+# Effects and priors compile slowly, and their own tests have their second derivatives.
+CELLS = dict.fromkeys([formulas, model], COMPOSED + SINGLE)
+CELLS |= dict.fromkeys([panel, priors], COMPOSED[:1])
 LAPACK = {"cholesky", "eigh", "geqrf", "householder_product", "lu", "qr", "svd", "triangular_solve"}
 
 

@@ -83,7 +83,7 @@ def stream(report):
         "the formula": numpy_cholesky(with_ones(x), y),
     }
     work = f"fit_stream, {len(x)}×20 in chunks of {size}"
-    report.compare(work, report.race(work, contenders, solution(size, 20)), *contenders, 1)
+    report.compare(work, report.race(work, contenders, solution(size, 20)), *contenders, 0.8)
 
 
 def recursive(report):

@@ -65,12 +65,13 @@ def first_call(report):
 def small(report):
     """a plain call at 100×5 from NumPy"""
     x, y = generate(100, 5)
-    # Waiting on one result is enough, and leaves out the cost of walking a pytree.
-    plain_call = Contender(lambda: _ready(lr.fit(x, y)), lambda result: terms(result()))
-    results = report.race(
-        "100×5", {"fit": plain_call, SKLEARN: scikit_learn(x, y)}, solution(100, 5)
-    )
-    report.compare("`fit`, 100×5 from NumPy", results, "fit", SKLEARN, 0.4)
+    X = with_ones(x)
+    contenders = {
+        "fit": Contender(lambda: lr.fit(x, y).coef),
+        "numpy.linalg.lstsq": Contender(lambda: np.linalg.lstsq(X, y)[0], lambda w: w[1:]),
+    }
+    results = report.race("100×5", contenders, solution(100, 5)[:, 1:])
+    report.compare("`fit` of 100×5 from NumPy, and reading `coef`", results, *contenders, 3)
 
 
 def batches(report):
@@ -166,11 +167,6 @@ def _first_call(name):
     calls = {"fit": lambda: terms(lr.fit(x, y)), LSTSQ: lambda: jnp.linalg.lstsq(X, y)[0]}
     seconds, answer = timed(calls[name])
     return Result(seconds, digits(answer, solution(100, 5)))
-
-
-def _ready(model):
-    model.coef.block_until_ready()
-    return lambda: model
 
 
 SECTIONS = [

@@ -67,3 +67,18 @@ def test_logistic_regression_agrees_with_scikit_learn(run):
 def test_thresholding_finds_the_lorenz_equations_and_no_other_term(run):
     true = [{"x": -10, "y": 10}, {"x": 28, "y": -1, "xz": -1}, {"z": -8 / 3, "xy": 1}]
     assert run("lorenz")["equations"] == [pytest.approx(terms, rel=0.01) for terms in true]
+
+
+@pytest.mark.slow
+def test_the_smoother_finds_the_noise_and_covers_the_curve(run):
+    found = run("smoother")
+    assert abs(float(found["slope"](found["log_strength"]))) < 0.01
+    assert float(found["belief"].sigma) == pytest.approx(found["NOISE"], rel=0.15)
+    covered = np.abs(found["mean"] - found["truth"](found["grid"])) <= 1.96 * found["stderr"]
+    assert covered.mean() > 0.9
+
+
+@pytest.mark.slow
+def test_the_bandit_learns(run):
+    regrets = np.asarray(run("bandit")["regrets"])
+    assert regrets[-100:].mean() < 0.01 < 0.1 < regrets[:10].mean()

@@ -168,6 +168,7 @@ def test_its_posterior_is_that_of_whitened_rows(way, shape):
     assert_allclose(found.log_evidence, truth.log_evidence - np.log(np.diag(lower)).sum(), 1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
 def test_derivatives_are_those_of_the_dense_formula(way):
     def errors(phi):

@@ -189,7 +189,7 @@ def test_a_bad_one_is_refused(fit, penalty, message):
 @roads
 def test_bad_data_are_named_as_ever(fit):
     with pytest.raises(ValueError, match="row 3 of column 0"):
-        fit(np.where(X == X[3, 0], np.nan, X), Y, penalty=D)
+        fit(np.where(X[3, 0] == X, np.nan, X), Y, penalty=D)
     with pytest.raises(ValueError, match="no live row"):
         fit(X, Y, weights=np.zeros(12), penalty=np.eye(4))
     with pytest.raises(ValueError, match="ridge must be finite and not negative"):

@@ -36,7 +36,7 @@ def problem(shape, seed=0):
     return draw(n, p) + 1, draw(n), weights, ridge, draw(2, p), draw(2)
 
 
-def assert_same(found, truth, eps=np.finfo(float).eps):
+def assert_same(found, truth, eps=2.0**-52):
     """Each result on its own scale: that of a mean is its error, and of a logarithm 1."""
     limit = THRESHOLD * eps
     assert (np.abs(found.mean - truth.mean) <= limit * (truth.stderr + np.abs(truth.mean))).all()
@@ -175,6 +175,7 @@ def test_draws_have_its_moments(shape):
     assert np.abs(white @ white.T / count - np.eye(len(white))).max() < 5 * (2 / count) ** 0.5
 
 
+@pytest.mark.slow
 @shapes
 @pytest.mark.parametrize("with_penalty", [False, True])
 def test_derivatives_are_those_of_the_dense_formula(shape, with_penalty):
@@ -184,7 +185,7 @@ def test_derivatives_are_those_of_the_dense_formula(shape, with_penalty):
         return found.log_evidence, found.stderr, found.effective_df
 
     def dense(*point):
-        return dense_posterior(*point[:4], point[4] * with_penalty, point[5])
+        return dense_posterior(*point[:4], point[4] * float(with_penalty), point[5])
 
     found, truth = (jax.jit(jax.jacrev(f, range(6)))(*problem(shape)) for f in (ours, dense))
     jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-8, atol=1e-9), found, truth)

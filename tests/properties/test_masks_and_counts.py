@@ -102,6 +102,12 @@ def lasso_path(d):
     return *terms(path, d), path.intercept, path.lassos, path.cv_mse
 
 
+def believed(d):
+    model = lr.fit(d.x, d.y, ridge=2.0, penalty=np.ones((1, d.x.shape[1])), **d.options)
+    belief = lr.posterior(model)
+    return *described(model, d), belief.stderr.sum(), belief.log_evidence, belief.effective_df
+
+
 def of_fit(estimator, summary=described):
     return lambda d: summary(estimator(d), d)
 
@@ -111,6 +117,7 @@ ESTIMATORS = {
     "r2": lambda d: lr.r2(d.y, d.kept[:, 0], weights=d.weights),
     "fit, HC3": robust,
     "ridge": of_fit(lambda d: lr.fit(d.x, d.y, ridge=2.0, **d.options)),
+    "penalty, posterior": believed,
     "solve": of_fit(solved, with_statistics),
     "solve, lasso": of_fit(lambda d: solved(d, lasso=9.0)),
     "solve, bounds": of_fit(lambda d: solved(d, lower=0.25)),

@@ -98,9 +98,10 @@ def as_array(value: Any, argument: str) -> Numbers:
         if data.dtype.kind in "fiubO" and np.ma.is_masked(value):
             return np.where(np.ma.getmaskarray(value), np.nan, data)
         return data
-    if hasattr(value, "toarray"):
+    if hasattr(value, "toarray") or hasattr(value, "todense"):  # SciPy's, or JAX's.
+        dense = "toarray" if hasattr(value, "toarray") else "todense"
         raise TypeError(
-            f"{argument} is sparse, which is not supported here. Pass {argument}.toarray(). Only "
+            f"{argument} is sparse, which is not supported here. Pass {argument}.{dense}(). Only "
             "the features of fit, predict, summarize and fit_stream may be SciPy's sparse arrays."
         )
     if is_dataclass(value) and not hasattr(value, "__array__"):  # NumPy would unpack a batch.

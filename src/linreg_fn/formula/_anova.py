@@ -43,7 +43,8 @@ def anova(*models: LinearModel, type: Literal[1, 2, 3] | None = None) -> Frame:
 
     Several models each have a row that tests it against the one before, under the covariance of
     the larger, so the first row is NaN. A classical test has the variance of the largest model. A
-    step that adds fixed effects has only that test, and its `term` says so.
+    step that adds fixed effects has only that test, and its `term` says so. With `ar`, a test takes
+    the larger model's autoregression for known.
 
     Args:
         *models: One model, or nested ones of the same rows.
@@ -178,7 +179,7 @@ def _nested(models: tuple[LinearModel, ...]) -> list[tuple[str, _Test]]:
         smaller, larger = sorted((before, after), key=lambda model: -residual_df(model.fit))
         _check_nested(smaller, larger)
         term, test = after._description.formula, _classical(before.fit, after.fit, largest)
-        if larger._covariance is not None:
+        if larger._covariance is not None or larger._matrix.ar is not None:
             found = _restrictions(smaller._matrix, larger._matrix, int(abs(test.df)))
             if found is None:
                 term += " (classical test: the fixed effects differ)"
@@ -224,6 +225,8 @@ def _check_comparable(a: LinearModel, b: LinearModel) -> None:
             "cannot be tested against each other. Fit both to the rows that are in both, such as "
             "data[a.rows & b.rows]."
         )
+    if len(a.statistics.get("ar", ())) != len(b.statistics.get("ar", ())):
+        raise ValueError(f'{both} have different orders of ar. Compare their statistics["aic"].')
     if not same_y:
         raise ValueError(f"{both} have different responses, so they cannot be tested together.")
     if a.fit.n_obs != b.fit.n_obs or not np.array_equal(
@@ -245,7 +248,8 @@ def _same_response(a: ModelMatrix, b: ModelMatrix) -> bool:
 def _check_nested(smaller: LinearModel, larger: LinearModel) -> None:
     """The residuals of the larger are orthogonal to all that it spans, the smaller's fit too."""
     scaled = larger._matrix.scaled
-    residuals, step = scaled(larger.residuals), scaled(smaller.residuals - larger.residuals)
+    before, after = map(_ordinary_residuals, (smaller, larger))
+    residuals, step = scaled(after), scaled(before - after)
     terms = sum(
         norm(scaled(np.abs(model._matrix.y) + np.abs(model._matrix.x) @ np.abs(model.fit.coef)))
         for model in (smaller, larger)
@@ -256,3 +260,11 @@ def _check_nested(smaller: LinearModel, larger: LinearModel) -> None:
             f"{smaller._description.formula!r} is not nested in {larger._description.formula!r}, "
             'so no F test compares them. Compare their statistics["aic"].'
         )
+
+
+def _ordinary_residuals(model: LinearModel) -> Floats:
+    """Those of least squares, whatever the autoregression."""
+    if (matrix := model._matrix).ar is None:
+        return model.residuals
+    ordinary = take_out_effects(matrix._replace(ar=None)).regress()
+    return np.asarray(matrix.y - matrix.x @ ordinary.coef[:, 0] - ordinary.intercept)

@@ -30,6 +30,10 @@ def inflation(model: Fit, matrix: ModelMatrix, design: Design) -> dict[str, NDAr
     terms were orthogonal to it. X is less its means or effects, and as any instruments predict it.
     """
     within = take_out_effects(matrix)
+    if within.whitened is not None:
+        series = within.whitened.rows
+        matrix = matrix._replace(weights=np.asarray(series.weights))
+        within = within._replace(rows=series)
     x = np.asarray(within.rows.x)
     if within.z is not None:
         stages = solve_model(within, design.names).stages

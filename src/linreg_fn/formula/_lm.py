@@ -42,6 +42,7 @@ from linreg_fn.formula._regressions import (
 )
 from linreg_fn.formula._report import Description
 from linreg_fn.formula._selection import Roles, Selection, select
+from linreg_fn.formula._series import check_series, counting, read_order, with_autoregression
 from linreg_fn.formula._statistics import summarise
 from linreg_fn.formula._syntax import Formula, parse
 from linreg_fn.formula._terms import expressions, term_name
@@ -59,6 +60,7 @@ def lm(
     lags: int | None = None,
     unit: str | None = None,
     time: str | None = None,
+    ar: int | None = None,
     missing: Literal["raise", "drop"] = "raise",
 ) -> LinearModel:
     """Fit a linear model to a data frame, with fixed effects and instruments if it has any.
@@ -83,6 +85,9 @@ def lm(
         unit: The column that tells the units of a panel apart. It needs `time`.
         time: The column of times. Whole numbers are periods, whose step is the greatest common
             divisor of their differences, so gaps count. Other times are ranked.
+        ar: The order of an autoregression in the errors of one series, in the order of `time` or
+            else of the rows. Its coefficients are estimated by REML, and the fit is `fit_gls`'s.
+            It goes with no weights, effects, instruments or other covariance.
         missing: "raise" refuses a missing value in any column that the model uses. "drop" leaves
             its row out, before any transform learns from it.
 
@@ -113,6 +118,7 @@ def lm(
     parsed = parse(formula, present)
     plain = not (parsed.effects or parsed.endogenous)
     choice = read_choice(covariance, cluster, lags, unit=unit, time=time, plain=plain)
+    order = read_order(ar, parsed, roles, choice)
     _check_roles(roles, parsed, choice)
     named = _columns_of([parsed.response, *parsed.factors(), *parsed.labels()], present)
     columns = frame.columns([*named, *choice.cluster, *roles.columns])
@@ -122,19 +128,22 @@ def lm(
     repeats = unit is None and choice.kind == "driscoll-kraay" and not lagged
     drop = missing == "drop"
     rows = select(parsed, columns, len(frame), roles, choice.cluster, drop=drop, repeats=repeats)
-    if rows.calendar is not None and (lagged or choice.lags):
+    if rows.calendar is not None and (lagged or choice.lags or order):
         warn_if_misordered(rows.calendar)
     ways = {name: rows.way([f.text for f in way]) for name, way in parsed.effects.items()}
     clusters = {name: rows.way([name]) for name in choice.cluster}
     design, matrix = _model_matrix(parsed, rows, list(ways.values()))
     alpha = random_effects(matrix)
     with jax.enable_x64(True):
+        if order:
+            check_series(rows)
+            matrix = with_autoregression(matrix, order)
         within = take_out_effects(matrix, *sums_to_fit(alpha, matrix))
         found = solve_model(within, design.names)
         _check_degrees_of_freedom(found.fit)
         chosen = Errors(choice, [*clusters.values()], matrix)
         errors = chosen.covariance(found.fit, within.rows, matrix.x, found.stages)
-        inference = as_numpy(infer(found.fit, covariance=errors))
+        inference = counting(order, as_numpy(infer(found.fit, covariance=errors)))
         statistics, fitted, residuals = summarise(found, inference, chosen, within)
     function, null = solutions(found.fit, matrix, within, alpha)
     _warn_if_not_estimable(inference, parsed)
@@ -143,7 +152,7 @@ def lm(
         formula=parsed.text,
         response=parsed.response.text,
         weights=weights,
-        covariance=choice.name,
+        covariance=f"AR({order})" if order else choice.name,
         clusters={name: way.count for name, way in clusters.items()},
         effects={name: way.count for name, way in ways.items()},
         endogenous=design.names[: design.further],

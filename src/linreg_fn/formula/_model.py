@@ -63,7 +63,7 @@ class LinearModel(FormulaModel):
 
         They are `n_obs`, `r2`, `adjusted_r2`, `f`, `aic`, `bic`, `breusch_pagan` and
         `durbin_watson`. Effects add `within_r2`. Instruments add `first_stage_f`, with one for each
-        endogenous column, `sargan` and `wu_hausman`.
+        endogenous column, `sargan` and `wu_hausman`. `ar` adds `ar`, its coefficients.
         """
         return MappingProxyType(self._statistics)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from linreg_fn._data.faults import Source, check_status
 from linreg_fn._data.rows import Rows
+from linreg_fn._estimators.gls import GLS, Whitened, by_autoregression, fit_whitened
 from linreg_fn._estimators.panel.connection import Sets
 from linreg_fn._estimators.panel.dummies import Way, Ways
 from linreg_fn._estimators.panel.effects import EFFECTS
@@ -42,6 +43,7 @@ class ModelMatrix(NamedTuple):
         units: The code of each row's unit, or None.
         periods: Each row's period, or None.
         offset: What was taken from the response to give `y`, or None.
+        ar: The coefficients of the errors' autoregression, or None.
     """
 
     x: Floats
@@ -55,6 +57,13 @@ class ModelMatrix(NamedTuple):
     units: Codes | None = None
     periods: Integers | None = None
     offset: Floats | None = None
+    ar: Floats | None = None
+
+    @property
+    def in_time(self) -> Integers | slice:
+        """The order of the rows of one series."""
+        is_sorted = self.periods is None or (np.diff(self.periods) > 0).all()
+        return slice(None) if self.periods is None or is_sorted else np.argsort(self.periods)
 
     @property
     def ways(self) -> Ways:
@@ -82,6 +91,7 @@ class Within(NamedTuple):
         z: All the instruments likewise, the exogenous regressors last, or None.
         effects: For each way, what was taken out of x, of y, and then of the other columns.
         sets: The connected sets of their levels.
+        whitened: With an autoregression, the rows that its fits are of.
     """
 
     rows: Rows
@@ -89,10 +99,15 @@ class Within(NamedTuple):
     z: NoisyColumns | None
     effects: list[Floats]
     sets: Sets
+    whitened: Whitened | None = None
 
     def regress(self, columns: Mask | None = None) -> Fit:
         """Least squares of y on some of the regressors, by default all."""
-        rows = replace(self.rows, columns=None if columns is None else as_operand(columns))
+        mask = None if columns is None else as_operand(columns)
+        if self.whitened is not None:
+            whitened = self.whitened._replace(rows=replace(self.whitened.rows, columns=mask))
+            return as_numpy(fit_whitened(whitened, None, intercept=self.intercept))
+        rows = replace(self.rows, columns=mask)
         if isinstance(rows, NoisyRows):
             return as_numpy(regress(rows))
         return as_numpy(least_squares(rows, intercept=self.intercept))
@@ -113,6 +128,10 @@ def take_out_effects(matrix: ModelMatrix, *others: Floats) -> Within:
         outputs = np.vstack([matrix.y, *(z.T for z in instruments), *others]).T
     arrays: Any = matrix.x, outputs, matrix.weights, matrix.counts
     rows, ways = Rows(*arrays), matrix.ways
+    if matrix.ar is not None:
+        series = rows.map(lambda a: a[matrix.in_time])
+        whitened = by_autoregression(series, matrix.ar, intercept=matrix.intercept)
+        return Within(rows, matrix.intercept, None, [], {}, jax.device_get(whitened))
     if not (ways or instruments):
         return Within(rows, matrix.intercept, None, [], {})
     effects: Any = []
@@ -140,6 +159,7 @@ def is_absorbed(ways: Ways, column: Floats) -> bool:
 def solve_model(within: Within, names: tuple[str, ...]) -> Estimation:
     """Fit the model, whose regressors have these `names`."""
     stages, estimator = None, EFFECTS if within.effects else LEAST_SQUARES
+    estimator = estimator if within.whitened is None else GLS
     if within.z is not None:
         assert isinstance(within.rows, NoisyRows)
         stages, estimator = jax.device_get(two_stages(within.rows, within.z)), INSTRUMENTS

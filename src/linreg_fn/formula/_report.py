@@ -83,12 +83,17 @@ def _summary(about: Description, inference: Inference, statistics: Statistics) -
         + (f", Within: {figure('within_r2')}" if about.effects else ""),
     ]
     if (terms := inference._caption.df_model) > 0:
-        kinds = ["classical"] * (about.covariance != "classical") + ["within"] * bool(about.effects)
+        kinds = ["classical"] * (not inference._caption.classical) + ["within"] * bool(
+            about.effects
+        )
         kind = f" ({', '.join(kinds)})" if kinds else ""
         lines.append(
             f"F-statistic{kind}: {figure('f')} on {terms:.0f} and {df} DF,"
             f" p-value: {show_p(float(inference.f_p))}"
         )
+    if "ar" in statistics:
+        coefficients = ", ".join(show(phi, ".4g") for phi in statistics["ar"])
+        lines.append(f"Autoregression of the errors, by REML: {coefficients}")
     if not about.endogenous:
         return [*lines, f"AIC: {figure('aic', '.2f')}, BIC: {figure('bic', '.2f')}"]
     stages = zip(about.endogenous, statistics["first_stage_f"], strict=True)

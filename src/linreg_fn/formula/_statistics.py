@@ -33,7 +33,7 @@ def summarise(
     left: Floats = np.asarray(rows.x @ model.coef)
     left += model.intercept
     np.subtract(rows.y[:, 0], left, out=left)
-    tests: Statistics = {}
+    tests: Statistics = {} if matrix.ar is None else {"ar": tuple(matrix.ar.tolist())}
     unexplained = left
     if found.stages is not None:
         tests, first_residuals = _test_instruments(found.stages, within, errors)
