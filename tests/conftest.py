@@ -14,8 +14,6 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from linreg_fn._runtime import target
-
 ROOT = Path(__file__).resolve().parents[1]
 STRICT = {
     "jax_enable_x64": True,
@@ -95,6 +93,9 @@ def pytest_configure(config):
             config.add_cleanup(folder.cleanup)
             os.environ["LINREG_FN_TEST_CACHE"] = folder.name
     if config.getoption("--double-words"):
+        # Imported only here, since the tests of installing run without the package.
+        from linreg_fn._runtime import target
+
         target.FLOAT64_PLATFORMS = ()
     jax.config.update("jax_compilation_cache_dir", os.environ["LINREG_FN_TEST_CACHE"])
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
