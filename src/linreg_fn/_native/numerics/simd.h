@@ -77,6 +77,14 @@ LINREG_INLINE Vector load(const float* from) {
 #endif
 }
 
+// `v`, kept in a register. With 16 of them, GCC would rather load it again for each of its uses.
+LINREG_INLINE Vector held(Vector v) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  asm("" : "+x"(v));
+#endif
+  return v;
+}
+
 LINREG_INLINE void store(double* to, Vector v) { std::memcpy(to, &v, sizeof v); }
 
 // The first `count` lanes, 0 ≤ count ≤ kLanes, and zeros. No other memory is touched.

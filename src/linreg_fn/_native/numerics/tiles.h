@@ -39,7 +39,8 @@ LINREG_INLINE void prefetch_tile(const double* corner, Index row_step) {
 
 // c += sign·a·b on the tile at the top left of c. Knowing that `a` is transposed frees registers.
 template <int Rows, int Vectors, bool Transposed>
-void plain_tile(const Block& c, const Block& a, const Block& b, double sign, Lookahead& ahead) {
+__attribute__((noinline)) void plain_tile(const Block& c, const Block& a, const Block& b,
+                                          double sign, Lookahead& ahead) {
   double* const corner = c.hi;
   const Index step = c.row_step, down = Transposed ? 1 : a.row_step;
   const Index left_step = a.column_step, right_step = b.row_step;
@@ -49,7 +50,7 @@ void plain_tile(const Block& c, const Block& a, const Block& b, double sign, Loo
   ahead.during(b.rows, Vectors, [&](Index l) LINREG_INLINE_LAMBDA {
     Vector row[Vectors];
     LINREG_UNROLL for (int v = 0; v < Vectors; ++v) row[v] =
-        load(right + l * right_step + v * kLanes);
+        held(load(right + l * right_step + v * kLanes));
     LINREG_UNROLL for (int r = 0; r < Rows; ++r) {
       const Vector entry = broadcast(left[l * left_step + r * down]);
       LINREG_UNROLL for (int v = 0; v < Vectors; ++v) sum[r][v] =
