@@ -188,7 +188,8 @@ def _fits(
     rows: Rows, data: Data, limits: Limits, lassos: Float[Array, " m"], intercept: bool
 ) -> tuple[Float[Array, "m p"], Float[Array, " m"], Int[Array, " m"]]:
     """The coefficients, intercept and status at each penalty. `data` are those of `rows`."""
-    order = xp.argsort(-stop_gradient(lassos))
+    # A bad penalty is solved as zero, and a search keeps no signs there. So it must come last.
+    order = xp.argsort(-stop_gradient(xp.where(lassos < np.inf, lassos, -1)))
     slope = xp.broadcast_to(lassos[order, None] / 2, (len(lassos), rows.x.shape[1]))
     program, ridged = limits.program()._replace(slope=slope), limits.ridge is not None
     found = minimise(data, program, intercept=intercept, ridged=ridged)
