@@ -1,5 +1,6 @@
 """The lasso's path and its cross-validated error."""
 
+import jax
 import numpy as np
 import pytest
 from sklearn import linear_model
@@ -37,6 +38,69 @@ def test_the_default_path_starts_at_the_least_penalty_that_zeroes_all(shape, dty
         assert np.any(lasso_path(x, y, lassos * dtype.type(0.9999)).coef[0])
         for at in range(0, 100, 11):
             assert violation(coef[at], path.intercept[at], x, y, lasso=lassos[at]) <= 8
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_very_wide_path_overlooks_no_feature(kind, dtype):
+    """Most are never looked at closely, and many enter between two penalties."""
+    rng = np.random.default_rng(3)
+    x, y, _ = design(rng, kind, 37, 400, dtype)
+    weights = rng.choice([0, 1e-6, 1, 1, 3], len(y)).astype(dtype)
+    for options in ({}, {"weights": weights, "ridge": 2.0**-6}):
+        lassos = np.asarray(lasso_path(x, y, **options).lassos)[::14]
+        path = lasso_path(x, y, lassos, **options)
+        for lasso, coef, offset in zip(lassos, path.coef, path.intercept, strict=True):
+            assert violation(coef, offset, x, y, lasso=lasso, **options) <= 8
+
+
+def test_a_large_entry_does_not_hide_the_rest_of_its_column(dtype):
+    """The first row holds nearly all of each norm, and none of the pull at zero."""
+    x, y, _ = design(np.random.default_rng(4), "plain", 37, 400, dtype)
+    x[0], y[0] = 4096, 0
+    lassos = np.asarray(lasso_path(x, y, intercept=False).lassos)[1::14]
+    for lasso, coef in zip(lassos, lasso_path(x, y, lassos, intercept=False).coef, strict=True):
+        assert violation(coef, 0, x, y, lasso=lasso, intercept=False) <= 8
+
+
+@pytest.mark.parametrize("positive", [False, True])
+def test_a_very_wide_path_with_ties_zeros_and_masks(positive, dtype):
+    """Each feature has a copy of either sign, or one that falls short of it by a few eps."""
+    rng = np.random.default_rng(6)
+    x, y, _ = design(rng, "integers", 21, 150, dtype)
+    near = 1 - 64 * np.finfo(dtype).eps
+    x = np.hstack([x, x * rng.choice([-near, -1, 0, near, 1], 150).astype(dtype)])
+    columns, live = rng.random(300) < 0.8, rng.random(21) < 0.8
+    spoilt = np.where(live[:, None] & columns, x, np.nan)
+    path = lasso_path(spoilt, y, weights=live, columns=columns, positive=positive)
+    lassos, coefs, offsets = map(np.asarray, (path.lassos, path.coef, path.intercept))
+    assert not coefs[:, ~(columns & x.any(axis=0))].any()
+    options = {"weights": live, "lower": 0 if positive else -np.inf}
+    for lasso, coef, offset in zip(lassos, coefs[:, columns], offsets, strict=True):
+        assert violation(coef, offset, x[:, columns], y, lasso=lasso, **options) <= 8
+
+
+@pytest.mark.parametrize("side", [-1, 1])
+def test_a_wide_path_is_the_same_where_the_squares_of_x_are_out_of_range(side, dtype):
+    x, y, _ = design(np.random.default_rng(7), "plain", 12, 80, dtype)
+    unit = dtype.type(2.0 ** (side * (np.finfo(dtype).maxexp // 2 + 16)))
+    path, scaled = lasso_path(x, y), lasso_path(x * unit, y)
+    np.testing.assert_array_equal(scaled.lassos, path.lassos * unit)
+    np.testing.assert_array_equal(scaled.coef * unit, path.coef)
+
+
+@SHAPES
+def test_a_bad_penalty_of_a_traced_path_spoils_no_other(shape):
+    """Features that share a factor change sign on the way to a penalty of zero."""
+    rng, traced = np.random.default_rng(5), jax.jit(lasso_path)
+    lassos = np.array([np.inf, np.nan, -1, 0.1, 0.01])
+    for _ in range(100):
+        x, y = (
+            rng.normal(size=shape) + 2 * rng.normal(size=(shape[0], 1)),
+            rng.normal(size=shape[0]),
+        )
+        coef = np.asarray(traced(x, y, lassos).coef)
+        assert np.isnan(coef[:3]).all()
+        np.testing.assert_allclose(coef[3:], lasso_path(x, y, lassos[3:]).coef, rtol=1e-14)
 
 
 @SHAPES

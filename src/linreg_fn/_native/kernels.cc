@@ -85,6 +85,7 @@ std::vector<Kernel> kernels() {
        scale::solve_windows},
       {"filter_series", LINREG_FILTER_SERIES, filter_series},
       {"refine_tangent", LINREG_REFINE_TANGENT, refine_tangent},
+      {"column_norms", "x:f(n,p) weights:f(n) -> norms:f(p)", constrained::column_norms},
       {"search_sums", LINREG_SEARCH_SUMS, constrained::search_sums},
       {"search_rows", LINREG_SEARCH_ROWS, constrained::search_rows},
       {"connected_sets", LINREG_CONNECTED_SETS, panel::connected_sets},

@@ -23,7 +23,7 @@ from linreg_fn._estimators.constrained.search.program import (
 )
 from linreg_fn._runtime.control import iterate
 from linreg_fn._runtime.linalg import epsilon, matmul, reciprocal, tree_sum
-from linreg_fn._runtime.namespace import stop_gradient, xp
+from linreg_fn._runtime.namespace import stop_gradient, xp, zero_unless
 from linreg_fn._runtime.scaling import ZERO_EXPONENT
 
 
@@ -59,7 +59,7 @@ def minimise(data: Data, program: Program, *, intercept: bool, ridged: bool) -> 
 
     # Double words err by eps² times a condition number. Half way to eps, nothing notices a move.
     exact = _snapped(point.coef, scaled, posed, eps**1.5)
-    moved = matmul(xp.abs(exact - point.coef), scaled.norm[1:-1])
+    moved = scaled.terms(exact - point.coef)
     coef = _outward(exact, scaled, posed, program)
 
     # The units may have been too far apart for the range of the floats.
@@ -134,8 +134,8 @@ def _sanitised(program: Program) -> tuple[Program, Bool[Array, " m"]]:
     good = (lower <= upper) & (lower < np.inf) & (upper > -np.inf) & (ridge >= 0) & (ridge < np.inf)
     shared = good.all() & xp.isfinite(matrix).all() & xp.isfinite(target).all()
     valid = shared & xp.all((slope >= 0) & (slope < np.inf), axis=1)
-    program = Program(*(xp.where(shared, field, 0) for field in program))
-    return program._replace(slope=xp.where(valid[:, None], slope, 0)), valid
+    program = Program(*(zero_unless(field, shared) for field in program))
+    return program._replace(slope=zero_unless(slope, valid[:, None])), valid
 
 
 def _feasible_point(program: Program, start: Float[Array, " p"]) -> Point:
@@ -153,7 +153,7 @@ def _repaired(point: Point, scaled: Scaled, program: Program) -> Point:
     A repair that the fit would notice shows that they have not found the minimum.
     """
     near = _feasible_point(program, point.coef[0])
-    moved = matmul(xp.abs(near.coef - point.coef), scaled.norm[1:-1])
+    moved = scaled.terms(near.coef - point.coef)
     noticed = moved > scaled.rounding(ROUNDING) * scaled.size(point.coef)
     unmet = xp.any(_misfits(program, point.coef[0]) > ROUNDING * epsilon(moved))
     failed = unmet & noticed & (point.outcome == Outcome.SOLVED.value)

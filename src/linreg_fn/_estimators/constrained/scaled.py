@@ -10,6 +10,7 @@ from jaxtyping import Float, Int
 from linreg_fn._data.rows import Rows, clean
 from linreg_fn._data.status import Status
 from linreg_fn._estimators.constrained.search.program import Data, Program, Scaled
+from linreg_fn._runtime.kernel import Kernel
 from linreg_fn._runtime.linalg import epsilon, norm, power_of_two
 from linreg_fn._runtime.namespace import stop_gradient, xp, zero_unless
 from linreg_fn._runtime.placement import fetched
@@ -78,9 +79,17 @@ def _forced_size(program: Program, norms: Float[Array, " p"]) -> tuple[Array, Ar
 def units_and_norms(data: Data) -> tuple[Float[Array, " c"], Float[Array, " c"]]:
     """The unit in which each column is stored, and its norm in the caller's."""
     if isinstance(data, Rows):
-        ones = xp.sqrt(data.row_weights)[:, None]
-        norms = norm(xp.hstack([ones, ones * data.x, ones * data.y]))
+        weights = data.row_weights
+        ends = _norms(xp.hstack([xp.ones_like(data.y), data.y]), weights)
+        norms = xp.concatenate([ends[:1], fetched(_COLUMN_NORMS(data.x, weights)), ends[1:]])
         return xp.ones_like(norms), norms
     squares = data.words[0, -1]
     units = xp.ldexp(xp.ones_like(squares), xp.where(squares > 0, data.exponent, 0))
     return units, xp.sqrt(squares) * units
+
+
+def _norms(x: Float[Array, "n p"], weights: Float[Array, " n"]) -> Float[Array, " p"]:
+    return norm(xp.sqrt(weights)[:, None] * x)
+
+
+_COLUMN_NORMS = Kernel(symbol="column_norms", portable=_norms, result=lambda out, *_: out["norms"])

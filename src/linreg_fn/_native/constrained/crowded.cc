@@ -38,8 +38,9 @@ void Crowded::solve(Point& point) {
   point.outcome = Outcome::kUnfinished;
   Values haste(stiffness_.size(), 1);
   for (int round = 0; round < kMostRounds && point.outcome != Outcome::kSolved; ++round) {
-    const Matrix residual = quadratic_.residual(point.coef);
-    point.rss = quadratic_.rss(residual, point.coef);
+    const Terms terms(point.coef);
+    const Matrix residual = quadratic_.residual(terms);
+    point.rss = quadratic_.rss(residual, terms);
     for (Index j = 0; j < p; ++j) {
       DoubleWord pull = quadratic_.descent(residual, point.coef, j);
       for (std::size_t i = 0; i < stiffness_.size(); ++i) {
@@ -56,7 +57,7 @@ void Crowded::solve(Point& point) {
 
     const Values z = minimise_dual(point, target), push = times(columns_, z);
     const Threshold at = threshold(point, push);
-    const Values noise = quadratic_.noise(point.coef, first(p));
+    const Values noise = quadratic_.noise(terms, first(p));
     point.outcome = Outcome::kSolved;
     point.change = point.amplification = 0;
     for (Index j = 0; j < p; ++j) {

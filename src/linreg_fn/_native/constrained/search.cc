@@ -8,6 +8,9 @@
 namespace linreg::constrained {
 namespace {
 
+// A screen costs about as much to make as it saves at so many slopes.
+constexpr Index kLeastScreened = 4;
+
 enum Argument { kFactor, kRidge, kSlope, kLower, kUpper, kMatrix, kTarget, kStart, kData };
 
 Values row_of(Table table, Index i) {
@@ -38,7 +41,7 @@ void write_point(const Point& point, const Quadratic& quadratic, Index i, const 
   for (std::size_t j = 0; j < point.multipliers.size(); ++j) {
     write(results[4], i, j, point.multipliers[j].hi);
   }
-  write(results[1], i, 0, quadratic.intercept(point.coef).hi);
+  write(results[1], i, 0, quadratic.intercept(Terms(point.coef)).hi);
   write(results[2], i, 0, point.rss);
   write(results[8], i, 0, point.change);
   write(results[9], i, 0, point.amplification);
@@ -61,9 +64,12 @@ void search(const Quadratic& quadratic, const Call& call) {
 
   ActiveSet active_set(quadratic, program, point, call.options[1]);
   std::optional<Crowded> crowded;
+  const bool screens = quadratic.wide && !matrix.rows && slopes.rows >= kLeastScreened &&
+                       quadratic.n < Screen::kMostRows;
+  const auto screen = screens ? std::make_unique<Screen>(quadratic, call.threads) : nullptr;
   for (Index i = 0; i < slopes.rows; ++i) {
     program.slope = row_of(slopes, i);
-    if (!crowded) active_set.solve(call.options[2]);
+    if (!crowded) active_set.solve(call.options[2], screen.get());
     if (point.outcome == Outcome::kCrowded && quadratic.wide) {
       crowded.emplace(quadratic, program, call.threads);
     }
@@ -73,6 +79,38 @@ void search(const Quadratic& quadratic, const Call& call) {
 }
 
 }  // namespace
+
+void column_norms(const Call& call) {
+  const Table x(call.arguments[0]);
+  const Values weights = values_of(call.arguments[1]);
+  const Matrix row(1, x.columns, Precision::kPlain);
+  Values factor(x.columns, 1), squares(x.columns), largest(x.columns);
+  const auto sum = [&] {
+    for (Index i = 0; i < x.rows; ++i) {
+      checkpoint(x.columns);
+      read_table(row, x.part(i, 0, 1, x.columns));
+      const double root = std::sqrt(weights[i]);
+      for (Index j = 0; j < x.columns; ++j) {
+        const double entry = std::abs(root * row.hi[j]) * factor[j];
+        squares[j] += entry * entry;
+        largest[j] = largest[j] < entry ? entry : largest[j];
+      }
+    }
+  };
+  sum();
+  // A column whose squares are out of range is brought to a largest entry of about 1.
+  bool again = false;
+  for (Index j = 0; j < x.columns; ++j) {
+    if (!std::isnormal(largest[j]) || (squares[j] > 1 / kSafeRange && squares[j] < kSafeRange))
+      continue;
+    factor[j] = scaled(1.0, -std::ilogb(largest[j]));
+    again = true;
+  }
+  if (again) squares.assign(x.columns, 0), sum();
+  for (Index j = 0; j < x.columns; ++j) {
+    write(call.results[0], j, 0, std::sqrt(squares[j]) / factor[j]);
+  }
+}
 
 void search_sums(const Call& call) {
   const Array *given = call.arguments, *sums = given + kData;
@@ -86,7 +124,7 @@ void search_rows(const Call& call) {
   require(rows[0].shape[0] > 0, "there must be a row");
   const Table x(rows[0]), y(rows[1]), weights(rows[2]);
   const Quadratic quadratic(x, y, weights, factors_of(given), values_of(given[kRidge]),
-                            call.options[0]);
+                            call.options[0], call.threads);
   search(quadratic, call);
 }
 

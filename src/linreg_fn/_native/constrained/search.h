@@ -16,6 +16,8 @@
 
 namespace linreg::constrained {
 
+// The norm of each column of √weight·x.
+void column_norms(const Call& call);
 void search_sums(const Call& call);
 void search_rows(const Call& call);
 

@@ -76,9 +76,13 @@ class Scaled(NamedTuple):
         least = xp.full_like(self.norm, multiple * epsilon(self.norm), shape=())
         return xp.maximum(least, self.data.cutoff) if isinstance(self.data, Sums) else least
 
+    def terms(self, coef: Float[Array, "*m p"]) -> Float[Array, "*m"]:
+        """Σ ‖xⱼ‖·|coefⱼ|."""
+        return (xp.abs(coef) * xp.broadcast_to(self.norm[1:-1], coef.shape)).sum(-1)
+
     def size(self, coef: Float[Array, "*m p"]) -> Float[Array, "*m"]:
         """‖y‖ + Σ ‖xⱼ‖·|coefⱼ|, of which rounding leaves eps in a residual."""
-        return self.norm[-1] + (xp.abs(coef) * xp.broadcast_to(self.norm[1:-1], coef.shape)).sum(-1)
+        return self.norm[-1] + self.terms(coef)
 
     def program(self, program: Program) -> Program:
         """The caller's program in these units."""
@@ -115,7 +119,8 @@ class Point(NamedTuple):
         coef: The minimiser.
         intercept: The coefficient of the ones column.
         rss: The residual sum of squares.
-        descent: The negative gradient of the smooth terms, less `multipliers @ matrix`.
+        descent: The negative gradient of the smooth terms, less `multipliers @ matrix`. With
+            several slopes it may be an estimate for a feature that is far from entering.
         multipliers: Those of the equalities. If they are infeasible, weights that show it.
         sensitivity: How far `descent` can move if each feature's gradient moves by its norm.
         free: The features that the last step solved for.
