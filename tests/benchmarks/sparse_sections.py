@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+from adelie_peer import adelie_path
 from measuring import Contender
 from problems import normwise_digits, reference
 from scipy.optimize import nnls
@@ -16,22 +17,25 @@ IN_THE_MODEL = 20
 CORRELATION = 0.8
 
 
-def path(report):
-    """lasso_path at 100 penalties; digits are those of the least, normwise"""
-    for n, p in (report.shape(100_000, 200), (report.size(500, 30), report.size(5_000, 300))):
-        x, y = _generate(n, p)
-        ours = partial(lr.lasso_path, x, y, intercept=False)
-        found = ours()
-        lassos = np.asarray(found.lassos)
-        # scikit-learn would first copy x into column order.
-        peer = partial(linear_model.lasso_path, np.asfortranarray(x), y, alphas=lassos / (2 * n))
-        contenders = {
-            "lasso_path": Contender(ours, lambda path: path.coef[-1]),
-            "scikit-learn": Contender(peer, lambda path: path[1][:, -1]),
-        }
-        truth = _score(x, y, np.asarray(found.coef[-1]), lassos[-1] / 2)
-        results = report.race(f"{n}×{p}", contenders, truth)
-        report.compare(f"lasso_path, {n}×{p}", results, *contenders, at_most=1)
+def tall_path(report):
+    """lasso_path of a tall problem at 100 penalties; digits are those of the least, normwise"""
+    x, y = _generate(*report.shape(100_000, 200))
+    _, contenders, truth = _path_race(x, y)
+    work = f"lasso_path, {len(x)}×{x.shape[1]}"
+    report.compare(work, report.race(work, contenders, truth), *contenders, at_most=0.8)
+
+
+def wide_path(report):
+    """The same of a wide one, also beside adelie if ADELIE_PYTHON names a Python that has it"""
+    x, y = _generate(report.size(500, 30), report.size(5_000, 300))
+    alphas, contenders, truth = _path_race(x, y)
+    work = f"lasso_path, {len(x)}×{x.shape[1]}"
+    with adelie_path(x, y, alphas) as adelie:
+        contenders |= {"adelie": Contender(adelie)} if adelie else {}
+        results = report.race(work, contenders, truth)
+    ours, *peers = contenders
+    for peer in peers:
+        report.compare(work, results, ours, peer, at_most=1)
 
 
 def nonnegative(report):
@@ -45,6 +49,21 @@ def nonnegative(report):
     }
     results = report.race(f"{n}×{p}", contenders, _score(x, y, nnls(x, y)[0], 0))
     report.compare(f"fit_bounded(lower=0), {n}×{p}", results, *contenders, at_most=0.1)
+
+
+def _path_race(x, y):
+    """The default penalties as the peers scale them, the contenders, and what counts digits."""
+    ours = partial(lr.lasso_path, x, y, intercept=False)
+    found = ours()
+    lassos = np.asarray(found.lassos)
+    alphas = lassos / (2 * len(y))
+    # scikit-learn would first copy x into column order.
+    peer = partial(linear_model.lasso_path, np.asfortranarray(x), y, alphas=alphas)
+    contenders = {
+        "lasso_path": Contender(ours, lambda path: path.coef[-1]),
+        "scikit-learn": Contender(peer, lambda path: path[1][:, -1]),
+    }
+    return alphas, contenders, _score(x, y, np.asarray(found.coef[-1]), lassos[-1] / 2)
 
 
 def _generate(n, p):
@@ -65,4 +84,4 @@ def _score(x, y, guess, slope):
     return partial(normwise_digits, truth=exact)
 
 
-SECTIONS = [path, nonnegative]
+SECTIONS = [tall_path, wide_path, nonnegative]
