@@ -3,6 +3,7 @@
     python tests/benchmarks                    # everything; also draws docs/speed.png
     python tests/benchmarks solver scale       # some topics
     python tests/benchmarks solver.tall        # one section of a topic
+    python tests/benchmarks jobs               # whole jobs, each against its quickest peer
     python tests/benchmarks --shrink 256       # a trial on 1/256 of the rows
 
 A topic is a file TOPIC_sections.py in this folder. Its list `SECTIONS` holds functions of a
@@ -26,10 +27,16 @@ import linreg_fn as lr
 
 FILES = sorted(Path(__file__).parent.glob("*_sections.py"))
 TOPICS = [file.stem.removesuffix("_sections") for file in FILES]
+JOBS = (
+    "fixest inference.covariances solver.small sparse.wide_path sparse.tall_path solver.tall "
+    "solver.tables solver.single scale.stream scale.recursive dummies"
+)
 
 
 def sections(choice):
     """The sections that `topic` or `topic.section` names, by their full names."""
+    if choice == "jobs":
+        return {name: each for job in JOBS.split() for name, each in sections(job).items()}
     topic, _, wanted = choice.partition(".")
     if topic not in TOPICS:
         sys.exit(f"There is no topic {topic}. Choose from {', '.join(TOPICS)}.")

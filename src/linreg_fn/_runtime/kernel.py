@@ -32,6 +32,10 @@ from linreg_fn._runtime.target import tracing_for
 
 T = TypeVar("T")
 
+# Earlier, a process that only runs a serialised program crashes at its first call of LAPACK. The
+# twin for any other platform calls none.
+_EXPORTS_LOAD_LAPACK = jax.__version_info__ >= (0, 10, 2)
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Kernel(Generic[T]):
@@ -181,6 +185,8 @@ def _lower(
     as_traced = platform == "cpu" and not exported
     if engine() == "portable":
         as_traced = platform == jax.default_backend()
+    if exported and platform == "cpu" and not _EXPORTS_LOAD_LAPACK:
+        as_traced, platform = False, "other"
     function = jaxpr_as_fun(program) if as_traced else _flat(engines.portable, tree)
     # Given constant data, the compiler would run the function itself, far more slowly. One
     # barrier for all would make an array that shards share vary as the others do.

@@ -21,30 +21,22 @@ Values row_of(Table table, Index i) {
 
 Values values_of(const Array& array) { return row_of(Table(array).transposed(), 0); }
 
-void write(const Array& array, Index i, Index j, double value) {
-  if (array.type == Type::kFloat32) {
-    array.at<float>(i, j) = value;
-  } else {
-    array.at<double>(i, j) = value;
-  }
-}
-
 // Writes the fields of Python's `Point`, at slope i.
 void write_point(const Point& point, const Quadratic& quadratic, Index i, const Array* results) {
   for (Index j = 0; j < quadratic.p; ++j) {
-    write(results[0], i, j, point.coef[j].hi);
-    write(results[3], i, j, point.descent[j]);
-    write(results[5], i, j, point.sensitivity[j]);
+    results[0].put(point.coef[j].hi, i, j);
+    results[3].put(point.descent[j], i, j);
+    results[5].put(point.sensitivity[j], i, j);
     results[6].at<bool>(i, j) = point.free[j];
     results[7].at<bool>(i, j) = point.parked[j];
   }
   for (std::size_t j = 0; j < point.multipliers.size(); ++j) {
-    write(results[4], i, j, point.multipliers[j].hi);
+    results[4].put(point.multipliers[j].hi, i, j);
   }
-  write(results[1], i, 0, quadratic.intercept(Terms(point.coef)).hi);
-  write(results[2], i, 0, point.rss);
-  write(results[8], i, 0, point.change);
-  write(results[9], i, 0, point.amplification);
+  results[1].put(quadratic.intercept(Terms(point.coef)).hi, i);
+  results[2].put(point.rss, i);
+  results[8].put(point.change, i);
+  results[9].put(point.amplification, i);
   results[10].at<std::int32_t>(i) = static_cast<std::int32_t>(point.outcome);
 }
 
@@ -108,7 +100,7 @@ void column_norms(const Call& call) {
   }
   if (again) squares.assign(x.columns, 0), sum();
   for (Index j = 0; j < x.columns; ++j) {
-    write(call.results[0], j, 0, std::sqrt(squares[j]) / factor[j]);
+    call.results[0].put(std::sqrt(squares[j]) / factor[j], j);
   }
 }
 
