@@ -19,7 +19,7 @@ def fields(model):
     named = vars(jax.device_get(model)) | vars(jax.device_get(model._geometry))
     named["whitener"] = named["whitener"].T @ named["whitener"]
     unique = {"_geometry", "feature_names", "estimator", "labels", "error_bound", "null_vector"}
-    return {name: value for name, value in named.items() if name not in unique}
+    return {name: value for name, value in named.items() if name not in {*unique, "penalty"}}
 
 
 def assert_same_fit(actual, expected, tolerance):
@@ -69,6 +69,7 @@ def test_long_histories_with_ties_and_labels(window, halflife):
             log_weight_sum=np.log(w) @ inside,
             effective_rows=decay.sum() / mean,
             mean_decay=mean,
+            ridge=np.full(2, 0.1),
         )
         if inside.sum() > 3:
             assert_same_fit(member(models, i), expected, 1e-11)

@@ -15,13 +15,15 @@ FORMAT_3 = {
         ("text", "b"): "label_objects",
         ("any", "b"): "labels",
         ("bool", ""): "has_intercept",
-        ("bool", "b"): "intercept_estimable weighted penalised",
+        ("bool", "b"): "intercept_estimable weighted penalised penalty_decayed",
         ("bool", "bp"): "estimable columns",
         ("int32", "b"): "rank status absorbed",
         ("float", "b"): (
             "n_obs condition error_bound weight_sum log_weight_sum effective_rows mean_decay"
         ),
-        ("float", "bp"): "x_mean x_norm null_vector",
+        ("float", "bp"): "x_mean x_norm null_vector ridge",
+        ("float", "bjp"): "penalty",
+        ("float", "bjk"): "penalty_target",
         ("float", "bk"): "intercept rss y_mean y_norm explained_norm residual_norm",
         ("float", "bpk"): "coef",
         ("float", "bmp"): "whitener",
