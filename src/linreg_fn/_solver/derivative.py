@@ -66,7 +66,7 @@ def _tangents(solved: Solved, design: Design, tangent: Design) -> Solved:
 def _whitener_tangent(at: ScaledProblem, null: NullSpace, d: Change) -> Array:
     F = at.whitener
     half = F @ (at.x.T @ (_half(at, d, at.x, d.x) @ F.T) + at.scaled_ridge(d.ridge) * F.T * 0.5)
-    return (half + half.T) @ F * -0.5 + null.part(d, F.T, NormalEquation(at).fitted).T
+    return (half + half.T) @ F * -0.5 + null.part_if_any(d, F.T, NormalEquation(at).fitted).T
 
 
 def _fit_tangent(equation: NormalEquation, null: NullSpace, d: Change) -> Fit:

@@ -55,6 +55,13 @@ class NullSpace:
                 )
         return total
 
+    def part_if_any(self, d: Change, v: Array, fitted: Callable[[Array], Array]) -> Array:
+        """`part`, for many columns. A fit of full rank skips its products with the rows."""
+        if d.x is ZERO:
+            return self.part(d, v, fitted)
+        _ = self._metrics, self._factors  # They are kept, so they must not be made in a branch.
+        return when(jnp.any(self._dependent), lambda _: self.part(d, v, fitted), jnp.zeros_like(v))
+
     def following_range(self, solve: Callable[[Array], Array], g: Array) -> Array:
         """G⁺g, if `solve` inverts G on the range that it has now, and keeps to that as G moves."""
         F, R = self._factors
