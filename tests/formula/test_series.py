@@ -94,6 +94,17 @@ def test_it_has_intervals_of_confidence_alone(model):
             call()
 
 
+def test_terms_far_above_the_errors_do_not_hinder_the_search(model):
+    found = lm("y ~ a + b", DATA.assign(y=DATA.y + 2.0**30 * DATA.a), ar=2)
+    assert_allclose(found.statistics["ar"], model.statistics["ar"], atol=1e-5)
+
+
+def test_a_sharp_cycle_is_found():
+    # A sinusoid of frequency ω is a root exp(iω) of the autoregression.
+    ar = lm("I(sin(t) + a / 1000) ~ 1", DATA, ar=4).statistics["ar"]
+    assert np.abs(np.roots([1, *np.negative(ar)]) - np.exp(2j)).min() < 1e-3
+
+
 def test_rows_may_be_dropped_at_its_ends():
     found = lm("y ~ lag(a)", DATA, ar=1, time="t", missing="drop")
     expected = lm("y ~ before", DATA.assign(before=DATA.a.shift())[1:], ar=1)

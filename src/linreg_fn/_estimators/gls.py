@@ -39,7 +39,7 @@ from linreg_fn._solver.penalised import with_root
 
 GLS = Estimator(
     name="generalised least squares",
-    no_scores="its errors are correlated as it was told, and its rows are mixed by the whitening",
+    no_scores="its errors are correlated, so its rows cannot be taken one by one",
     has_posterior=True,
 )
 # Each lag is a pass over the rows, and a few operations to compile.

@@ -6,6 +6,7 @@ from numbers import Integral
 import numpy as np
 from scipy import optimize
 
+from linreg_fn._data.status import Status
 from linreg_fn._estimators.autoregression import coefficients_of
 from linreg_fn._estimators.gls import GLS
 from linreg_fn._estimators.panel.identification import fit_independent
@@ -15,7 +16,7 @@ from linreg_fn._inference.results import Inference
 from linreg_fn._inference.terms import is_exact
 from linreg_fn._runtime.namespace import as_operand
 from linreg_fn._solver.conclusion import in_callers_form
-from linreg_fn._solver.fit import geometry
+from linreg_fn._solver.fit import Fit, geometry
 from linreg_fn.formula._errors import Choice
 from linreg_fn.formula._frames import Floats
 from linreg_fn.formula._regressions import ModelMatrix, as_numpy, residual_df, take_out_effects
@@ -28,6 +29,10 @@ MAX_ORDER = 52
 _EDGE = 9.5
 # The criterion is per row, and its curvature about 1. Its differences err by a hundredth of this.
 _LEAST_SLOPE = 1e-9
+# With several κ near the edge, φ may round to no stationary process. This is above any criterion.
+_UNUSABLE = 1e3
+# The search starts after so many fits, each with the κ of the last one's residuals, up to a limit.
+_ROUNDS, _CLEAR = 3, 0.999
 
 
 def read_order(ar: object, formula: Formula, roles: Roles, choice: Choice) -> int:
@@ -60,9 +65,9 @@ def check_series(rows: Selection) -> None:
     order = np.argsort(periods)
     for at in np.flatnonzero(np.diff(periods[order]) != 1)[:1]:
         before, after = positions[order[at : at + 2]]
-        cause = "dropped rows" if rows.periods is None else "a gap in time, or dropped rows,"
+        cause = "are dropped rows" if rows.periods is None else "is a gap in time or a dropped row"
         raise ValueError(
-            f"ar takes a series without gaps, but there are {cause} between rows {before} and "
+            f"ar takes a series without gaps, but there {cause} between rows {before} and "
             f"{after}. Fit one stretch of it, or use Newey-West errors by lags= and time=."
         )
 
@@ -77,20 +82,25 @@ def with_autoregression(matrix: ModelMatrix, order: int) -> ModelMatrix:
             f"{residual_df(ordinary)} degrees of freedom."
         )
     independent = np.asarray(geometry(ordinary).columns)
+    # REML sees only the residuals. In their place and unit, y adds no rounding to the criterion.
+    residuals = matrix.y - matrix.x @ ordinary.coef[:, 0] - ordinary.intercept
+    series = matrix._replace(y=residuals / np.abs(residuals).max())
+
+    def fit_at(point: Floats) -> Fit:
+        ar = coefficients_of(as_operand(np.tanh(np.clip(point, -_EDGE, _EDGE))))
+        return take_out_effects(series._replace(ar=np.asarray(ar))).regress(independent)
 
     def criterion(point: Floats) -> float:
-        ar = coefficients_of(as_operand(np.tanh(np.clip(point, -_EDGE, _EDGE))))
-        model = take_out_effects(matrix._replace(ar=np.asarray(ar))).regress(independent)
-        belief = posterior(in_callers_form(model, within.rows.source, GLS))
-        # Less that of σ's unit, so that its rounding does not depend on the unit.
-        return -(float(belief.log_evidence) + residual_df(ordinary) * log_unit) / n
+        if (model := fit_at(point)).status != Status.OK:
+            return _UNUSABLE
+        return -float(posterior(in_callers_form(model, within.rows.source, GLS)).log_evidence) / n
 
-    residuals = matrix.y - matrix.x @ ordinary.coef[:, 0] - ordinary.intercept
-    unit = np.abs(residuals).max()
-    log_unit, start = (
-        float(np.log(unit)),
-        np.arctanh(_burg(residuals[matrix.in_time] / unit, order)),
-    )
+    # The criterion is flat towards a unit root, where a search from afar may be stranded.
+    start = np.zeros(order)
+    for _ in range(_ROUNDS):
+        if (model := fit_at(start)).status == Status.OK:
+            left = series.y - series.x @ model.coef[:, 0] - model.intercept
+            start = np.arctanh(_burg(left[matrix.in_time], order))
     found = optimize.minimize(criterion, start, method="BFGS", jac="3-point", tol=_LEAST_SLOPE)
     edges = np.where(np.eye(order, dtype=bool), np.copysign(_EDGE, found.x), found.x)
     if min(map(criterion, edges)) <= found.fun + _LEAST_SLOPE:
@@ -98,7 +108,7 @@ def with_autoregression(matrix: ModelMatrix, order: int) -> ModelMatrix:
             "The errors are not stationary: their likelihood is greatest at a unit root. Fit the "
             "differences instead, as in diff(y) ~ diff(x)."
         )
-    if np.abs(found.jac).max() > 1e4 * _LEAST_SLOPE:
+    if not found.jac @ found.hess_inv @ found.jac <= _LEAST_SLOPE:  # Twice what is left to gain.
         raise ValueError(f"The search for ar={order} did not converge. Try a lower order.")
     return matrix._replace(ar=np.asarray(coefficients_of(as_operand(np.tanh(found.x)))))
 
@@ -109,7 +119,7 @@ def _burg(series: Floats, order: int) -> Floats:
     for _ in range(order):
         forward, backward = forward[1:], backward[:-1]
         squares = forward @ forward + backward @ backward
-        found.append(kappa := np.clip(2 * (forward @ backward) / (squares or 1), -0.99, 0.99))
+        found.append(kappa := np.clip(2 * (forward @ backward) / (squares or 1), -_CLEAR, _CLEAR))
         forward, backward = forward - kappa * backward, backward - kappa * forward
     return np.array(found)
 
