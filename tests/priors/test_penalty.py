@@ -214,3 +214,12 @@ def test_it_is_saved_and_pickled(tmp_path, penalty, batch):
         jax.tree.map(assert_array_equal, copy, model)
         beliefs = map(lr.posterior, (copy[1] if batch else copy, fitted(2.0)))
         assert_allclose(*(each.log_evidence for each in beliefs), rtol=1e-13)
+
+
+@pytest.mark.parametrize("options", [{"penalty": np.eye(2, 9)}, {"ridge": 1.0}])
+def test_rows_may_be_split_over_an_explicit_axis(options):
+    mesh = jax.make_mesh((1,), ("rows",), (jax.sharding.AxisType.Explicit,))
+    x, y = np.sin(np.arange(36.0) ** 2).reshape(4, 9), np.arange(4.0)
+    split = jax.device_put((x, y), jax.NamedSharding(mesh, jax.P("rows")))
+    found = jax.jit(lambda x, y: lr.fit(x, y, **options))(*split)
+    assert_allclose(found.coef, lr.fit(x, y, **options).coef, atol=1e-12)

@@ -111,7 +111,7 @@ def warn_if_deficient(model: Fit, source: Source) -> None:
         terms += " and the intercept"
     warnings.warn(
         f"{geometry(model).estimator.ambiguity.format(terms=terms)} "
-        f"{_DECAY * bool(np.asarray(has_decayed(model)))}"
+        f"{_DECAY * bool(np.asarray(intermediate(has_decayed)(model)))}"
         f"{_advise_on_rank(geometry(model), source, open_terms)}",
         RankWarning,
         stacklevel=caller_level(),

@@ -7,6 +7,7 @@ moved, by ε in each such row. That is eps² of its norm, which the solver's sum
 
 from dataclasses import replace
 
+import jax
 import numpy as np
 from jax import Array
 from jaxtyping import Float
@@ -20,7 +21,7 @@ from linreg_fn._runtime import lapack
 from linreg_fn._runtime.dispatch import intermediate
 from linreg_fn._runtime.linalg import epsilon, matmul, power_of_two, reciprocal, root
 from linreg_fn._runtime.namespace import invalidate, positions, stop_gradient, xp, zero_unless
-from linreg_fn._runtime.placement import Numbers
+from linreg_fn._runtime.placement import Numbers, unsplit
 from linreg_fn._runtime.scaling import ldexp
 from linreg_fn._solver.fit import Fit, geometry, updated
 from linreg_fn._solver.least_squares import least_squares
@@ -35,6 +36,7 @@ def penalised_least_squares(
     if penalty is None:
         model = least_squares(rows, ridge, intercept=intercept)
         return model if ridge is None else with_root(model, rows)
+    rows = jax.tree.map(unsplit, rows)
     total, n_obs, logs = _count(rows.weights, rows.counts, rows.y)
     more = _as_rows(penalty, total, k=rows.y.shape[1], intercept=intercept)
     stacked = _stacked(rows, more)
@@ -94,7 +96,7 @@ def with_root(model: Fit, rows: Rows) -> Fit:
     m, p = geometry(model).whitener.shape
     if m == p:
         return model
-    kept, data = geometry(model), densified(rows)
+    kept, data = geometry(model), jax.tree.map(unsplit, densified(rows))
     usable = kept.whitener, kept.penalised, model.status
     return updated(model, whitener=_root(data, *usable, intercept=kept.has_intercept))
 
