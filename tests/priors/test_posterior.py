@@ -95,6 +95,55 @@ def test_a_wide_fit_loses_no_more_than_its_condition_number(intercept, ridge, de
     assert_same(found, truth, eps=np.finfo(float).eps * max(1, ridge**-0.5 / 100))
 
 
+@pytest.mark.parametrize("repeated", [False, True])
+def test_a_weak_row_of_a_penalty_counts_beside_a_strong_one(repeated):
+    x, y, *_ = problem(SHAPES["tall"])
+    d = np.diff(np.eye(4), axis=0) * np.array([[1], [2.0**-26], [1]])
+    d = np.vstack([d, d[:1]]) if repeated else d
+    found = lr.posterior(
+        lr.fit(*(a.astype(np.float32) for a in (x, y)), penalty=d), sigma=1 if repeated else None
+    )
+    if repeated:  # The rounding of the two copies is larger than the weak row.
+        assert np.isnan(found.log_evidence)
+    else:
+        truth = exact_posterior(x, y, penalty=(d, np.zeros(3)))
+        assert_same(jax.device_get(found), truth, 2.0**-23)
+
+
+@pytest.mark.parametrize("cause", ["rank", "least value"])
+def test_a_prior_that_rounding_hides_needs_sigma_and_has_no_evidence(cause):
+    if cause == "rank":
+        x, penalty = np.eye(80), np.diff(np.eye(80), 7, axis=0)
+    else:
+        x, penalty = np.ones((80, 1)), (np.ones((2, 1)), np.array([1e3, -1e3]))
+    rounded, fine = (
+        lr.fit(x.astype(t), np.sin(np.arange(80), dtype=t), penalty=penalty, intercept=False)
+        for t in (np.float32, np.float64)
+    )
+    with pytest.raises(ValueError, match="Rounding hides"):
+        lr.posterior(rounded)
+    found, truth = lr.posterior(rounded, sigma=1), lr.posterior(fine, sigma=1)
+    assert np.isnan(found.log_evidence)
+    assert np.isfinite(truth.log_evidence)
+    assert_allclose(found.stderr, truth.stderr, rtol=THRESHOLD * 2.0**-23)
+
+
+@pytest.mark.parametrize("rows", [3, 6])
+def test_the_evidence_follows_a_penalty_of_deficient_rank(rows):
+    x, y, *_ = problem(SHAPES["tall"])
+    left, right = problem((rows, 2))[0], problem((2, 4), seed=1)[0]
+    ridge = np.array([0, 0, 0, 0.5])
+
+    def evidence(t):
+        d = (left + t * left**2) @ (right + t * right**2)
+        return lr.posterior(lr.fit(x, y, ridge=ridge, penalty=d)).log_evidence
+
+    truth = exact_posterior(x, y, ridge=ridge, penalty=(left @ right, np.zeros(rows)))
+    assert_allclose(evidence(0.0), truth.log_evidence, rtol=THRESHOLD * 2.0**-52)
+    slope = (evidence(2.0**-20) - evidence(-(2.0**-20))) * 2**19
+    assert_allclose(jax.jit(jax.grad(evidence))(0.0), slope, rtol=1e-6)
+
+
 def test_the_intercept_is_uncertain_too():
     belief = lr.posterior(lr.fit(np.arange(100.0, 105), [1, 3, 2, 3, 5], ridge=1), sigma=1)
     assert_allclose(np.ravel(belief.predict([102])), [2.8, np.sqrt(1 / 5)], rtol=1e-14)
@@ -225,12 +274,14 @@ def test_it_agrees_with_mgcv(reference):
     data = pd.read_csv(reference / given["data"])
     x = np.maximum(0, 1 - np.abs(data["times"].to_numpy()[:, None] - np.arange(0, 61, 3)) / 3)
 
-    def belief(strength):
+    def belief(strength, sigma=None):
         penalty = strength**0.5 * np.diff(np.eye(21), 2, axis=0)
-        return lr.posterior(lr.fit(x, data["accel"], penalty=penalty, intercept=False))
+        return lr.posterior(lr.fit(x, data["accel"], penalty=penalty, intercept=False), sigma=sigma)
 
-    for case in given, best:
-        found = belief(case["strength"])
+    # mgcv searches for σ together with the strength, and stops 6e-7 short of its closed form.
+    assert_allclose(belief(best["strength"]).sigma, best["sigma"], rtol=1e-6)
+    for case, sigma in (given, None), (best, best["sigma"]):
+        found = belief(case["strength"], sigma)
         assert_allclose(found.mean, case["estimate"], rtol=1e-8)
         for name in FIELDS[1:]:
             assert_allclose(getattr(found, name), case[name], rtol=1e-8, err_msg=name)
@@ -293,6 +344,7 @@ X, Y, *_ = problem(SHAPES["tall"])
 REFUSED = {
     "improper": lambda: lr.fit(X[:3], Y[:3]),
     "no rows beyond": lambda: lr.fit(X[:5], Y[:5]),
+    "sum past the range": lambda: lr.fit(X, Y, weights=np.full(9, 1e308)),
     "'lasso'": lambda: lr.fit_lasso(X, Y, 0.1),
     "'bounds'": lambda: lr.fit_bounded(X, Y, lower=0),
     "'effects'": lambda: lr.fit_effects(X, Y, np.arange(9) % 2),

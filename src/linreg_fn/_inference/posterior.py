@@ -28,6 +28,12 @@ from linreg_fn._runtime.triangle import triangle_of_rows
 from linreg_fn._solver.fit import Fit, check_single, geometry, has_decayed
 from linreg_fn._solver.least_squares import least_squares
 
+# The solver takes a singular value of a few eps for zero, and those of differences rise by factors
+# below 4. So a rank is sure if the least value that it keeps is above this many eps.
+_GAP = 32
+# Rounding of this size beside the least singular value adds about its square to a log det.
+_MOST_NOISE = 1 / 4
+
 _MESSAGES = {
     "lacks": (
         "model is penalised, but was stored by a release that did not keep its ridge, which the "
@@ -35,11 +41,21 @@ _MESSAGES = {
     ),
     "improper": (
         "The posterior is improper: neither the data nor the penalty determine every term. "
-        "model.estimable shows which are open. Give those a ridge, or leave them out."
+        "model.estimable shows which are open. Give those a ridge, or leave them out. If the "
+        "penalty or the data are lost in the rounding of the other, bring the two closer."
+    ),
+    "heavy": (
+        "The weights of model sum past the range of its dtype. Divide them and any ridge by a "
+        "constant, and any penalty by its root."
     ),
     "decayed": (
         "The rows of model have decayed, so they say nothing sure of the noise. Pass its standard "
         "deviation as sigma=."
+    ),
+    "unresolved": (
+        "Rounding hides the weakest directions of the penalty, or the misfit of the data beside "
+        "the penalty's least value. Use float64, fewer knots, a lower order of differences or "
+        "strengths that are closer. With sigma=, only the evidence is lacking."
     ),
     "no rows": (
         "model has no rows beyond those that its unpenalised terms take, which leaves nothing from "
@@ -60,7 +76,8 @@ class Posterior:
         mean: `(q,)`, the intercept and the coefficients of the fit.
         stderr: `(q,)`, their standard deviations.
         sigma: The standard deviation of the noise, as given or estimated.
-        log_evidence: The log density of y, with the terms integrated out. NaN under decay.
+        log_evidence: The log density of y, with the terms integrated out. NaN under decay, or where
+            rounding hides the weakest directions of the penalty or its least value.
         effective_df: tr (XᵀWX + S)⁻¹XᵀWX, the number of terms that the data determine in effect.
     """
 
@@ -149,11 +166,19 @@ def posterior(model: Fit, *, sigma: ArrayLike | None = None) -> Posterior:
 
 
 class _Prior(NamedTuple):
-    """The nullity of S, log det⁺S, and the least value of the penalty alone over a unit²."""
+    """What the evidence needs of the prior.
+
+    Attributes:
+        nullity: That of S.
+        log_det: log det⁺S.
+        least: The least value of the penalty alone, over a unit².
+        unsure: Whether rounding may have decided the first two.
+    """
 
     nullity: Float[Array, ""]
     log_det: Float[Array, ""]
-    least: Float[Array, " k"] | float = 0.0
+    least: Float[Array, " k"] | float
+    unsure: Bool[Array, ""]
 
 
 @at_once
@@ -175,7 +200,9 @@ def _posterior(model: Fit, given: Array | None) -> tuple[Posterior, dict[str, Bo
     least = xp.where(least < 0, 0, least)
     sigma = unit * root(least / xp.where(df > 0, df, 1))
     sigma = sigma if given is None else for_each_output(model, given)
-    safe = xp.where(sigma > 0, sigma, 1)
+    # `least` is a difference, which must keep half its digits.
+    cancels = epsilon(unit) ** 0.5 * prior.least > least + xp.square(sigma / unit)
+    unresolved, safe = prior.unsure | cancels.any(), xp.where(sigma > 0, sigma, 1)
     misfit = df * (math.log(2 * math.pi) + 2 * xp.log(safe)) + least * xp.square(unit / safe)
     evidence = xp.where(
         sigma > 0, (kept.log_weight_sum + prior.log_det - log_det - misfit) / 2, np.inf
@@ -184,7 +211,9 @@ def _posterior(model: Fit, given: Array | None) -> tuple[Posterior, dict[str, Bo
     faults = {
         "lacks": kept.penalised & ~has_penalty,
         "improper": ~_is_proper(model, kept.ridge),
+        "heavy": xp.isinf(kept.weight_sum),
         "decayed": decayed & (given is None),
+        "unresolved": unresolved & (given is None),
         "no rows": (df <= 0) & (given is None),
     }
     bad = xp.stack([*faults.values(), ~(sigma >= 0).all()]).any()
@@ -192,7 +221,7 @@ def _posterior(model: Fit, given: Array | None) -> tuple[Posterior, dict[str, Bo
         "mean": terms,
         "stderr": xp.outer(lengths, sigma),
         "sigma": sigma,
-        "log_evidence": only(evidence, ~decayed),
+        "log_evidence": only(evidence, ~(decayed | unresolved)),
     }
     result = Posterior(
         **{name: with_outputs(model, invalidate(value, bad)) for name, value in fields.items()},
@@ -217,25 +246,52 @@ def _is_proper(model: Fit, ridge: Float[Array, " p"]) -> Bool[Array, ""]:
 def _prior(model: Fit, ridge: Float[Array, " p"], unit: Float[Array, " k"]) -> _Prior:
     """The null space of S is that of D in the features that have no ridge.
 
-    Eliminating those leaves Λ + EᵀE, for the part E of D's other columns that they do not span.
+    Let the rows of F span the rest of those, and let E be D·Λ^−½ in the other features. Then
+    det⁺S = det Λ · det([DFᵀ, E]ᵀ[DFᵀ, E] + diag(0, I)) / det FFᵀ.
     """
-    kept = geometry(model)
+    kept, least = geometry(model), _least_penalty(model, ridge, unit)
     flat = kept.columns & (ridge == 0)
     nullity = flat.sum().astype(ridge.dtype) + int(kept.has_intercept)
     log_det = xp.log(xp.where(ridge > 0, ridge, 1)).sum()
     if kept.penalty is None or not kept.penalty.matrix.size:
-        return _Prior(nullity, log_det, _least_penalty(model, ridge, unit))
+        return _Prior(nullity, log_det, least, xp.zeros_like(nullity, bool))
     d = kept.penalty.matrix
-    alone = fetched(least_squares(Rows(d, xp.zeros_like(d[:, :1]), columns=flat), intercept=False))
-    # For the whitener F of those features, FᵀF is the pseudoinverse of their DᵀD.
-    f = geometry(alone).whitener
-    log_det -= triangle_of_rows(f.T, (f == 0).all(axis=1).astype(f.dtype)).log_det
+    f, rank, unsure = _row_space(d, flat)
+    spare = (f == 0).all(axis=1).astype(f.dtype)
     spanned, e = matmul(d, f.T), d * reciprocal(root(ridge))[None]
-    e = e - matmul(spanned, matmul(spanned.T, e))
-    e = e if len(e) >= e.shape[1] else e.T
-    log_det += triangle_of_rows(e, xp.ones_like(e[0])).log_det
-    least = _least_penalty(model, ridge, unit)
-    return _Prior(nullity - alone.rank.astype(nullity.dtype), log_det, least)
+    if len(d) > len(ridge):
+        spanned, diagonal = xp.hstack([spanned, e]), xp.append(spare, xp.ones_like(ridge))
+    else:  # Eliminating E by I + EEᵀ forms no p×p matrix.
+        of_ridged = triangle_of_rows(e.T, xp.ones_like(e[:, 0]))
+        spanned, diagonal = matmul(of_ridged.whitener, spanned), spare
+        log_det += of_ridged.log_det
+        unsure |= _condition(of_ridged.whitener, norm(e.T)) * epsilon(d) > _MOST_NOISE
+    found = triangle_of_rows(spanned, diagonal)
+    log_det += found.log_det - triangle_of_rows(f.T, spare).log_det
+    # Strong rows that depend on each other leave their rounding, where only weak ones should count.
+    is_noisy = _condition(found.whitener, norm(spanned)) * epsilon(d) > _MOST_NOISE
+    unsure |= is_noisy & (rank < (d != 0).any(axis=1).sum(dtype=np.int32))
+    return _Prior(nullity - rank.astype(nullity.dtype), log_det, least, unsure)
+
+
+def _row_space(d: Float[Array, "r p"], columns: Bool[Array, " p"]) -> tuple[Array, Array, Array]:
+    """Rows that span those of D in these columns, their rank, and whether that is in doubt.
+
+    Each row is judged at its own size, so that a weak penalty does not pass for the rounding of a
+    strong one.
+    """
+    size = zero_unless(xp.abs(d), columns[None])
+    scale = power_of_two((size / power_of_two(size.max(axis=0))[None]).max(axis=1))
+    rows = Rows(d / scale[:, None], xp.zeros_like(d[:, :1]), columns=columns)
+    alone = fetched(least_squares(rows, intercept=False))
+    kept, most = geometry(alone), xp.minimum(*((size > 0).any(axis=a).sum() for a in (0, 1)))
+    is_close = _condition(kept.whitener, kept.x_norm) * epsilon(d) > 1 / _GAP
+    return kept.whitener, alone.rank, (alone.rank < most.astype(np.int32)) & is_close
+
+
+def _condition(whitener: Float[Array, "m c"], norms: Float[Array, " c"]) -> Float[Array, ""]:
+    """The norm of the pseudoinverse of columns with these norms, once they are scaled to 1."""
+    return norm(norm(whitener) * norms)
 
 
 def _least_penalty(model: Fit, ridge: Array, unit: Array) -> Array | float:
