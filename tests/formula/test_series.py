@@ -99,6 +99,7 @@ def test_terms_far_above_the_errors_do_not_hinder_the_search(model):
     assert_allclose(found.statistics["ar"], model.statistics["ar"], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_sharp_cycle_is_found():
     # A sinusoid of frequency ω is a root exp(iω) of the autoregression.
     ar = lm("I(sin(t) + a / 1000) ~ 1", DATA, ar=4).statistics["ar"]

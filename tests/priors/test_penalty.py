@@ -136,6 +136,7 @@ def test_it_does_not_decay():
     assert_allclose(terms(model), expected(weights=np.full(12, 2.0**-9)), rtol=1e-13)
 
 
+@pytest.mark.slow
 @roads
 def test_derivatives_are_those_of_the_normal_equation(fit):
     def ours(x, y, weights, d, target):

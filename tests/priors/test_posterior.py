@@ -128,6 +128,21 @@ def test_a_prior_that_rounding_hides_needs_sigma_and_has_no_evidence(cause):
     assert_allclose(found.stderr, truth.stderr, rtol=THRESHOLD * 2.0**-23)
 
 
+def test_a_misfit_below_the_rounding_of_a_summary_is_not_taken_for_none():
+    y, d = np.arange(12) + np.sin(np.arange(12)) / 64, np.diff(np.eye(12), 2, axis=0)
+    summary = lr.summarize(np.eye(12), y)
+    strong, stronger = (
+        lr.solve(summary, penalty=size * d, intercept=False) for size in (1e8, 1e14)
+    )
+    # So strong a penalty leaves a line.
+    of_line = np.sqrt(np.polyfit(np.arange(12), y, 1, full=True)[1][0] / 10)
+    assert_allclose(lr.posterior(strong).sigma, of_line, rtol=1e-8)
+    with pytest.raises(ValueError, match="Rounding hides"):
+        lr.posterior(stronger)
+    assert np.isnan(lr.posterior(stronger, sigma=of_line).log_evidence)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [3, 6])
 def test_the_evidence_follows_a_penalty_of_deficient_rank(rows):
     x, y, *_ = problem(SHAPES["tall"])
@@ -259,6 +274,7 @@ def test_so_are_second_derivatives(shape):
     assert_allclose(curvature(ours), truth, rtol=1e-8)
 
 
+@pytest.mark.slow
 def test_the_derivative_of_a_draw_is_that_of_its_values():
     x, y, weights, *_ = problem(SHAPES["tall"])
 
@@ -289,6 +305,7 @@ def test_it_agrees_with_mgcv(reference):
     assert optimize.brentq(slope, 0.01, 10) == pytest.approx(best["strength"], rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("with_penalty", [False, True])
 @pytest.mark.parametrize("road", ["tall", "wide", "summary"])
 def test_without_data_it_is_the_prior(with_penalty, road):

@@ -33,6 +33,8 @@ from linreg_fn._solver.least_squares import least_squares
 _GAP = 32
 # Rounding of this size beside the least singular value adds about its square to a log det.
 _MOST_NOISE = 1 / 4
+# One pass gives 0 for a residual norm below some tens of eps times the terms that cancel in it.
+_RESOLUTION = 64
 
 _MESSAGES = {
     "lacks": (
@@ -54,8 +56,8 @@ _MESSAGES = {
     ),
     "unresolved": (
         "Rounding hides the weakest directions of the penalty, or the misfit of the data beside "
-        "the penalty's least value. Use float64, fewer knots, a lower order of differences or "
-        "strengths that are closer. With sigma=, only the evidence is lacking."
+        "the penalty. Use float64, fewer knots, a lower order of differences or strengths that "
+        "are closer. With sigma=, only the evidence is lacking."
     ),
     "no rows": (
         "model has no rows beyond those that its unpenalised terms take, which leaves nothing from "
@@ -201,7 +203,8 @@ def _posterior(model: Fit, given: Array | None) -> tuple[Posterior, dict[str, Bo
     sigma = unit * root(least / xp.where(df > 0, df, 1))
     sigma = sigma if given is None else for_each_output(model, given)
     # `least` is a difference, which must keep half its digits.
-    cancels = epsilon(unit) ** 0.5 * prior.least > least + xp.square(sigma / unit)
+    rounding = epsilon(unit) * prior.least + _hidden_rss(model, unit)
+    cancels = rounding > epsilon(unit) ** 0.5 * (least + xp.square(sigma / unit))
     unresolved, safe = prior.unsure | cancels.any(), xp.where(sigma > 0, sigma, 1)
     misfit = df * (math.log(2 * math.pi) + 2 * xp.log(safe)) + least * xp.square(unit / safe)
     evidence = xp.where(
@@ -307,6 +310,15 @@ def _objective(model: Fit, ridge: Float[Array, " p"], unit: Array) -> Float[Arra
     coef = by_output(model, model.coef) / unit[None]
     residual = by_output(model, geometry(model).residual_norm) / unit
     return residual * residual + (ridge[:, None] * coef * coef).sum(axis=0)
+
+
+def _hidden_rss(model: Fit, unit: Float[Array, " k"]) -> Float[Array, " k"] | float:
+    """What an rss of 0 may stand for, over unit². Beside a strong D, that is all of the misfit."""
+    if (kept := geometry(model)).penalty is None:
+        return 0.0
+    size = (kept.x_norm[:, None] * xp.abs(by_output(model, model.coef) / unit[None])).sum(axis=0)
+    is_zero = kept.penalised & (by_output(model, kept.residual_norm) == 0)
+    return xp.where(is_zero, xp.square(_RESOLUTION * epsilon(unit) * size), 0)
 
 
 def _of_mean(model: Fit) -> Float[Array, ""]:
