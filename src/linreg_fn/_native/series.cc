@@ -31,8 +31,13 @@ void filter_part(const Call& call, Block origin, Block steps, Index start, Index
         for (Index lag = 1; lag <= order; ++lag) {
           value += factors[lag - 1] * (now - load(at - lag * step));
         }
-        for (Index l = 0; l < kLanes; ++l) {
-          if (l < width) out[t * c + j + l] = value[l];
+        T* const to = out + t * c + j;
+        if (width == kLanes) {
+          for (Index l = 0; l < kLanes; ++l) to[l] = value[l];
+        } else {
+          for (Index l = 0; l < kLanes; ++l) {
+            if (l < width) to[l] = value[l];
+          }
         }
         total += size;
         largest = select(size > largest, size, largest);
