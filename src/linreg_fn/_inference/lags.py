@@ -9,9 +9,7 @@ from jax import Array
 from jaxtyping import Bool, Int
 
 from linreg_fn._inference.sandwich import Products
-from linreg_fn._inference.scores import (
-    Scores,
-)
+from linreg_fn._inference.scores import Scores
 from linreg_fn._inference.squares import Windows, square_windows
 from linreg_fn._runtime.namespace import positions, set_at, xp
 from linreg_fn._runtime.placement import is_numpy
@@ -86,22 +84,28 @@ class Timed:
         units = xp.zeros_like(live, np.int32) if self.units is None else self.units
         lags = xp.asarray(self.lags)
         periods = _count_within(units, live) if self.periods is None else self.periods
-        periods = periods.astype(lags.dtype)
         # From here on, no period plus a lag overflows. A difference that did is negative.
-        most, highest = longest_period(periods.dtype), np.iinfo(periods.dtype).max
+        most, highest = longest_period(lags.dtype), np.iinfo(lags.dtype).max
+        periods = xp.asarray(periods, lags.dtype)
         periods = periods - xp.where(live, periods, highest).min()
         placed = self.placed & (periods >= 0) & (periods <= most)
         periods, width = xp.clip(periods, -most, most), xp.clip(lags, 0, most) + 1
 
-        order = xp.lexsort((periods, units))
-        first, last, repeats = _windows(units[order], periods[order], width)
+        order = xp.lexsort((periods, units)).astype(np.int32)
+        units = units[order]
+        periods = periods[order]
+        edges = _edges_of_runs(units, periods)
+        units, periods = units[edges[:-1]], periods[edges[:-1]]
+        first, last, repeats = _windows(units, periods, width)
         weight = repeats.astype(dtype) / width.astype(dtype)
-        covariance, total = square_windows(scores, _as_windows(order, first, last, weight))
+        windows = _as_windows(order, edges[first], edges[last], weight)
+        covariance, total = square_windows(scores, windows)
 
-        ordered, n = xp.sort(xp.where(live, periods, -1)), total.live.astype(dtype)
-        number = (ordered != xp.pad(ordered, (1, 0), constant_values=-1)[:-1]).sum().astype(dtype)
-        live_before = xp.pad(xp.cumsum(live[order]), (1, 0))
+        live_before = xp.pad(xp.cumsum(live[order], dtype=np.int32), (1, 0))[edges]
         sizes = (live_before[last] - live_before[first]).astype(dtype)
+        ordered = xp.sort(xp.where(xp.diff(live_before) > 0, periods, -1))
+        number = (ordered != xp.pad(ordered, (1, 0), constant_values=-1)[:-1]).sum().astype(dtype)
+        n = total.live.astype(dtype)
         faults = {
             "unplaced": (live & ~placed).any(),
             "one period": number < 2,
@@ -151,12 +155,20 @@ def _count_within(units: Int[Array, " n"], live: Bool[Array, " n"]) -> Int[Array
     return set_at(units, order, positions(units) - start)
 
 
+def _edges_of_runs(units: Int[Array, " n"], periods: Int[Array, " n"]) -> Int[Array, " runs+1"]:
+    """Sorted rows of one unit and period enter a window together. Traced, each row is a run."""
+    if not is_numpy(units, periods):
+        return positions(xp.pad(periods, (0, 1)))
+    changes = (units[1:] != units[:-1]) | (periods[1:] != periods[:-1])
+    return xp.flatnonzero(xp.pad(changes, 1, constant_values=True)).astype(np.int32)
+
+
 def _windows(
     units: Int[Array, " n"], periods: Int[Array, " n"], width: Int[Array, ""]
 ) -> tuple[Array, Array, Array]:
-    """The rows `first:last` that a window holds after each event, and for how many periods.
+    """The runs `first:last` that a window holds after each event, and for how many periods.
 
-    The rows are sorted, so they leave in the order in which they entered. Between two units the
+    The runs are sorted, so they leave in the order in which they entered. Between two units the
     window is empty.
     """
     times = xp.concatenate([periods, periods + width])
