@@ -96,8 +96,9 @@ def _callers_fields(
 
 @intermediate
 def _for_each_feature(ridge: Array | None, columns: Array, like: Array) -> Array:
+    # It reads `columns` even without a ridge: `jit` finds its devices by the arguments it uses.
     zeros = xp.zeros_like(like)
-    return zeros if ridge is None else xp.where(columns, xp.broadcast_to(ridge, like.shape), zeros)
+    return xp.where(columns, zeros if ridge is None else xp.broadcast_to(ridge, like.shape), zeros)
 
 
 def warn_if_deficient(model: Fit, source: Source) -> None:
