@@ -222,6 +222,7 @@ def test_so_are_bad_rows(way):
         lr.fit_gls(X[:0], Y[:0], **way(0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "values"),
     [("ar", [AR, [0.5, 0.6], [0, 1]]), ("errors", [ERRORS, np.tril(ERRORS), X @ X.T])],

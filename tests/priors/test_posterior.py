@@ -285,6 +285,7 @@ def test_the_derivative_of_a_draw_is_that_of_its_values():
     assert_allclose(jax.jit(jax.jacrev(draw))(0.0), (draw(1e-6) - draw(-1e-6)) / 2e-6, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_it_agrees_with_mgcv(reference):
     given, best = json.loads((reference / "models" / "penalties.json").read_text())["fits"]
     data = pd.read_csv(reference / given["data"])
@@ -385,6 +386,7 @@ def test_so_is_a_sigma_that_is_none(function, sigma):
         function(lr.fit(X, Y), sigma=sigma)
 
 
+@pytest.mark.slow
 def test_traced_those_are_nan_and_spare_their_neighbours():
     def results(weights, sigma):
         belief = lr.posterior(lr.fit(X, Y, weights=weights), sigma=sigma)

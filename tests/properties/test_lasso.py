@@ -98,6 +98,7 @@ def test_a_path_holds_the_fit_at_each_penalty_in_the_order_given(problem, lassos
         assert problem.error(found, lasso_terms(problem, lasso)) <= THRESHOLD
 
 
+@pytest.mark.slow
 @given(problems(), penalties(4))
 def test_the_cross_validated_error_is_that_of_refitting_without_each_fold(problem, lassos):
     x, y, weights, _ = problem

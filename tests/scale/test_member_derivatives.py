@@ -31,7 +31,6 @@ KINDS = {
     ),
 }
 slow = pytest.mark.slow
-QUICKLY = ["expanding", pytest.param("sliding", marks=slow), pytest.param("groups", marks=slow)]
 
 
 def by_members(kind, x, y, weights, ridge, halflife):
@@ -61,7 +60,8 @@ def total(route, kind):
     return lambda *data: sum(jnp.sum(jnp.sin(a)) for a in route(kind, *data))
 
 
-@pytest.mark.parametrize("kind", QUICKLY)
+@slow
+@pytest.mark.parametrize("kind", ["expanding", "sliding", "groups"])
 def test_a_gradient_in_everything_is_that_of_the_formula(kind):
     found, expected = (
         jax.jit(jax.grad(total(route, kind), range(5)))(*problem())

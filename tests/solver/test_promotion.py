@@ -63,6 +63,7 @@ def solved(rows, ridge):
     return solve_rows(rows, ridge, intercept=True, small=True)
 
 
+@pytest.mark.slow
 def test_masked_columns_leave_the_last_rows_of_the_whitener_zero():
     x, y = normal((40, 4), (40, 1))
     x[:, 1], columns = np.nan, np.array([True, False, True, True])
@@ -72,6 +73,7 @@ def test_masked_columns_leave_the_last_rows_of_the_whitener_zero():
     assert_array_equal(whitener[:, 1], 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("offset", [0, 30])
 def test_a_wide_fit_has_every_digit_on_both_sides_of_the_least_ridge_of_the_dual(offset):
     x, y = normal((5, 9), (5, 1))

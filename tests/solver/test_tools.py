@@ -55,16 +55,19 @@ def test_a_fit_of_device_arrays_makes_no_implicit_transfer(committed, ridge):
     assert_allclose(model.coef, fit(x, y, ridge=ridge).coef, rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_batched_gradient_returns(engine):
     run_program("batched_gradient", engine)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_masked_row_stays_out_of_a_second_derivative_through_scan(engine):
     run_program("masked_row", engine)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ENGINES)
 def test_invalid_data_with_a_ridge_return_their_status(engine):
     run_program("invalid_data_with_a_ridge", engine)

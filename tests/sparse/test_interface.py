@@ -119,6 +119,7 @@ def limit_of_two_steps(monkeypatch):
     jax.clear_caches()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(lr.engine() == "portable", reason="its limit is compiled into its programs")
 @pytest.mark.usefixtures("limit_of_two_steps")
 def test_a_search_that_reaches_its_limit_gives_no_answer():

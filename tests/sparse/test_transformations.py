@@ -60,22 +60,20 @@ def slope_along(function, at, direction, step=1e-7):
     return jax.tree.map(lambda u, v: (np.asarray(u) - np.asarray(v)) / (2 * step), up, down)
 
 
+@slow
 @pytest.mark.parametrize(
     ("function", "given"),
     [
         pytest.param(lasso, arguments(24, 6, lasso=np.linspace(1, 30, 6), ridge=0.5), id="net"),
         pytest.param(bounded, arguments(24, 6, **box(6), **equalities(6)), id="bounds"),
-        pytest.param(lasso, arguments(6, 12, lasso=0.5), id="wide lasso", marks=slow),
+        pytest.param(lasso, arguments(6, 12, lasso=0.5), id="wide lasso"),
         pytest.param(
             bounded,
             arguments(4, 300, ridge=np.full(300, 9.0), **box(300), **equalities(300)),
             id="crowded",
-            marks=slow,
         ),
-        pytest.param(path, arguments(24, 6, ridge=0.5), id="default path", marks=slow),
-        pytest.param(
-            path, arguments(9, 12, lassos=np.array([3.0, 9, 1])), id="wide path", marks=slow
-        ),
+        pytest.param(path, arguments(24, 6, ridge=0.5), id="default path"),
+        pytest.param(path, arguments(9, 12, lassos=np.array([3.0, 9, 1])), id="wide path"),
     ],
 )
 def test_the_gradient_in_each_argument_agrees_with_finite_differences(function, given):
@@ -127,6 +125,7 @@ def test_a_masked_nan_reaches_no_gradient(any_dtype):
         np.testing.assert_allclose(found, expected[name], atol=100 * np.finfo(any_dtype).eps)
 
 
+@slow
 def test_one_bad_member_of_a_batch_touches_no_other(dtype):
     x, y, _ = design(np.random.default_rng(0), "plain", 24, 6, dtype)
     lassos, weights = np.array([2, -1, np.nan, 2, 2], dtype), np.ones((5, 24), dtype)
