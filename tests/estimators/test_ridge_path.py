@@ -434,6 +434,7 @@ def test_many_outputs_have_the_paths_of_each(transform):
     np.testing.assert_allclose(many.loo_mse[..., -1], one.loo_mse, rtol=1e-14)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::linreg_fn.RankWarning")
 @pytest.mark.parametrize("shape", [TALL, WIDE])
 def test_the_svd_of_a_tpu_gives_the_same_accuracy(shape, dtype, monkeypatch):

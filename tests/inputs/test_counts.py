@@ -72,6 +72,7 @@ def test_the_error_bound_covers_the_rounding_of_count_times_weight():
     assert error <= model.error_bound
 
 
+@pytest.mark.slow
 def test_derivatives_are_those_of_the_repeated_rows():
     def statistic(weights, counted):
         if counted:

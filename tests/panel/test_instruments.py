@@ -26,6 +26,7 @@ def test_the_estimate_is_the_formula(dtype, panel, offset):
     assert_close(model.rss, weights @ (y - design @ expected) ** 2, eps=1000)
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(panels)
 def test_effects_are_dummies_in_both_stages(panel):

@@ -154,6 +154,7 @@ def test_reverse_over_reverse_through_a_scan(name):
     assert_close(found, jax.jit(jax.hessian(dense))(np.zeros(2)), eps=1e5)
 
 
+@pytest.mark.slow
 def test_the_derivative_in_a_weight_of_zero_is_that_of_the_dummies():
     ours, dense = losses("group_effects")
     weights = PANEL.weights * (np.arange(N) != 4)

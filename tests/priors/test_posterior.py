@@ -218,6 +218,7 @@ def test_merged_summaries_give_that_of_the_whole(with_penalty, seed, cut):
     assert_allclose(found.sample(key), whole.sample(key), atol=1e-11)
 
 
+@pytest.mark.slow
 def test_groups_keep_their_ridge():
     x, y, _, ridge, *_ = problem((12, 2))
     beliefs = jax.vmap(lr.posterior)(lr.fit_groups(x, y, np.arange(12) // 6, ridge=ridge))
@@ -336,6 +337,7 @@ def test_without_data_it_is_the_prior(with_penalty, road):
     assert all(np.isnan(stderr).all() for stderr in others)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("with_penalty", [False, True])
 def test_decay_discounts_the_data_and_leaves_the_prior(with_penalty, dtype):
     x, y, _, ridge, d, target = (a.astype(dtype) for a in problem(SHAPES["tall"]))

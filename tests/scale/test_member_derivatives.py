@@ -189,6 +189,7 @@ def equations(program):
                 yield from equations(inner)
 
 
+@slow
 @pytest.mark.parametrize("window", [None, 1000])
 def test_a_gradient_solves_once_and_holds_a_few_sums_for_each_row(window):
     n, p = 2**16, 5

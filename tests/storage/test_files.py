@@ -253,6 +253,7 @@ linreg_fn.save(sys.argv[2], value)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX resource limits")
 def test_a_process_killed_during_save_leaves_the_earlier_file(tmp_path):
     path, earlier = tmp_path / "state.npz", load(FIXTURES / "summary-v1.npz")
