@@ -10,11 +10,9 @@ from jaxtyping import Bool, Int
 
 from linreg_fn._data.labels import Grouping
 from linreg_fn._inference import arguments
+from linreg_fn._inference.checksums import Faults
 from linreg_fn._inference.sandwich import Products
-from linreg_fn._inference.scores import (
-    Faults,
-    Scores,
-)
+from linreg_fn._inference.scores import Scores
 from linreg_fn._inference.squares import square_clusters
 from linreg_fn._inference.terms import (
     variances,

@@ -8,17 +8,16 @@ from linreg_fn._data.arguments import Weights
 from linreg_fn._data.rows import Rows
 from linreg_fn._data.table import ArrayLike
 from linreg_fn._inference import arguments
-from linreg_fn._inference.results import Influence
-from linreg_fn._inference.scores import (
-    Block,
+from linreg_fn._inference.checksums import (
     Faults,
     check_belongs,
     checksums,
     leverage_error,
     mismatches,
-    scores_of,
     unless_foreign,
 )
+from linreg_fn._inference.results import Influence
+from linreg_fn._inference.scores import Block, scores_of
 from linreg_fn._inference.terms import (
     is_exact,
     is_least_squares,

@@ -34,9 +34,10 @@ from linreg_fn._estimators.panel.identification import fit_independent, regress
 from linreg_fn._estimators.panel.instruments import centred, two_stages, with_instruments
 from linreg_fn._estimators.panel.noise import as_given
 from linreg_fn._estimators.panel.within import absorb
+from linreg_fn._inference.checksums import checksums
 from linreg_fn._inference.clusters import Clustered, Clusters
 from linreg_fn._inference.sandwich import Products
-from linreg_fn._inference.scores import Block, Scores, checksums
+from linreg_fn._inference.scores import Block, Scores
 from linreg_fn._inference.squares import cluster_sums, gram
 from linreg_fn._inference.terms import terms_of
 from linreg_fn._runtime.control import iterate, map_over, when

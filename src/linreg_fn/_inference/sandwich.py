@@ -12,17 +12,16 @@ from jaxtyping import Bool, Float
 
 from linreg_fn._data.rows import Rows
 from linreg_fn._inference import arguments
-from linreg_fn._inference.results import Covariance
-from linreg_fn._inference.scores import (
+from linreg_fn._inference.checksums import (
     Checksums,
     Faults,
-    Scores,
     check_belongs,
     leverage_error,
     mismatches,
-    scores_of,
     unless_foreign,
 )
+from linreg_fn._inference.results import Covariance
+from linreg_fn._inference.scores import Scores, scores_of
 from linreg_fn._inference.squares import square_rows
 from linreg_fn._inference.terms import (
     both,

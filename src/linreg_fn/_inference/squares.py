@@ -12,7 +12,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
-from linreg_fn._inference.scores import Block, Checksums, Scores, checksums, sum_over_blocks
+from linreg_fn._inference.checksums import Checksums, checksums
+from linreg_fn._inference.scores import Block, Scores, sum_over_blocks
 from linreg_fn._runtime.control import map_over
 from linreg_fn._runtime.kernel import Kernel
 from linreg_fn._runtime.linalg import matmul
