@@ -16,6 +16,8 @@ from linreg_fn._data.status import RankWarning, Status
 from linreg_fn._estimators.constrained.fits import fit_bounded, fit_lasso
 from linreg_fn._estimators.constrained.path import LassoPath, lasso_path
 from linreg_fn._estimators.gls import fit_gls
+from linreg_fn._estimators.losses.glm import fit_glm
+from linreg_fn._estimators.losses.huber import fit_huber
 from linreg_fn._estimators.panel.effects import demean, fit_effects, group_effects
 from linreg_fn._estimators.panel.instruments import fit_iv
 from linreg_fn._estimators.ridge.path import RidgePath, ridge_path
@@ -65,8 +67,10 @@ __all__ = [
     "fit",
     "fit_bounded",
     "fit_effects",
+    "fit_glm",
     "fit_gls",
     "fit_groups",
+    "fit_huber",
     "fit_iv",
     "fit_lasso",
     "fit_rolling",

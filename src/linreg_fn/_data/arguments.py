@@ -56,18 +56,19 @@ def read_weights(
         if isinstance(weights.weights, Counts):
             raise TypeError("The weights of Counts are numbers. Multiply the two sets of counts.")
         precision, _, dtype = read_weights(weights.weights, n, *data, argument=argument)
-        counts = _for_each_row(weights.n, "the n of Counts", n)
+        counts = for_each_row(weights.n, "the n of Counts", n)
         return *_weigh_copies(_whole_numbers(counts, precision, dtype), precision), dtype
     dtype = float_dtype(*data)
     if weights is None:
         return None, None, dtype
-    table = _for_each_row(weights, argument, n)
+    table = for_each_row(weights, argument, n)
     if dtype == FLOAT32 and is_float(table.values) and not isinstance(weights, list | tuple):
         dtype = float_dtype(*data, table.values)
     return _as_penalty(table, dtype), None, dtype
 
 
-def _for_each_row(value: object, argument: str, n: int) -> Table:
+def for_each_row(value: object, argument: str, n: int) -> Table:
+    """An argument that has one number for each of n rows."""
     table = read_table(value, argument)
     if (shape := table.values.shape) != (n,):
         raise ValueError(f"{argument} must have shape ({n},), one for each row, not {shape}.")

@@ -23,6 +23,7 @@ _REASONS = {
     Status.INVALID_INPUT: "A live row holds NaN or inf, or a weight is negative.",
     Status.TOO_FEW_ROWS: "There are fewer live rows than min_rows.",
     Status.NOT_CONVERGED: "A search or an iteration reached its limit.",
+    Status.SEPARATED: "The data are separated, so no finite solution exists.",
 }
 
 Explanation: TypeAlias = Callable[[Status], str | None]

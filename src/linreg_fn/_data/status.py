@@ -19,6 +19,7 @@ class Status(IntEnum):
         TOO_FEW_ROWS: A group or window has fewer live rows than `min_rows`, or too many of them
             have decayed away. The results are NaN.
         NOT_CONVERGED: A search or an iteration reached its limit. The results are NaN.
+        SEPARATED: A logistic or Poisson fit has no finite solution. The results are NaN.
     """
 
     OK = 0
@@ -27,6 +28,7 @@ class Status(IntEnum):
     INVALID_INPUT = 3
     TOO_FEW_ROWS = 4
     NOT_CONVERGED = 5
+    SEPARATED = 6
 
 
 class RankWarning(UserWarning):

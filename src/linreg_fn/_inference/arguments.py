@@ -22,19 +22,37 @@ from linreg_fn._solver.fit import Fit, check_single, geometry
 
 
 def check_model(
-    model: Fit, caller: str, *, needs_residuals: bool = True, takes_batch: bool = False
+    model: Fit,
+    caller: str,
+    *,
+    needs_residuals: bool = True,
+    takes_batch: bool = False,
+    classical: bool = False,
 ) -> None:
     """Refuse what is not a `Fit`, and one of which statistics mean nothing, if that is known.
 
-    A member of a batch is never refused: like a traced fit, it gets NaN.
+    A member of a batch is never refused: like a traced fit, it gets NaN. `classical` says that the
+    caller will use the classical covariance.
     """
     if not (takes_batch and isinstance(model, Fit)):
         check_single(model, caller)
     if reason := geometry(model).estimator.no_inference:
         raise ValueError(f"{caller} is not defined for {reason}")
+    if classical and geometry(model).estimator.inverse_link:
+        needs_residuals = False
+    elif classical and geometry(model).estimator.loss:
+        raise ValueError(
+            f"{caller} has no classical covariance for a Huber fit, whose errors are not normal. "
+            "Tests take covariance=robust_covariance(model, x, y), or a clustered one."
+        )
     if model.status.ndim or is_traced(model):
         return
     check_status(model.status, Source(), model, explain=_no_statistics)
+    if geometry(model).minimum is not None and np.asarray(model.scale) == 0:
+        raise ValueError(
+            f"{caller} is not defined for a fit whose scale is 0: it passes exactly through so "
+            "many rows that its objective has no Hessian. Give it a scale, or a larger threshold."
+        )
     counts = geometry(model).effective_rows, model.rank, model.absorbed
     n, rank, absorbed = (np.asarray(value).item() for value in counts)
     if np.asarray(geometry(model).penalised):
@@ -83,6 +101,12 @@ def check_has_leverages(model: Fit, what: str, remedy: str) -> None:
     """Refuse a fit whose hat matrix is not known."""
     if reason := geometry(model).estimator.no_leverages:
         raise ValueError(f"{what} needs leverages, and {reason}. {remedy}")
+
+
+def check_is_squares(model: Fit, what: str) -> None:
+    """Refuse a fit of another loss."""
+    if loss := geometry(model).estimator.loss:
+        raise ValueError(f"{what} is defined for least squares, but the loss of model is {loss!r}.")
 
 
 def check_room_for_covariance(model: Fit) -> None:

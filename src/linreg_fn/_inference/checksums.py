@@ -30,7 +30,7 @@ from linreg_fn._solver.fit import Fit, geometry, has_decayed
 
 # The part by which a sum may differ from the fit's, beyond rounding. It admits the step of a
 # finite difference, and moves a standard error by less than the third digit.
-_TOLERANCE = 1e-3
+TOLERANCE = 1e-3
 # A leverage is off by a few eps times the condition number. This allows several times that.
 _LEVERAGE_EPS = 16
 
@@ -98,19 +98,21 @@ def mismatches(scores: Scores, total: Checksums) -> Faults:
     eps, n, rank = epsilon(scores.unit), model.n_obs, model.rank.astype(dtype)
     root = xp.sqrt(total_weight(model))
     # Counts are summed as floats, which is exact up to 1/eps.
-    miscount = eps * n if rows.counts is None else xp.where(eps * n < 1, 0, _TOLERANCE * n)
+    miscount = eps * n if rows.counts is None else xp.where(eps * n < 1, 0, TOLERANCE * n)
     log_gap = xp.abs(total.log_weight - kept.log_weight_sum)
+    # Under another loss the weights and the residuals are working ones. Its deviance is checked.
+    working = kept.minimum is not None
     same_rows = (xp.abs(total.live.astype(dtype) - n) <= miscount) & (
-        log_gap <= _TOLERANCE * (n + xp.abs(kept.log_weight_sum))
+        (log_gap <= TOLERANCE * (n + xp.abs(kept.log_weight_sum))) | working
     )
     # Decayed weights may have underflowed, and the fit has no sum of their logarithms.
-    same_weights = (same_rows | has_decayed(model)) & (xp.abs(total.share - 1) <= _TOLERANCE)
+    same_weights = (same_rows | has_decayed(model)) & (xp.abs(total.share - 1) <= TOLERANCE)
     expected = by_output(model, kept.residual_norm)
     # A fit that calls a column dependent may be off by what is left of it, mean and all.
     rounding = RANK_EPS * eps * summand_norm(model, kept.x_norm + root * xp.abs(kept.x_mean))
     gap = xp.abs(xp.sqrt(total.squares) * scores.unit * root - expected)
-    same_values = (gap <= _TOLERANCE * expected + rounding).all()
-    allowance = rank * (_TOLERANCE + RANK_EPS * eps * scores.condition)
+    same_values = (gap <= TOLERANCE * expected + rounding).all() | working
+    allowance = rank * (TOLERANCE + RANK_EPS * eps * scores.condition)
     same_values &= xp.abs(total.leverage - rank) <= allowance
     if rows.status is not None:
         same_values &= ~is_fault(rows.status)

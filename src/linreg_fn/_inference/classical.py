@@ -32,7 +32,7 @@ from linreg_fn._runtime.dispatch import at_once
 from linreg_fn._runtime.linalg import matmul, norm, root
 from linreg_fn._runtime.namespace import invalidate, only, xp
 from linreg_fn._runtime.placement import is_traced
-from linreg_fn._solver.fit import Fit, geometry, has_decayed
+from linreg_fn._solver.fit import Fit, Minimum, geometry, has_decayed
 
 
 def infer(
@@ -49,6 +49,9 @@ def infer(
 
     Under decay factors d, n is the (Σd)²/Σd² effective rows, and the weights are multiplied by
     Σd/Σd². The likelihood, AIC and BIC are then NaN.
+
+    For `fit_glm` it is the inverse of the Hessian, and tests are normal. `fit_huber` needs a
+    `covariance`. Both have NaN for σ, R² and F, and only the former has a likelihood.
 
     Args:
         model: An unpenalised fit with more live rows than its rank. For any other, a concrete
@@ -71,7 +74,15 @@ def infer(
         >>> print(f"{result.estimate[1]:.2f} ± {result.stderr[1]:.2f}, p = {result.p[1]:.3f}")
         0.80 ± 0.28, p = 0.066
     """
-    arguments.check_model(model, "infer", needs_residuals=sigma is None, takes_batch=True)
+    arguments.check_model(
+        model,
+        "infer",
+        needs_residuals=sigma is None,
+        takes_batch=True,
+        classical=covariance is None,
+    )
+    if sigma is not None:
+        arguments.check_is_squares(model, "sigma")
     if covariance is not None and sigma is not None:
         raise ValueError("infer takes a covariance, or the sigma of the classical one, not both.")
     given, known = arguments.read_covariance(covariance, model), arguments.read_sigma(sigma, model)
@@ -120,7 +131,7 @@ def _infer(
         has_stderr = has_test = known[..., None]
         correlation = matmul(direction, direction.mT)[..., None]
         covariance = rescale(correlation, stderr, known)
-        if is_traced(model) and sigma is None:
+        if is_traced(model) and sigma is None and kept.minimum is None:
             noise = (_squares_at_zero(model) / terms.df[..., None])[..., None, None, :]
             covariance += noise * length[..., None, None] * correlation * length[..., None, :, None]
     else:
@@ -147,8 +158,11 @@ def _infer(
         "lower": only(terms.estimate - critical * stderr, has_stderr & has_critical),
         "upper": only(terms.estimate + critical * stderr, has_stderr & has_critical),
         "covariance": covariance,
-        **_whole_model(model, estimated, df_model[..., None]),
     }
+    if kept.minimum is None:
+        fields |= _whole_model(model, estimated, df_model[..., None])
+    else:
+        fields |= _of_other_loss(model, terms, kept.minimum)
     if sigma is not None:
         fields |= _at_known_sigma(model, terms, df_model[..., None])
     return Inference(
@@ -159,13 +173,14 @@ def _infer(
             df=only(df, terms.defined),
             df_model=df_model,
             n_obs=model.n_obs,
-            exact=with_outputs(model, exact & terms.defined[..., None]),
+            exact=with_outputs(model, exact & (kept.minimum is None) & terms.defined[..., None]),
             masked=(~kept.columns).sum(axis=-1).astype(df.dtype),
             absorbed=model.absorbed.astype(df.dtype),
             terms=(),
             classical=given is None,
             instrumented=kept.estimator.instrumented,
             known_sigma=sigma is not None,
+            loss=kept.estimator.loss,
         ),
     )
 
@@ -207,12 +222,27 @@ def _whole_model(model: Fit, terms: Terms, df_model: Float[Array, "*batch 1"]) -
     return {name: only(value, terms.defined[..., None]) for name, value in statistics.items()}
 
 
+def _of_other_loss(model: Fit, terms: Terms, minimum: Minimum) -> dict[str, Array]:
+    """What stands for `_whole_model`. Only a family has a likelihood."""
+    unknown, likelihood = xp.full_like(terms.sigma, np.nan), minimum.log_likelihood
+    statistics = dict.fromkeys(("sigma", "r2", "adjusted_r2", "f", "f_p"), unknown)
+    deviance = unknown if likelihood is None else -2 * likelihood[..., None]
+    deviance = only(deviance, terms.defined[..., None])
+    return statistics | _information(model, deviance, estimates_sigma=False)
+
+
 def _criteria(model: Fit, misfit: Array, *, estimates_sigma: bool) -> dict[str, Array]:
-    """The likelihood, AIC and BIC, from rss/σ² + n·log σ²."""
+    """`_information` for normal errors, from rss/σ² + n·log σ²."""
     n = xp.maximum(model.n_obs, 1)[..., None]
     deviance = misfit + n * math.log(2 * math.pi) - geometry(model).log_weight_sum[..., None]
     # Decayed rows are no sample from any one model, so they have no likelihood.
     deviance = only(deviance, ~has_decayed(model)[..., None])
+    return _information(model, deviance, estimates_sigma=estimates_sigma)
+
+
+def _information(model: Fit, deviance: Array, *, estimates_sigma: bool) -> dict[str, Array]:
+    """The likelihood, AIC and BIC, from −2·log-likelihood."""
+    n = xp.maximum(model.n_obs, 1)[..., None]
     parameters = (model.rank + model.absorbed + int(estimates_sigma)).astype(n.dtype)[..., None]
     return {
         "log_likelihood": -deviance / 2,

@@ -85,7 +85,7 @@ class Clustered:
 
         def adjustment(way: Clusters) -> Array:
             if self.parameters is None:
-                number, df = way.number, scores.terms.df
+                number, df = way.number, scores.df_residual
             else:
                 number, df = fewest, n - self.parameters
             number = xp.maximum(number, 2).astype(n.dtype)

@@ -36,11 +36,13 @@ def robust_covariance(
     instruments: ArrayLike | None = None,
     effects: Labels | None = None,
     num_effects: NumGroups = None,
+    offset: ArrayLike | None = None,
 ) -> Covariance:
     """The heteroskedasticity-consistent covariance Σ cᵢψᵢψᵢᵀ, as R's `vcovHC`.
 
     The score of row i is ψᵢ = (XᵀWX)⁻¹xᵢ·weightᵢ·eᵢ. The result is what `infer` and `wald_test`
-    take as `covariance`. A variance that is only rounding error is 0.
+    take as `covariance`. A variance that is only rounding error is 0. For `fit_glm` and
+    `fit_huber`, XᵀWX is the Hessian in the terms, and weightᵢ·eᵢ is the row's part of the gradient.
 
     Args:
         model: A fit, as for `infer`.
@@ -54,6 +56,7 @@ def robust_covariance(
         effects: The `groups` of a fit with fixed effects. Without them, `x`, `y` and `instruments`
             must be demeaned.
         num_effects: That fit's `num_groups`. It is static.
+        offset: That of a `fit_glm`, if it had one.
 
     Examples:
         >>> from linreg_fn import fit, infer, robust_covariance
@@ -70,11 +73,10 @@ def robust_covariance(
     if kind in ("HC2", "HC3"):
         arguments.check_has_leverages(model, kind, 'Use kind="HC1".')
     rows = arguments.read_fitted_rows(
-        model, x, y, weights, instruments=instruments, effects=effects
+        model, x, y, weights, instruments=instruments, effects=effects, offset=offset
     )
-    rows, projected = as_fitted(
-        model, rows, *read_fitted_with(model, rows, instruments, effects, num_effects)
-    )
+    given = read_fitted_with(model, rows, instruments, effects, num_effects, offset)
+    rows, projected = as_fitted(model, rows, given)
     return sandwich(model, rows, Robust(kind), projected)
 
 
@@ -90,6 +92,7 @@ def cluster_covariance(
     instruments: ArrayLike | None = None,
     effects: Labels | None = None,
     num_effects: NumGroups = None,
+    offset: ArrayLike | None = None,
 ) -> Covariance:
     """The cluster-robust covariance (n − 1)/df · G/(G − 1) · Σ ψ_g ψ_gᵀ, as R's `vcovCL`.
 
@@ -115,6 +118,7 @@ def cluster_covariance(
         effects: The `groups` of a fit with fixed effects. Without them, `x`, `y` and `instruments`
             must be demeaned.
         num_effects: That fit's `num_groups`. It is static.
+        offset: That of a `fit_glm`, if it had one.
 
     Examples:
         >>> from linreg_fn import cluster_covariance, fit, infer
@@ -130,7 +134,7 @@ def cluster_covariance(
     if not (isinstance(kind, str) and kind in ("CR1", "CR3")):
         raise ValueError(f'kind must be "CR1" or "CR3", not {kind!r}.')
     rows = arguments.read_fitted_rows(
-        model, x, y, weights, groups=groups, instruments=instruments, effects=effects
+        model, x, y, weights, groups=groups, instruments=instruments, effects=effects, offset=offset
     )
     n = len(rows)
     columns = split_ways(groups, "groups", n)
@@ -143,9 +147,9 @@ def cluster_covariance(
         raise ValueError('CR3 leaves out the clusters of one way. For two, use kind="CR1".')
     ways = [read_labels(column, name, n, rows.weights) for name, column in columns.items()]
     clusters = Clustered.by(ways, num_groups=num_groups)
-    z, fixed = read_fitted_with(model, rows, instruments, effects, num_effects)
-    pairs: Pairs = clusters if kind == "CR1" else Jackknife.of(clusters, rows, z, fixed)
-    rows, projected = as_fitted(model, rows, z, fixed)
+    given = read_fitted_with(model, rows, instruments, effects, num_effects, offset)
+    pairs: Pairs = clusters if kind == "CR1" else Jackknife.of(clusters, rows, *given)
+    rows, projected = as_fitted(model, rows, given)
     return sandwich(model, rows, pairs, projected)
 
 
@@ -161,6 +165,7 @@ def hac_covariance(
     instruments: ArrayLike | None = None,
     effects: Labels | None = None,
     num_effects: NumGroups = None,
+    offset: ArrayLike | None = None,
 ) -> Covariance:
     """The Newey-West covariance Σ (1 − |s − t|/(lags + 1))₊ ψ_s ψ_tᵀ, of a series or a panel.
 
@@ -183,6 +188,7 @@ def hac_covariance(
         effects: The `groups` of a fit with fixed effects. Without them, `x`, `y` and `instruments`
             must be demeaned.
         num_effects: That fit's `num_groups`. It is static.
+        offset: That of a `fit_glm`, if it had one.
 
     Examples:
         >>> from linreg_fn import fit, hac_covariance, infer
@@ -195,7 +201,15 @@ def hac_covariance(
     arguments.check_not_batch(model, "hac_covariance", ", lags=lags")
     arguments.check_model(model, "hac_covariance")
     rows = arguments.read_fitted_rows(
-        model, x, y, weights, times=times, by=by, instruments=instruments, effects=effects
+        model,
+        x,
+        y,
+        weights,
+        times=times,
+        by=by,
+        instruments=instruments,
+        effects=effects,
+        offset=offset,
     )
     pairs: Pairs
     if times is None and by is None:
@@ -207,9 +221,8 @@ def hac_covariance(
             codes, count, _ = read_labels(by, "by", len(rows), rows.weights)
             units, placed = as_operand(unsplit(codes)), placed & as_operand(codes < count)
         pairs = Timed(_read_lags(lags, None), periods, units, placed)
-    rows, projected = as_fitted(
-        model, rows, *read_fitted_with(model, rows, instruments, effects, num_effects)
-    )
+    given = read_fitted_with(model, rows, instruments, effects, num_effects, offset)
+    rows, projected = as_fitted(model, rows, given)
     return sandwich(model, rows, pairs, projected)
 
 

@@ -63,7 +63,7 @@ def delta_method(
         >>> print(f"{crossing.estimate:.2f} ± {crossing.stderr:.2f}")
         4.50 ± 0.73
     """
-    arguments.check_model(model, "delta_method")
+    arguments.check_model(model, "delta_method", classical=covariance is None)
     if not callable(f):
         raise TypeError(
             f"f must be a function of the terms, such as lambda w: w[1] / w[2], not {f!r:.40}."

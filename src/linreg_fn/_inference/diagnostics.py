@@ -54,6 +54,7 @@ def influence(model: Fit, x: ArrayLike, y: ArrayLike, *, weights: Weights = None
     """
     arguments.check_not_batch(model, "influence")
     arguments.check_model(model, "influence")
+    arguments.check_is_squares(model, "influence")
     arguments.check_has_leverages(model, "influence", "To see what a row does, refit without it.")
     rows = arguments.read_fitted_rows(model, x, y, weights)
     result, faults = _influence(arguments.unnamed(model), rows)

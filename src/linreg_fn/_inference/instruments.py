@@ -1,6 +1,7 @@
 """What a sandwich needs and a fit does not keep: its rows less the effects, and its first stage."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from jax import Array
@@ -19,6 +20,7 @@ from linreg_fn._estimators.panel.instruments import (
 )
 from linreg_fn._estimators.panel.noise import NoisyColumns, NoisyRows
 from linreg_fn._estimators.panel.within import absorb, read_ways
+from linreg_fn._inference.losses import Sample, read_sample
 from linreg_fn._inference.terms import demeaning_error
 from linreg_fn._runtime.dispatch import intermediate
 from linreg_fn._runtime.namespace import invalidate, xp
@@ -26,22 +28,36 @@ from linreg_fn._runtime.placement import is_traced
 from linreg_fn._solver.fit import Fit, geometry
 
 
+class FittedWith(NamedTuple):
+    """The instruments and the fixed effects of a fit, and its sample if it is of another loss."""
+
+    z: Table | None
+    ways: Ways
+    sample: Sample | None = None
+
+
 def read_fitted_with(
-    model: Fit, rows: Rows, instruments: object, effects: object, num_effects: object
-) -> tuple[Table | None, Ways]:
-    """The instruments and the fixed effects that the caller says `model` was fitted with."""
+    model: Fit,
+    rows: Rows,
+    instruments: object,
+    effects: object,
+    num_effects: object,
+    offset: object,
+) -> FittedWith:
+    """What the caller says that `model` was fitted with."""
     z = _read_instruments(model, rows, instruments)
-    return z, _read_effects(model, rows, effects, num_effects)
+    ways = _read_effects(model, rows, effects, num_effects)
+    return FittedWith(z, ways, read_sample(model, rows, offset, ways))
 
 
-def as_fitted(
-    model: Fit, rows: Rows, z: Table | None, ways: Ways
-) -> tuple[Rows, Float[Array, "n p"] | None]:
+def as_fitted(model: Fit, rows: Rows, given: FittedWith) -> tuple[Rows, Float[Array, "n p"] | None]:
     """The rows that the solver saw, and with instruments the centred features that they predict.
 
-    With `ways`, the rows and the instruments are those that the fit was given. Without, they are
+    With effects, the rows and the instruments are those that the fit was given. Without, they are
     already demeaned. A fault raises, or if traced makes y NaN and is the rows' status.
     """
+    z, ways, sample = given
+    rows = rows if sample is None else sample.working_rows(model, rows)
     if z is None and not ways:
         return rows, None
     if z is None:

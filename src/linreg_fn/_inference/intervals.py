@@ -31,7 +31,7 @@ def predict_interval(
     """The interval ŷ ± t·σ·√(xᵀ(XᵀWX)⁻¹x + 1/weight), as `(lower, upper)`, shaped as by `predict`.
 
     A row is NaN if it holds NaN, if its weight is zero, or if a deficient fit does not determine
-    its prediction.
+    its prediction. `fit_glm` has only the confidence interval, made on the link and mapped back.
 
     Args:
         model: A fit, as for `infer`, without fixed effects or instruments.
@@ -53,7 +53,7 @@ def predict_interval(
         >>> print(f"{lower[0]:.2f} to {upper[0]:.2f}")
         1.08 to 9.32
     """
-    arguments.check_model(model, "predict_interval")
+    arguments.check_model(model, "predict_interval", classical=True)
     arguments.check_has_leverages(
         model, "predict_interval", "`infer` gives intervals for the coefficients."
     )
@@ -61,6 +61,12 @@ def predict_interval(
         raise ValueError(f'kind must be "prediction" or "confidence", not {kind!r}.')
     if kind == "prediction":
         arguments.check_has_scores(model, "An interval of prediction")
+        arguments.check_is_squares(model, 'Unlike kind="confidence", an interval of prediction')
+    if (minimum := geometry(model).minimum) is not None and minimum.has_offset:
+        raise ValueError(
+            "model was fitted with an offset, which predict_interval does not take. Use "
+            "delta_method, or the predict method of linreg_fn.formula.glm's model."
+        )
     rows = unsplit(read_features(x, model.coef, model.feature_names))
     check_indexes(x=x, weights=weights)
     precision = None if weights is None else _read_precision(weights, model, rows.shape[:-1])
@@ -120,8 +126,9 @@ def _interval(
     if noisy and given is None:
         half_width = invalidate(half_width, kept.weighted)
     known = live & is_estimable(model, ones, centred) & terms.defined & has_critical
+    mean = kept.estimator.inverse_link or (lambda eta: eta)
     lower, upper = (
-        only(limit, known[:, None]).reshape(x.shape[:-1] + model.rss.shape)
+        only(mean(limit), known[:, None]).reshape(x.shape[:-1] + model.rss.shape)
         for limit in (prediction - half_width, prediction + half_width)
     )
     return lower, upper

@@ -36,6 +36,7 @@ from linreg_fn._estimators.panel.noise import as_given
 from linreg_fn._estimators.panel.within import absorb
 from linreg_fn._inference.checksums import checksums
 from linreg_fn._inference.clusters import Clustered, Clusters
+from linreg_fn._inference.losses import Sample
 from linreg_fn._inference.sandwich import Products
 from linreg_fn._inference.scores import Block, Scores
 from linreg_fn._inference.squares import cluster_sums, gram
@@ -49,6 +50,7 @@ from linreg_fn._runtime.namespace import (
     set_at,
     stop_gradient,
     xp,
+    zero_unless,
 )
 from linreg_fn._runtime.placement import fetched, is_numpy, is_readable, unsplit
 from linreg_fn._runtime.records import register_record
@@ -76,6 +78,7 @@ class Jackknife:
         effects: The fixed effects.
         nested: Whether each of those is nested in the clusters. None if every cluster is to be
             fitted again. Static.
+        sample: The data of a loss other than the square. Every cluster is then fitted again.
     """
 
     kind: ClassVar[str] = "CR3"
@@ -85,10 +88,20 @@ class Jackknife:
     z: Float[Array, "n ..."] | None
     effects: Ways
     nested: tuple[bool, ...] | None = field(metadata={"static": True})
+    sample: Sample | None = None
 
     @classmethod
-    def of(cls, clusters: Clustered, rows: Rows, z: Table | None, effects: Ways) -> Self:
+    def of(
+        cls,
+        clusters: Clustered,
+        rows: Rows,
+        z: Table | None,
+        effects: Ways,
+        sample: Sample | None = None,
+    ) -> Self:
         """Choose the cheaper way. Of traced labels, it is not known which effects are nested."""
+        if sample is not None:
+            return cls(clusters, rows.x, None, effects, None, sample)
         (codes,), (count,) = clusters.codes, clusters.counts
         nested: tuple[bool, ...] | None = None if effects else ()
         if effects and all(is_readable(a) for a in (codes, *(way.codes for way in effects))):
@@ -181,8 +194,12 @@ def _fit_again(
 ) -> tuple[Float[Array, "q k"], Bool[Array, " q"]]:
     """b₋g − b in the units of `Scores`, and which terms the other rows determine.
 
-    The fit is linear in y, so that of the residuals is the difference itself, and nothing cancels.
+    Least squares is linear in y, so its fit of the residuals is the difference itself.
     """
+    if data.sample is not None:
+        terms = terms_of(fetched(data.sample.without(left_out)))
+        shift = zero_unless(terms.estimate - scores.terms.estimate, terms.estimable[:, None])
+        return shift * reciprocal(scores.term_unit), terms.estimable
     weights, intercept = xp.where(left_out, 0, block.weights), block.has_intercept
     rows = Rows(data.x, block.residual, weights)
     if data.z is not None:

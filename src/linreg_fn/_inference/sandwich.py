@@ -7,6 +7,7 @@ is the simplest kind. The others are in `clusters`, `lags` and `jackknife`.
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
+import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
@@ -28,6 +29,7 @@ from linreg_fn._inference.terms import (
     demeaning_error,
     is_exact,
     rescale,
+    residual_df,
     rounding_norm,
     total_weight,
     variances,
@@ -99,7 +101,7 @@ class Robust:
         power = {"HC2": 1, "HC3": 2}.get(self.kind, 0)
         grams, total = square_rows(scores, power=power)
         if self.kind == "HC1":
-            grams = grams * geometry(scores.model).effective_rows / scores.terms.df
+            grams = grams * geometry(scores.model).effective_rows / scores.df_residual
         alone = (1 - total.top_leverage <= leverage_error(scores, total)) & (power > 0)
         return Products(grams, scores.terms.df, total, {"leverage": alone})
 
@@ -137,9 +139,11 @@ def _sandwich(
     faults, noise = mismatches(scores, products.total), _is_rounding(scores, products)
     relative = xp.where(both(~noise), products.covariance, 0)
     defined = scores.terms.defined & ~xp.stack(list(products.faults.values())).any()
+    defined &= residual_df(model) > 0
     known = scores.terms.estimable & products.known & defined
     matrix = rescale(unless_foreign(relative, scores, faults), scores.term_unit, known)
-    result = Covariance(with_outputs(model, matrix), only(products.df, defined), pairs.kind)
+    df = xp.where(xp.isinf(scores.terms.df), np.inf, products.df)  # A family's tests are normal.
+    result = Covariance(with_outputs(model, matrix), only(df, defined), pairs.kind)
     return result, faults | products.faults
 
 

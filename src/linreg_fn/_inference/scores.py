@@ -19,6 +19,7 @@ from linreg_fn._inference.terms import (
     Terms,
     by_output,
     inflation_root,
+    residual_df,
     terms_of,
     total_weight,
 )
@@ -141,6 +142,12 @@ class Scores:
         """Σ weight of the rows as the caller passes them, which is with their decay."""
         decay = geometry(self.model).mean_decay
         return total_weight(self.model) * xp.where(decay > 0, decay, 1)
+
+    @property
+    def df_residual(self) -> Float[Array, ""]:
+        """The residual degrees of freedom, or 1 where there are none, so that it can divide."""
+        df = residual_df(self.model)
+        return xp.where(df > 0, df, 1)
 
     @property
     def x_mean(self) -> Float[Array, " p"]:

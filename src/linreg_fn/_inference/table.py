@@ -39,6 +39,7 @@ class Caption:
         classical: Whether the covariance is the classical one.
         instrumented: Whether the fit is two-stage least squares.
         known_sigma: Whether σ was given.
+        loss: What the fit minimised, if not the square.
         kind: That of the `Covariance`, if one was given.
         labels: Those of the fit. They are no part of the pytree.
     """
@@ -54,6 +55,7 @@ class Caption:
     classical: bool = field(metadata={"static": True})
     instrumented: bool = field(metadata={"static": True})
     known_sigma: bool = field(default=False, metadata={"static": True})
+    loss: str | None = field(default=None, metadata={"static": True})
     kind: str | None = field(default=None, metadata={"static": True})
     labels: NDArray[Any] | None = field(default=None, metadata={"dropped": True})
 
@@ -104,7 +106,8 @@ def _table(title: str, caption: Caption, numbers: _Numbers) -> CoefficientTable:
         [show_p(p) for p in numbers["p"]],
         [next((mark for bound, mark in _STARS if p < bound), "") for p in numbers["p"]],
     ]
-    header = ["", "Estimate", "Std. Error", *limits, "t value", "Pr(>|t|)", ""]
+    letter = "z" if caption.loss and np.isinf(numbers["df"]) else "t"
+    header = ["", "Estimate", "Std. Error", *limits, f"{letter} value", f"Pr(>|{letter}|)", ""]
     rows = [list(row) for row in zip(*columns, strict=True)]
     return CoefficientTable(title, header, rows, _footer(caption, numbers))
 
@@ -123,27 +126,30 @@ def _footer(caption: Caption, numbers: _Numbers) -> list[str]:
     ]
     if caption.known_sigma:
         lines[1] = f"Known standard deviation: {figure('sigma')} ({figure('n_obs', '.0f')} rows)"
-    if numbers["df_model"] > 0:
+    if caption.loss:
+        lines[1:] = [f"Loss: {caption.loss} ({figure('n_obs', '.0f')} rows)"]
+    elif numbers["df_model"] > 0:
         lines.append(
             f"F-statistic{'' if caption.classical else ' (classical)'}: {figure('f')} on"
             f" {figure('df_model', '.0f')} and {'Inf' if caption.known_sigma else df_residual} DF,"
             f" p-value: {show_p(float(numbers['f_p']))}"
         )
-    lines.append(
-        f"Log-likelihood: {figure('log_likelihood', '.2f')}, AIC: {figure('aic', '.2f')},"
-        f" BIC: {figure('bic', '.2f')}"
-    )
+    if not (caption.loss and np.isnan(numbers["log_likelihood"])):
+        lines.append(
+            f"Log-likelihood: {figure('log_likelihood', '.2f')}, AIC: {figure('aic', '.2f')},"
+            f" BIC: {figure('bic', '.2f')}"
+        )
     if caption.instrumented:
         lines.append("Two-stage least squares: F is the Wald statistic.")
     if numbers["absorbed"]:
         lines.append(
-            f"Fixed effects took {figure('absorbed', '.0f')} degrees of freedom. R-squared and F"
-            " are those within them."
+            f"Fixed effects took {figure('absorbed', '.0f')} degrees of freedom."
+            + " R-squared and F are those within them." * (not caption.loss)
         )
     if not caption.classical:
         named = f"{caption.kind} covariance" if caption.kind else "covariance"
         lines.append(f"Standard errors come from the {named} that was given.")
-    if caption.known_sigma and np.isinf(numbers["df"]):
+    if (caption.known_sigma or caption.loss) and np.isinf(numbers["df"]):
         lines.append("Tests and intervals are normal.")
     elif numbers["df"] != numbers["df_residual"] and not np.isnan(numbers["df_residual"]):
         lines.append(f"Tests and intervals use t with {figure('df', '.10g')} degrees of freedom.")

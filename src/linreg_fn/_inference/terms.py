@@ -32,8 +32,9 @@ class Terms(NamedTuple):
         estimable: Whether the data determine each term. A masked column is no such term.
         factor: T. It takes coordinates in an orthonormal basis of the design to terms.
         residual_norm: √rss.
-        sigma: √(rss / df).
-        df: The residual degrees of freedom, or 1 where there are none, so that it can divide.
+        sigma: √(rss / df), or 1 for a family.
+        df: The residual degrees of freedom, or 1 where there are none, so that it can divide. A
+            family knows σ, so it has infinitely many.
         defined: Whether the fit is unpenalised, of valid data and has residual degrees of freedom.
     """
 
@@ -59,10 +60,14 @@ def terms_of(model: Fit) -> Terms:
         others = xp.concatenate([xp.zeros_like(kept.x_mean)[..., None], factor], axis=-1)
         factor = xp.concatenate([first, others], axis=-2)
     df = residual_df(model)
+    if is_family := kept.estimator.inverse_link is not None:
+        df = xp.full_like(df, np.inf)
     defined = is_least_squares(model) & (df > 0)
     df = xp.where(df > 0, df, 1)
     residual_norm = invalidate(by_output(model, kept.residual_norm), kept.penalised[..., None])
     sigma = residual_norm / xp.sqrt(df)[..., None]
+    if is_family:
+        sigma = invalidate(xp.ones_like(sigma), kept.penalised[..., None])
     return Terms(estimate, estimable, factor, residual_norm, sigma, df, defined)
 
 
@@ -110,8 +115,13 @@ def is_estimable(
 
 
 def is_least_squares(model: Fit) -> Bool[Array, "*batch"]:
-    """Whether `model` is an unpenalised fit of at least one valid row, with Σ weight in range."""
+    """Whether `model` is an unpenalised fit of at least one valid row, with Σ weight in range.
+
+    Another loss is least squares on its working rows, unless its scale is 0.
+    """
     solved = (model.status == Status.OK.value) | (model.status == Status.RANK_DEFICIENT.value)
+    if geometry(model).minimum is not None:
+        solved &= model.scale != 0
     return solved & ~geometry(model).penalised & xp.isfinite(geometry(model).weight_sum)
 
 

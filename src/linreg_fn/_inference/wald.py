@@ -78,7 +78,7 @@ def wald_test(
         >>> print(f"F = {test.f:.3f}, p = {test.p:.3f}")
         F = 0.375, p = 0.716
     """
-    arguments.check_model(model, "wald_test")
+    arguments.check_model(model, "wald_test", classical=covariance is None)
     names = arguments.name_terms(model)
     rows = arguments.read_numbers(contrast, "contrast", model, model.feature_names and names)
     q = len(names)

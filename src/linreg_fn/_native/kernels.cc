@@ -2,6 +2,7 @@
 #include "panel/kernels.h"
 #include "constrained/search.h"
 #include "inference/kernels.h"
+#include "losses.h"
 #include "report.h"
 #include "scale/kernels.h"
 #include "series.h"
@@ -84,6 +85,7 @@ std::vector<Kernel> kernels() {
        "->" LINREG_FITS,
        scale::solve_windows},
       {"filter_series", LINREG_FILTER_SERIES, filter_series},
+      {"centred_product", LINREG_CENTRED_PRODUCT, centred_product},
       {"refine_tangent", LINREG_REFINE_TANGENT, refine_tangent},
       {"column_norms", "x:f(n,p) weights:f(n) -> norms:f(p)", constrained::column_norms},
       {"search_sums", LINREG_SEARCH_SUMS, constrained::search_sums},

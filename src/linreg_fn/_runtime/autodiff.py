@@ -6,6 +6,7 @@ transformation. No rule may read traced arrays other than its arguments.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Self, TypeVar, cast
 
 import jax
@@ -71,19 +72,29 @@ def differentiated_as(function: Callable[..., T], value: T, *arguments: Any, **o
     """`value`, or under differentiation `function(value, *arguments, **options)`."""
 
     def with_its_tangent(value: T, arguments: Any, tangent: Any) -> tuple[T, T]:
-        leaves, tree = jax.tree.flatten(arguments)
-        slopes = {i: a for i, a in enumerate(jax.tree.leaves(tangent)) if a is not ZERO}
-
-        def of_moving(moving: dict[int, Array]) -> T:
-            changed = jax.tree.unflatten(
-                tree, [moving.get(i, leaf) for i, leaf in enumerate(leaves)]
-            )
-            return function(lax.stop_gradient(value), *changed, **options)
-
-        result, moved = jax.jvp(of_moving, [{i: leaves[i] for i in slopes}], [slopes])
-        return result, jax.tree.map(lambda a: ZERO if a.dtype == jax.dtypes.float0 else a, moved)
+        return _jvp(partial(function, lax.stop_gradient(value), **options), arguments, tangent)
 
     return _with_rule(with_its_tangent, value, arguments, shares=False)
+
+
+def at_fixed_point(step: Callable[..., T], value: T, *arguments: Any) -> T:
+    """`value`, which is `step(value, *arguments)`, where `step` is flat in its first argument.
+
+    Its tangent is then that of `step` in the others, as for Newton's step at a root.
+    """
+    return with_tangents(lambda at, *moving: _jvp(partial(step, at), *moving)[1], value, arguments)
+
+
+def _jvp(function: Callable[..., T], arguments: Any, tangent: Any) -> tuple[T, T]:
+    """`jax.jvp`, where `ZERO` stands for what does not move."""
+    leaves, tree = jax.tree.flatten(arguments)
+    slopes = {i: a for i, a in enumerate(jax.tree.leaves(tangent)) if a is not ZERO}
+
+    def of_moving(moving: dict[int, Array]) -> T:
+        return function(*jax.tree.unflatten(tree, [moving.get(i, a) for i, a in enumerate(leaves)]))
+
+    result, moved = jax.jvp(of_moving, [{i: leaves[i] for i in slopes}], [slopes])
+    return result, jax.tree.map(lambda a: ZERO if a.dtype == jax.dtypes.float0 else a, moved)
 
 
 def with_derivatives_of(function: Callable[..., T], value: T, *arguments: Any) -> T:

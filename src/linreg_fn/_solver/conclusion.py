@@ -61,7 +61,7 @@ def conclude(
     `explain` are as in `check_status`.
     """
     named = _callers_fields(model, source, estimator, ridge)
-    code, plain = named["status"], named["penalty"] is None
+    code, plain = named["status"], named["penalty"] is named["minimum"] is None
     if plain and is_numpy(code) and not code.ndim and not code and can_defer():
         check_status(Status.OK, source, model)
         return deferred_fit(named)

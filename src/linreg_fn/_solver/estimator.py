@@ -1,6 +1,9 @@
 """`Estimator`: the record of what was fitted, from which the later stages know what holds."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+
+from jax import Array
 
 # Each by its name, which is all that a file or a pickle keeps of it.
 ESTIMATORS: dict[str, "Estimator"] = {}
@@ -12,6 +15,10 @@ class Estimator:
 
     Attributes:
         name: What files call it. A released one never changes.
+        loss: The name of what it minimises, if that is not the square. Its fits have a `Minimum`.
+        inverse_link: What takes the linear predictor to the mean of y, if anything does. The mean
+            then fixes the variance, so σ is 1 and tests are normal.
+        no_prediction: Why it predicts nothing, if so: "… is not defined for this fit, as …".
         no_inference: Why it has no standard errors, if so: "infer is not defined for …".
         no_leverages: Why its hat matrix is not known, if so: "HC3 needs leverages, and …".
         no_scores: Why its rows cannot be taken one by one, if so: "… is not defined, as …".
@@ -23,6 +30,9 @@ class Estimator:
     """
 
     name: str
+    loss: str | None = None
+    inverse_link: Callable[[Array], Array] | None = None
+    no_prediction: str | None = None
     no_inference: str | None = None
     no_leverages: str | None = None
     no_scores: str | None = None

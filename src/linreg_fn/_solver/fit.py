@@ -37,6 +37,28 @@ else:
 
 @register_record
 @dataclass(frozen=True, kw_only=True, eq=False)
+class Minimum:
+    """What a fit keeps of a loss other than the square. None stands for what its loss lacks.
+
+    Attributes:
+        deviance: The least value, without the ridge.
+        log_likelihood: That of a family.
+        scale: Huber's σ.
+        threshold: Huber's c.
+        has_offset: Whether the linear predictor had one. Static.
+        has_given_scale: Whether σ was given. Static.
+    """
+
+    deviance: Float[Array, "*batch"]
+    log_likelihood: Float[Array, "*batch"] | None = None
+    scale: Float[Array, "*batch"] | None = None
+    threshold: Float[Array, "*batch"] | None = None
+    has_offset: bool = field(default=False, metadata={"static": True})
+    has_given_scale: bool = field(default=False, metadata={"static": True})
+
+
+@register_record
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Geometry(Deferring):
     """What classical inference needs of the data, without the data.
 
@@ -46,6 +68,9 @@ class Geometry(Deferring):
 
     Under decay factors d, the weights here are those of the fit times Σd/Σd². So they are those of
     `effective_rows` rows, and stay in range however old the rows are.
+
+    Under another loss, each weight here is multiplied by the row's curvature at the minimum, and y
+    is the working response. Only the counts and `log_weight_sum` are of the caller's weights.
 
     Attributes:
         x_mean: Weighted means of the features.
@@ -69,6 +94,7 @@ class Geometry(Deferring):
         ridge: That of each feature, in the fit's own weights. None until `conclude`.
         penalty: What `penalty=` gave, if anything. The norms here then include its rows, and
             are those of the fit's own weights.
+        minimum: What a loss other than the square adds, if that is what was minimised.
         columns: False for the features that a mask left out. Their means, norms and columns of
             the whitener are zero.
         absorbed: The degrees of freedom that fixed effects took.
@@ -94,6 +120,7 @@ class Geometry(Deferring):
     absorbed: Int32[Array, "*batch"]
     ridge: Float[Array, "*batch p"] | None
     penalty: Penalty | None = None
+    minimum: Minimum | None = None
     has_intercept: bool = field(metadata={"static": True})
     estimator: Estimator = field(default=LEAST_SQUARES, metadata={"static": True})
 
@@ -145,6 +172,20 @@ class Fit(Deferring):
         """The degrees of freedom that fixed effects took; 0 without them."""
         return self._geometry.absorbed
 
+    @property
+    def deviance(self) -> Array:
+        """That of `fit_glm`, or the objective of `fit_huber` without its ridge. Otherwise `rss`."""
+        minimum = self._geometry.minimum
+        return self.rss if minimum is None else minimum.deviance
+
+    @property
+    def scale(self) -> Array:
+        """The σ of `fit_huber`. It is NaN for any other fit, whose σ, if any, `infer` estimates."""
+        minimum = self._geometry.minimum
+        if minimum is None or minimum.scale is None:
+            return xp.full_like(self.deviance, np.nan)
+        return minimum.scale
+
     def __len__(self) -> int:
         return self._batch()[0]
 
@@ -166,6 +207,8 @@ class Fit(Deferring):
         if not batch:
             shown["rank"] = show_numbers(self.rank)
             shown["error_bound"] = show_numbers(self.error_bound, digits=2)
+        if self._geometry.minimum is not None:
+            shown["loss"] = repr(self._geometry.estimator.loss)
         shown["status"] = show_status(self.status)
         if self.feature_names is not None:
             shown["feature_names"] = show_labels(self.feature_names)

@@ -83,6 +83,11 @@ SUMMARY_2 = {
     "log_weight_sum_low": ("float", "b"),
     "cutoff": ("float", "b"),
 }
+# The fields of a `Minimum`.
+MINIMUM = {
+    **dict.fromkeys(("deviance", "log_likelihood", "scale", "threshold"), ("float", "b")),
+    **dict.fromkeys(("has_offset", "has_given_scale"), ("bool", "")),
+}
 FIT = {
     "feature_names": ("text", "p"),
     "has_intercept": ("bool", ""),
@@ -92,6 +97,7 @@ FIT = {
     "penalty": ("float", "bjp"),
     "penalty_target": ("float", "bjk"),
     "penalty_decayed": ("bool", "b"),
+    **MINIMUM,
     "labels": ("any", "b"),
     "label_objects": ("text", "b"),
 }
@@ -111,7 +117,8 @@ LAYOUTS = {
 }
 # The fields of a `Penalty`, in order.
 PENALTY = ("penalty", "penalty_target", "penalty_decayed")
-OPTIONAL = {"feature_names", "output_names", "labels", "label_objects", *PENALTY}
+_OPTIONAL = {"feature_names", "output_names", "labels", "label_objects", *PENALTY}
+OPTIONAL = {"fit": _OPTIONAL | MINIMUM.keys(), "summary": _OPTIONAL}
 
 
 class Declared(NamedTuple):
@@ -132,7 +139,7 @@ def check_layout(version: int, kind: str, arrays: Mapping[str, Declared]) -> Non
     if kind not in LAYOUTS[version]:
         raise ValueError(f"it holds an unknown kind of value, {kind!r}")
     layout = HEADER | LAYOUTS[version][kind]
-    for name in sorted(layout.keys() - OPTIONAL - arrays.keys())[:1]:
+    for name in sorted(layout.keys() - OPTIONAL[kind] - arrays.keys())[:1]:
         raise ValueError(f"it lacks the array {name!r}")
     for name in sorted(arrays.keys() - layout.keys())[:1]:
         raise ValueError(f"it has an unknown array, {name!r}")

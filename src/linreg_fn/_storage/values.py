@@ -13,10 +13,10 @@ from linreg_fn._data.table import Names
 from linreg_fn._runtime.placement import is_traced
 from linreg_fn._scale.summary import Summary, summary_of, sums_of
 from linreg_fn._solver.estimator import Estimator
-from linreg_fn._solver.fit import ARRAYS, Fit, fields_of, fit_of, geometry
+from linreg_fn._solver.fit import ARRAYS, Fit, Minimum, fields_of, fit_of, geometry
 from linreg_fn._solver.sums import COUNT_BASE, DECAYED, ROUNDED, WEIGHTED, Census, Sums
 from linreg_fn._storage.labels import labels_from_arrays, labels_to_arrays
-from linreg_fn._storage.layout import FORMAT, LAYOUTS, PENALTY, VERSION, Arrays
+from linreg_fn._storage.layout import FORMAT, LAYOUTS, MINIMUM, PENALTY, VERSION, Arrays
 
 _MARKS = {"weighted": WEIGHTED, "rounded": ROUNDED, "decayed": DECAYED}
 
@@ -52,11 +52,13 @@ def _fit_arrays(model: Fit) -> dict[str, Any]:
     labels = labels_to_arrays(named.pop("labels"))
     if (penalty := named.pop("penalty")) is not None:
         named |= zip(PENALTY, (penalty.matrix, penalty.target, penalty.decayed), strict=True)
+    if (minimum := named.pop("minimum")) is not None:
+        named |= vars(minimum)
     return named | labels | {"method": geometry(model).estimator.name}
 
 
 def _fit(arrays: Arrays) -> Fit:
-    others = {
+    others: dict[str, Any] = {
         "feature_names": _names(arrays, "feature_names"),
         "labels": labels_from_arrays(arrays),
         "has_intercept": bool(arrays["has_intercept"]),
@@ -65,7 +67,18 @@ def _fit(arrays: Arrays) -> Fit:
     named: dict[str, Any] = {name: arrays[name] for name in (*ARRAYS, "ridge")}
     parts: Any = map(arrays.get, PENALTY)
     named["penalty"] = Penalty(*parts) if "penalty" in arrays else None
+    named["minimum"] = _minimum(arrays, others["estimator"])
     return fit_of(jax.device_put(named) | others)
+
+
+def _minimum(arrays: Arrays, estimator: Estimator) -> Minimum | None:
+    """A family has a likelihood, Huber's loss a scale and a threshold, and the square nothing."""
+    lacks = {"scale", "threshold"} if estimator.inverse_link else {"log_likelihood"}
+    names = MINIMUM.keys() - lacks if estimator.loss else set()
+    if names != MINIMUM.keys() & arrays.keys():
+        raise ValueError(f"its arrays are not those of the method {estimator.name!r}")
+    own: Any = {name: bool(arrays[name]) if "has_" in name else arrays[name] for name in names}
+    return Minimum(**own) if own else None
 
 
 def _summary_arrays(summary: Summary) -> dict[str, Any]:

@@ -91,7 +91,7 @@ def fit_independent(rows: NoisyRows) -> tuple[Fit, NoisyRows]:
 def fitted_noise(model: Fit, rows: NoisyRows, ridge: Array | None = None) -> Float[Array, " k"]:
     """How far noise moves the fitted values: ‖δy‖ + ‖δX·coef‖ + ‖δX·X⁺‖‖residual‖ (Wedin)."""
     x, y = rows.features, rows.targets
-    turn = xp.sum(x.noise * _sensitivity(model, ridge))
+    turn = xp.sum(x.noise * sensitivity_of(model, ridge))
     return y.noise + matmul(x.noise, xp.abs(model.coef)) + turn * geometry(model).residual_norm
 
 
@@ -113,7 +113,7 @@ def _unpenalised(rows: NoisyRows, ridge: Array | None) -> Bool[Array, " p"]:
     return _present(rows) if ridge is None else _present(rows) & (ridge == 0)
 
 
-def _sensitivity(model: Fit, ridge: Array | None) -> Float[Array, " p"]:
+def sensitivity_of(model: Fit, ridge: Array | None) -> Float[Array, " p"]:
     """At least √diag (XᵀWX + ridge)⁺: how far a change of 1 in the fit can move each term."""
     shape = geometry(model)
     lengths = norm(shape.whitener)
@@ -131,7 +131,7 @@ def _with_noise(model: Fit, rows: NoisyRows, ridge: Array | None) -> Fit:
     shape, x, y = geometry(model), rows.features, rows.targets
     # A term errs by at most the noise of the fitted values over what the others leave of it.
     sizes = uncentred(shape.x_norm, x.mean, model)
-    error = (1 + xp.sum(sizes * _sensitivity(model, ridge))) * fitted_noise(model, rows, ridge)
+    error = (1 + xp.sum(sizes * sensitivity_of(model, ridge))) * fitted_noise(model, rows, ridge)
     largest = xp.max(sizes[:, None] * xp.abs(model.coef), 0, initial=0)
     error = error * reciprocal(xp.maximum(largest, uncentred(y.spread, y.mean, model)))
     return updated(
@@ -153,7 +153,7 @@ def _in_doubt(model: Fit, rows: NoisyRows, ridge: Array | None) -> Bool[Array, "
     the noise of x meets that of y and the residual, and moves term j by their product times
     sensitivityⱼ².
     """
-    x, sensitivity, free = rows.features, _sensitivity(model, ridge), _unpenalised(rows, ridge)
+    x, sensitivity, free = rows.features, sensitivity_of(model, ridge), _unpenalised(rows, ridge)
     total = xp.sum(xp.where(free, _tolerance(x) * sensitivity, 0) ** 2)
     misfit = xp.max(geometry(model).residual_norm * reciprocal(geometry(model).y_norm))
     moved = (x.noise * sensitivity) * ((x.noise + x.spread * misfit / _SLACK) * sensitivity)

@@ -76,7 +76,7 @@ def absorb(rows: Rows, ways: Ways) -> tuple[NoisyRows, Effects]:
     """
     source = rows.source
     check_room(*(((way.count, rows.x.shape[1] + rows.y.shape[1]), rows.x.dtype) for way in ways))
-    rows, ways, usable, live = _labelled(rows, ways)
+    rows, ways, usable, live = labelled(rows, ways)
     sets = connect(ways, live)
     rows, determined = _determined(rows, ways, sets, usable, live)
     projection = project(side_by_side(rows.x, rows.y), rows.row_weights, ways)
@@ -110,7 +110,7 @@ def _read_counts(num_groups: object, ways: int, n: int, names: tuple[str, str]) 
 
 
 @intermediate
-def _labelled(rows: Rows, ways: Ways) -> tuple[Rows, Ways, Bool[Array, " n"], Bool[Array, " n"]]:
+def labelled(rows: Rows, ways: Ways) -> tuple[Rows, Ways, Bool[Array, " n"], Bool[Array, " n"]]:
     """Clean rows, their ways, and which are usable and live. One with no label gets level 0."""
     rows, ways = jax.tree.map(unsplit, (rows, ways))
     usable = reduce(operator.and_, (way.codes < way.count for way in ways), usable_rows(rows))

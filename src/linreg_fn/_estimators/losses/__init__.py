@@ -1,0 +1,1 @@
+"""Losses other than the square, which are minimised by reweighted least squares."""

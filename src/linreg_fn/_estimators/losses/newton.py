@@ -1,0 +1,228 @@
+"""Newton's method for a convex loss of the linear predictor, as reweighted least squares.
+
+Let a row's loss have the slope −2g and the curvature 2h at its η. Its quadratic model is then
+h·(z − η)², up to a constant, for the working response z = η + g/h. So the Newton point is the fit
+of z with the weights weight·h, and the solver gives it exactly. An error in η moves that point
+only by its square, so η itself needs no more than one word.
+
+A row may pull and have no curvature, as beyond Huber's threshold. It is lent a little, so that z
+stays finite. Since h·(z − η) is still g, that changes the steps and not their limit.
+
+At the minimum the Newton point does not move with the point that it is taken from. So its
+derivative in the data alone is that of the implicit function theorem, and the loop needs none.
+"""
+
+from functools import partial
+from typing import ClassVar, NamedTuple, Protocol
+
+import numpy as np
+from jax import Array
+from jaxtyping import Float, Int
+
+from linreg_fn._data.status import Status, is_fault
+from linreg_fn._estimators.losses.problem import Point, Problem
+from linreg_fn._estimators.losses.separation import Separation, find_separation, is_leaving
+from linreg_fn._estimators.panel.identification import sensitivity_of
+from linreg_fn._estimators.panel.noise import uncentred
+from linreg_fn._runtime.autodiff import at_fixed_point
+from linreg_fn._runtime.control import iterate, when
+from linreg_fn._runtime.linalg import epsilon, matmul, reciprocal, tree_sum
+from linreg_fn._runtime.namespace import stop_gradient, xp
+from linreg_fn._solver.fit import Fit, Minimum, failed, geometry, updated
+
+# Where only a tiny ridge holds a term, a step gains 1 in η. Near a least-absolute fit, a step may
+# move a single row across Huber's threshold, and each term needs a few.
+MOST_STEPS, STEPS_PER_TERM = 400, 10
+# A fitted value is a few rounded operations on the terms that are summed to give it.
+ROUNDING_EPS = 16
+# Below this strain a step shrinks the next one fourfold, unless rounding stops it.
+_QUADRATIC = 1 / 16
+# A search ends where the slope is this share of what it was at the start.
+_LEVEL = 1 / 64
+
+
+def lent_curvature(like: Array) -> float:
+    """The least curvature of a row, as a share of its pull.
+
+    The Hessian errs by so much. The rounding of z errs by eps over it, where the loss is flat.
+    """
+    return float(epsilon(like) ** 0.75)
+
+
+class Step(NamedTuple):
+    """A Newton point, and the fit and the weights that gave it."""
+
+    to: Point
+    model: Fit
+    weights: Float[Array, " n"]
+
+
+class Loss(Protocol):
+    """What Newton's method needs of a loss. It is a pytree.
+
+    Attributes:
+        trusted: A step of at most this `strain` is sure to lower the objective.
+    """
+
+    trusted: ClassVar[float]
+
+    def start(self, problem: Problem) -> tuple[Point, Fit]:
+        """A first point, from a fit with the caller's own weights."""
+
+    def step(self, problem: Problem, at: Point) -> Step:
+        """The minimum of the quadratic model."""
+
+    def slope(self, problem: Problem, at: Point, along: Point) -> Float[Array, ""]:
+        """Half the derivative of the objective without its ridge."""
+
+    def strain(self, problem: Problem, at: Point, to: Point) -> Float[Array, ""]:
+        """The relative error of the quadratic model's pull at `to`, in the worst live row."""
+
+    def sides(self, problem: Problem) -> Float[Array, " n"] | None:
+        """±1 for a row whose loss falls all the way to η = ±∞, and else 0. None if none can."""
+
+
+class Descent(NamedTuple):
+    """The state of the method.
+
+    Attributes:
+        point: The lowest so far.
+        status: NOT_CONVERGED until something else is known.
+        strain: That of the last step.
+        decrement: Its norm under the Hessian.
+        steps_left: Until the method gives up.
+        separation: What is known of that.
+    """
+
+    point: Point
+    status: Int[Array, ""]
+    strain: Float[Array, ""]
+    decrement: Float[Array, ""]
+    steps_left: Int[Array, ""]
+    separation: Separation
+
+
+def minimise(problem: Problem, loss: Loss) -> tuple[Descent, Fit]:
+    """The minimum with its derivatives, and the fit of the `start`. It is a formula in `xp`."""
+    fixed, still = stop_gradient((problem, loss))
+    point, first = still.start(fixed)
+    solvable, unknown = first.status < Status.EMPTY.value, xp.full_like(point.scale, np.inf)
+    status = xp.where(solvable, Status.NOT_CONVERGED.value, first.status)
+    limit = xp.full_like(status, MOST_STEPS + STEPS_PER_TERM * min(problem.rows.x.shape))
+    end = iterate(
+        lambda state: (state.status == Status.NOT_CONVERGED.value) & (state.steps_left > 0),
+        partial(_advance, fixed, still, still.sides(fixed)),
+        Descent(point, status, unknown, unknown, limit, Separation.none(point.coef)),
+        reads=(fixed, still),
+    )
+    return end._replace(point=at_fixed_point(_newton_point, end.point, problem, loss)), first
+
+
+def _newton_point(at: Point, problem: Problem, loss: Loss) -> Point:
+    return loss.step(problem, at).to
+
+
+def _advance(problem: Problem, loss: Loss, sides: Array | None, old: Descent) -> Descent:
+    """Take one step, unless it is the last: then η is right to rounding, or has no limit."""
+    at, eps = old.point, epsilon(old.strain)
+    to, model, weights = loss.step(problem, at)
+    change, strain = problem.if_live(to.eta - at.eta), loss.strain(problem, at, to)
+    decrement = at.scale * xp.sqrt(tree_sum(weights * (change / at.scale) ** 2))
+    stalled = (4 * strain > old.strain) & (2 * decrement > old.decrement)
+    noise = (strain <= _QUADRATIC) & (decrement <= ROUNDING_EPS * eps * _summands(model))
+    converged, broken = (strain <= eps) | (stalled & noise), ~xp.isfinite(strain)
+
+    separation = old.separation
+    if sides is not None:
+        suspect = ~converged & is_leaving(change, sides)
+        separation = when(suspect, find_separation, separation, problem, change, sides)
+    status = xp.where(separation.found, Status.SEPARATED.value, old.status)
+    status = xp.where(converged, Status.OK.value, status)
+
+    doubtful = (status == Status.NOT_CONVERGED.value) & (strain > loss.trusted) & ~broken
+    point = when(doubtful, _shortened, to, problem, loss, at)
+    steps_left = xp.where(broken, 0, old.steps_left - 1)
+    return Descent(point, status, strain, decrement, steps_left, separation)
+
+
+def _summands(model: Fit) -> Float[Array, ""]:
+    """‖z‖ + Σⱼ‖xⱼ‖·|coefⱼ|: the size of what is rounded on the way to the fitted values."""
+    kept = geometry(model)
+    of_x = matmul(uncentred(kept.x_norm, kept.x_mean, model), xp.abs(model.coef[:, 0]))
+    return uncentred(kept.y_norm, kept.y_mean, model)[0] + of_x
+
+
+def _shortened(to: Point, problem: Problem, loss: Loss, at: Point) -> Point:
+    """`to` if it lowers the objective, and else a point near the lowest one on the way there.
+
+    Slopes decide, since one wild row may leave the objective itself no digits for the others. A
+    convex function is below its tangents, so it rises by at most (slope(½) + slope(1))/2.
+    """
+    along = to.less(at)
+    along = along._replace(eta=problem.if_live(along.eta))
+    whole = xp.ones_like(at.scale)
+
+    def slope(share: Array) -> Array:
+        there = at.towards(to, share)
+        ridge = 0.0 if problem.ridge is None else problem.ridge
+        return loss.slope(problem, there, along) + xp.sum(ridge * there.coef * along.coef)
+
+    def halved(_: Array) -> Array:
+        enough = _LEVEL * slope(0 * whole)
+
+        def unfinished(state: tuple[Array, Array, Array]) -> Array:
+            low, high, at_low = state
+            least = xp.maximum(high, epsilon(whole) ** 3)
+            return (at_low < enough) & (high - low > epsilon(whole) * least)
+
+        def halve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            low, high, at_low = state
+            middle = (low + high) / 2
+            found = slope(middle)  # An overflow makes it NaN, which counts as too far.
+            short, far = (middle, high, found), (low, middle, at_low)
+            low, high, at_low = (
+                xp.where(found <= 0, *pair) for pair in zip(short, far, strict=True)
+            )
+            return low, high, at_low
+
+        return iterate(unfinished, halve, (0 * whole, whole, enough / _LEVEL), reads=(at, to))[0]
+
+    rise = slope(whole)
+    rise = when(rise > 0, lambda rise: rise + slope(whole / 2), rise)
+    return at.towards(to, when(~(rise <= 0), halved, whole))
+
+
+def concluded(
+    model: Fit, problem: Problem, end: Descent, first: Fit, pull: Array, minimum: Minimum
+) -> Fit:
+    """A fit with the Hessian at the `end`, as the fit of `problem`.
+
+    It counts the rows as the `first` fit did. Its error bound gains the rounding of the working
+    response, which comes from η and from each row's `pull`, and what the last step left.
+    """
+    kept, counted, scale = geometry(model), geometry(first), end.point.scale
+    root, eps = xp.sqrt(kept.weight_sum), epsilon(scale)
+    sizes = uncentred(kept.x_norm, kept.x_mean, model)
+    gain = 1 + xp.sum(sizes * sensitivity_of(model, problem.scaled_ridge(scale)))
+    level = xp.abs(kept.y_mean[0]) + scale
+    if problem.offset is not None:
+        level = level + xp.max(problem.if_live(xp.abs(problem.offset)), initial=0)
+    of_eta = root * level + matmul(kept.x_norm, xp.abs(model.coef[:, 0]))
+    noise = ROUNDING_EPS * eps * (of_eta + problem.total(xp.abs(pull)) * reciprocal(root))
+    largest = xp.max(sizes * xp.abs(model.coef[:, 0]), initial=0)
+    unit = xp.maximum(largest, root * xp.maximum(xp.abs(model.intercept[0]), scale))
+    error = gain * (noise + end.strain * root * scale) * reciprocal(unit)
+
+    empty = end.status == Status.EMPTY.value
+    lost = (end.status == Status.OK.value) & (is_fault(model.status) | xp.isnan(error))
+    model = updated(
+        model,
+        error_bound=xp.where(empty, 0, model.error_bound + stop_gradient(error)),
+        status=xp.where(empty, end.status, xp.minimum(model.status, Status.RANK_DEFICIENT.value)),
+        n_obs=first.n_obs,
+        effective_rows=counted.effective_rows,
+        log_weight_sum=counted.log_weight_sum,
+        weighted=counted.weighted,
+        minimum=minimum,
+    )
+    return failed(model, xp.where(lost, Status.NOT_CONVERGED.value, end.status))
