@@ -231,7 +231,7 @@ def why(found: Solution, source: Source, status: Status) -> str | None:
     """The words for the faults of a concrete call."""
     if status == Status.SEPARATED:
         effects = not geometry(found.fit).has_intercept
-        return found.separation.describe(source.feature_names, effects=effects)
+        return found.separation.describe(source, effects=effects)
     if status == Status.NOT_CONVERGED:
         return (
             f"Newton's method did not converge in {found.eta.dtype}. A term is held only by means "

@@ -16,7 +16,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
-from linreg_fn._data.table import Names, label, listing
+from linreg_fn._data.faults import Source
+from linreg_fn._data.table import label, listing
 from linreg_fn._estimators.losses.problem import Problem
 from linreg_fn._estimators.panel.dummies import Way, Ways
 from linreg_fn._runtime.control import iterate, when
@@ -38,16 +39,18 @@ class Separation(NamedTuple):
     def none(coef: Float[Array, " p"]) -> "Separation":
         return Separation(xp.zeros_like(coef, bool, shape=()), xp.zeros_like(coef))
 
-    def describe(self, names: Names, *, effects: bool) -> str:
+    def describe(self, source: Source, *, effects: bool) -> str:
         """The error of a concrete call."""
         moves = np.asarray(self.moves)
         order = np.argsort(-moves, kind="stable")[: np.count_nonzero(moves)].tolist()
         start = "The data are separated, so no finite solution exists: "
         if order:
-            terms = f"column{'s' * (len(order) > 1)} {listing([label(names, j) for j in order])}"
+            names = listing([label(source.feature_names, j) for j in order])
+            terms = f"column{'s' * (len(order) > 1)} {names}"
             return (
                 f"{start}the deviance falls for ever along the terms of {terms}, which predict "
-                "some rows perfectly. Leave out those terms or rows, or give the terms a ridge."
+                "some rows perfectly. Leave out those terms or rows, or give the terms a ridge "
+                f"with {source.spelling.ridge}."
             )
         if effects:
             return f"{start}the fixed effects predict rows perfectly, and they take no ridge."
