@@ -1,4 +1,4 @@
-"""The 12 fits of R and fixest, in every figure that they hold, from each library of frames."""
+"""The 15 fits of R and fixest, in every figure that they hold, from each library of frames."""
 
 import json
 
@@ -8,7 +8,7 @@ import polars as pl
 import pyarrow.csv
 import pytest
 
-from linreg_fn.formula import anova, lm
+from linreg_fn.formula import anova, glm, lm
 
 READERS = {
     "pandas": pd.read_csv,
@@ -83,3 +83,21 @@ def test_effects_and_instruments_agree_with_fixest(reference, kind, at, library)
     agrees(model.fitted[:5], expected.pop("fitted_first_5"))
     for name in expected.keys() - {"data", "formula", "weights"}:
         agrees(model.statistics[name], expected[name])
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+@pytest.mark.parametrize("at", range(3))
+def test_families_agree_with_r_and_fixest(reference, at, library):
+    expected, data = load(reference, "glm", at, library)
+    arguments = expected.pop("formula"), data, expected.pop("family")
+    model = glm(*arguments, cluster=expected.pop("cluster", None))
+    table = model.tidy()
+    found = {name: table[name] for name in ("estimate", "stderr", "p")} | dict(model.statistics)
+    found["fitted_first_5"] = model.fitted[:5]
+    for kind in ("HC0", "HC3") if "stderr_HC0" in expected else ():
+        found[f"stderr_{kind}"] = glm(*arguments, covariance=kind).inference.stderr
+
+    assert type(table) is type(data)
+    assert terms(table) == expected.pop("terms")
+    for name in expected.keys() - {"data"}:
+        agrees(found[name], expected[name])

@@ -7,8 +7,8 @@ import pytest
 from matplotlib import pyplot
 from numpy.testing import assert_allclose
 
-from linreg_fn import Counts, fit, plot
-from linreg_fn.formula import lm
+from linreg_fn import Counts, fit, fit_glm, fit_huber, plot, predict
+from linreg_fn.formula import glm, lm
 
 RNG = np.random.default_rng(0)
 DATA = pd.DataFrame(RNG.standard_normal((24, 3)), [f"${i}$" for i in range(24)], ["x", "y", "z"])
@@ -92,4 +92,42 @@ def test_coefficients_keeps_the_terms_that_match(x64_off):
 def test_a_wrong_call_says_why_and_opens_no_figure(formula, call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call(lm(formula, DATA, missing="drop"))
+    assert not pyplot.get_fignums()
+
+
+def test_a_family_is_drawn_on_the_scale_of_its_response():
+    data = DATA[DATA.g > 0]
+    model, rows = glm("n ~ x", data, "poisson", weights="size"), (data.x, data.n)
+    core = fit_glm(*rows, "poisson", weights=data["size"])
+    for given, options in [((model,), {}), ((core, *rows), {"weights": data["size"]})]:
+        ax = plot.fitted_line(*given, bands="confidence", **options)
+        grid, line = ax.lines[0].get_data()
+        expected = model.predict(pd.DataFrame({"x": grid}), interval="confidence")
+        assert_allclose(points(ax), data[["x", "n"]])
+        assert_allclose(line, expected.fit)
+        assert_allclose(ax.collections[1].get_paths()[0].vertices[1:201, 1], expected.lower)
+        residuals = np.sqrt(data["size"]) * model.residuals
+        assert_allclose(points(plot.residuals(*given, **options)), np.c_[model.fitted, residuals])
+    model = glm("n ~ x + offset(z) | I(g % 2)", data, "poisson")
+    assert_allclose(points(plot.predicted_vs_observed(model)), np.c_[data.n, model.fitted])
+
+
+def test_the_residuals_of_a_huber_fit_are_not_cut_off():
+    x, y = DATA.dropna().x, DATA.dropna().y
+    model = fit_huber(x, y)
+    assert_allclose(points(plot.residuals(model, x, y))[:, 1], y - np.asarray(predict(model, x)))
+
+
+def test_another_loss_refuses_what_needs_least_squares_or_what_it_does_not_keep():
+    model, rows = glm("n ~ x", DATA, "poisson"), (DATA.x, DATA.n)
+    for draw, given, message in [
+        (plot.diagnostics, [model], "defined for least squares"),
+        (plot.diagnostics, [fit_huber(*rows), *rows], "defined for least squares"),
+        (lambda m: plot.fitted_line(m, bands="both"), [model], "no interval of prediction"),
+        (plot.fitted_line, [glm("n ~ x + offset(z)", DATA, "poisson")], "share no curve"),
+        (plot.residuals, [fit_glm(*rows, "poisson", offset=DATA.z), *rows], "keeps no offset"),
+        (plot.residuals, [fit_glm(*rows, "poisson", groups=DATA.g % 2), *rows], "fixed effects"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            draw(*given)
     assert not pyplot.get_fignums()

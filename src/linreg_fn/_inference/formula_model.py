@@ -1,4 +1,4 @@
-"""What the plots read of a model from `lm`. They do not import it, since it needs formulaic."""
+"""What the plots read of a formula's model. They do not import it, since it needs formulaic."""
 
 from abc import ABC, abstractmethod
 from typing import Literal, NamedTuple
@@ -18,8 +18,8 @@ class Observations(NamedTuple):
     """The rows that a model used, in NumPy arrays.
 
     Attributes:
-        rows: As its `Fit` saw them: less any fixed effects, and y less any offset.
-        taken_out: What was so taken out of x and of y, in words, or "".
+        rows: Less any fixed effects, and without a family, y less any offset.
+        taken_out: What the terms leave out of x and of y, in words, or "".
         response: The name of y.
         y: The response itself.
         fitted: Its fitted values.
@@ -53,7 +53,11 @@ class FormulaModel(ABC):
         """That of the rows used. Where there are no leverages, the error says `what` needs them."""
 
     @abstractmethod
+    def _mean(self, eta: _Floats) -> _Floats:
+        """That of the response, at these values of the linear predictor."""
+
+    @abstractmethod
     def _half_width(
         self, x: _Floats, weights: _Floats, level: float, kind: Literal["confidence", "prediction"]
     ) -> _Floats:
-        """That of the interval at new rows of the design, under the model's covariance."""
+        """That of the interval at new rows of the design, on the link and under its covariance."""

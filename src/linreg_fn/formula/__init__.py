@@ -16,9 +16,9 @@ except ModuleNotFoundError as error:
 from linreg_fn._storage.pickles import publish
 from linreg_fn.formula._anova import anova
 from linreg_fn.formula._compare import compare
-from linreg_fn.formula._lm import lm
+from linreg_fn.formula._lm import glm, lm
 from linreg_fn.formula._model import LinearModel
 
-__all__ = ["LinearModel", "anova", "compare", "lm"]
+__all__ = ["LinearModel", "anova", "compare", "glm", "lm"]
 
 publish(__name__)

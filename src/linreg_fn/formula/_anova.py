@@ -46,6 +46,9 @@ def anova(*models: LinearModel, type: Literal[1, 2, 3] | None = None) -> Frame:
     step that adds fixed effects has only that test, and its `term` says so. With `ar`, a test takes
     the larger model's autoregression for known.
 
+    Models of `glm` have only Wald's tests, as if their errors were not classical. There `f` is
+    χ²/df, and `p` is that of χ².
+
     Args:
         *models: One model, or nested ones of the same rows.
         type: For one model, what a term is tested after. 1: the terms before it. 2: all that do
@@ -54,7 +57,7 @@ def anova(*models: LinearModel, type: Literal[1, 2, 3] | None = None) -> Frame:
 
     Raises:
         ValueError: If a model has instruments, or if the models are not nested or differ in their
-            rows, response or weights.
+            rows, family, response or weights.
 
     Examples:
         >>> import pandas as pd
@@ -80,17 +83,21 @@ def anova(*models: LinearModel, type: Literal[1, 2, 3] | None = None) -> Frame:
     return write_frame({"term": terms, **columns}, models[0]._library)
 
 
+def _has_squares(model: LinearModel) -> bool:
+    """Whether its tests are those of sums of squares."""
+    return model._covariance is None and model._description.family is None
+
+
 def _of_terms(model: LinearModel, kind: object) -> list[tuple[str, _Test]]:
-    classical = model._covariance is None
+    classical, about = _has_squares(model), model._description
     if kind is None:
         kind = 1 if classical else 2
     if isinstance(kind, bool) or not isinstance(kind, int | np.integer) or kind not in (1, 2, 3):
         raise ValueError(f"type must be 1, 2 or 3, not {kind!r:.40}.")
     if kind == 1 and not classical:
-        raise ValueError(
-            "Type 1 splits the sum of squares, which needs classical errors, and those of the "
-            f"model are {model._description.covariance}. Use type=2 or type=3."
-        )
+        lack = f"needs classical errors, and those of the model are {about.covariance}"
+        lack = f"a {about.family} model does not have" if about.family else lack
+        raise ValueError(f"Type 1 splits the sum of squares, which {lack}. Use type=2 or type=3.")
     design, rows = model._encoding.design, []
     tester = _Tester(model, take_out_effects(model._matrix), {})
     factors = factors_of(model._encoding)
@@ -119,7 +126,7 @@ class _Tester(NamedTuple):
     def columns(self, own: Mask, later: Mask) -> _Test:
         """The test of some columns after all the others, but for the `later` ones."""
         smaller, larger = self._without(own | later), self._without(later)
-        if self.model._covariance is None:
+        if _has_squares(self.model):
             return _classical(smaller, larger, self.model.fit)
         errors, df = self.model._combinations, int(larger.rank - smaller.rank)
         if not df:
@@ -163,12 +170,11 @@ def _classical(before: Fit, after: Fit, largest: Fit) -> _Test:
 
 
 def _wald(model: LinearModel, contrast: Floats, value: Floats | float = 0.0) -> _Test:
-    covariance, df = model._covariance, len(contrast)
-    f = f_statistic(model._combinations, contrast, value)
-    if covariance is not None:
-        return _Test(df, np.nan, f, float(special.fdtrc(df, float(covariance.df), f)))
-    sum_sq = f * df * float(model.inference.sigma) ** 2
-    return _Test(df, sum_sq, f, float(special.fdtrc(df, residual_df(model.fit), f)))
+    errors, df = model._combinations, len(contrast)
+    f = f_statistic(errors, contrast, value)
+    sum_sq = f * df * float(model.inference.sigma) ** 2 if _has_squares(model) else np.nan
+    p = special.chdtrc(df, df * f) if np.isinf(errors.df) else special.fdtrc(df, errors.df, f)
+    return _Test(df, sum_sq, f, float(p))
 
 
 def _nested(models: tuple[LinearModel, ...]) -> list[tuple[str, _Test]]:
@@ -179,8 +185,14 @@ def _nested(models: tuple[LinearModel, ...]) -> list[tuple[str, _Test]]:
         smaller, larger = sorted((before, after), key=lambda model: -residual_df(model.fit))
         _check_nested(smaller, larger)
         term, test = after._description.formula, _classical(before.fit, after.fit, largest)
-        if larger._covariance is not None or larger._matrix.ar is not None:
+        if not _has_squares(larger) or larger._matrix.ar is not None:
             found = _restrictions(smaller._matrix, larger._matrix, int(abs(test.df)))
+            if found is None and larger._description.family:
+                raise ValueError(
+                    f"The fixed effects of {larger._description.formula!r} have no covariance, so "
+                    "no Wald test can add them. Make them terms, as in C(year), or compare the "
+                    'models\' statistics["deviance"].'
+                )
             if found is None:
                 term += " (classical test: the fixed effects differ)"
             else:
@@ -213,7 +225,8 @@ def _check_comparable(a: LinearModel, b: LinearModel) -> None:
     first, second = a._description, b._description
     both = f"{first.formula!r} and {second.formula!r}"
     same_mask = len(a.rows) != len(b.rows) or np.array_equal(a.rows, b.rows)
-    same_y = _same_response(a._matrix, b._matrix)
+    one, other = a._matrix.as_given, b._matrix.as_given
+    same_y = _same_response(one, other)
     counts = len(a.fitted), len(b.fitted)
     if (
         not same_mask
@@ -225,12 +238,14 @@ def _check_comparable(a: LinearModel, b: LinearModel) -> None:
             "cannot be tested against each other. Fit both to the rows that are in both, such as "
             "data[a.rows & b.rows]."
         )
+    if first.family != second.family:
+        raise ValueError(f"{both} have different families, so they cannot be tested together.")
     if len(a.statistics.get("ar", ())) != len(b.statistics.get("ar", ())):
         raise ValueError(f'{both} have different orders of ar. Compare their statistics["aic"].')
     if not same_y:
         raise ValueError(f"{both} have different responses, so they cannot be tested together.")
     if a.fit.n_obs != b.fit.n_obs or not np.array_equal(
-        a._matrix.scaled(np.ones(counts[0])), b._matrix.scaled(np.ones(counts[0]))
+        one.scaled(np.ones(counts[0])), other.scaled(np.ones(counts[0]))
     ):
         raise ValueError(f"{both} have different weights, so they cannot be tested together.")
 
@@ -248,7 +263,7 @@ def _same_response(a: ModelMatrix, b: ModelMatrix) -> bool:
 def _check_nested(smaller: LinearModel, larger: LinearModel) -> None:
     """The residuals of the larger are orthogonal to all that it spans, the smaller's fit too."""
     scaled = larger._matrix.scaled
-    before, after = map(_ordinary_residuals, (smaller, larger))
+    before, after = (_ordinary_residuals(model, larger._matrix) for model in (smaller, larger))
     residuals, step = scaled(after), scaled(before - after)
     terms = sum(
         norm(scaled(np.abs(model._matrix.y) + np.abs(model._matrix.x) @ np.abs(model.fit.coef)))
@@ -262,9 +277,11 @@ def _check_nested(smaller: LinearModel, larger: LinearModel) -> None:
         )
 
 
-def _ordinary_residuals(model: LinearModel) -> Floats:
-    """Those of least squares, whatever the autoregression."""
-    if (matrix := model._matrix).ar is None:
+def _ordinary_residuals(model: LinearModel, larger: ModelMatrix) -> Floats:
+    """Those of least squares, whatever the autoregression, or of the `larger`'s working rows."""
+    if (matrix := model._matrix).outcomes is not None:
+        return larger.response - matrix.outcomes.eta
+    if matrix.ar is None:
         return model.residuals
     ordinary = take_out_effects(matrix._replace(ar=None)).regress()
     return np.asarray(matrix.y - matrix.x @ ordinary.coef[:, 0] - ordinary.intercept)

@@ -15,7 +15,7 @@ from linreg_fn._inference.terms import about_mean, is_exact, terms_of
 from linreg_fn._inference.wald import wald_test
 from linreg_fn._runtime.lapack import invert_lower, qr_triangle
 from linreg_fn._runtime.namespace import as_operand, only
-from linreg_fn._solver.fit import Fit, geometry
+from linreg_fn._solver.fit import Fit, geometry, updated
 from linreg_fn.formula._errors import Errors
 from linreg_fn.formula._frames import Floats, Mask
 from linreg_fn.formula._regressions import solve_model, take_out_effects
@@ -40,6 +40,11 @@ class Combinations(NamedTuple):
     basis: Fit
     covariance: Covariance | None
     rotation: Floats | None = None
+
+    @property
+    def df(self) -> float:
+        """The degrees of freedom of tests. A family has infinitely many."""
+        return float(terms_of(self.model).df if self.covariance is None else self.covariance.df)
 
     def rotated(self, contrast: Floats) -> Floats:
         """Estimable combinations of the model's terms, as those of the terms of `basis`."""
@@ -116,6 +121,7 @@ def combinations_of(
         turned = turned._replace(instruments=matrix.exogenous, endogenous=len(rotation))
     within = take_out_effects(turned)
     basis, stages = solve_model(within, tuple(map(str, range(len(rotation)))))
+    basis = updated(basis, estimator=kept.estimator, minimum=kept.minimum)  # For a family's tests.
     again = errors._replace(matrix=turned).covariance(basis, within.rows, turned.x, stages)
     assert again is not None
     # The jackknife may lack the variance of some terms, and so of all the new ones.

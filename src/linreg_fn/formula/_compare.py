@@ -37,7 +37,7 @@ def compare(
     Names and labels stay text in every format. The LaTeX is a `tabular` that needs no package.
 
     Args:
-        models: Those of `lm`.
+        models: Those of `lm` or `glm`. One of `glm` has its family and deviance, and no R².
         format: The language of the table.
         names: The heading of each column, in place of (1), (2), …
         keep: A regular expression. Only the terms in whose names it is found are shown.
@@ -179,7 +179,9 @@ def _summary(models: Sequence[LinearModel], label: Callable[[str], str]) -> list
 
     about = [model._description for model in models]
     dropped = [sum(each.dropped) for each in about]
+    families = [each.family for each in about]
     rows = [
+        Row("Family", [family or "linear" for family in families] if any(families) else []),
         Row("Instrumented", [", ".join(map(label, each.endogenous)) for each in about]),
         Row("Weights", [each.weights or "" for each in about]),
         Row("Counts", [each.counts or "" for each in about]),
@@ -188,6 +190,7 @@ def _summary(models: Sequence[LinearModel], label: Callable[[str], str]) -> list
         Row("Rows dropped", [Figure(str(n)) for n in dropped] if any(dropped) else []),
         Row("R²", figures("r2", "z.3f")),
         Row("Within R²", figures("within_r2", "z.3f")),
+        Row("Deviance", figures("deviance", "z.2f")),
         Row("First-stage F", figures("first_stage_f", ".1f")),
     ]
     return [row for row in rows if any(row.cells)]

@@ -18,6 +18,7 @@ from linreg_fn._inference.results import Covariance
 from linreg_fn._inference.sandwich import Pairs, Robust, RobustKind, sandwich
 from linreg_fn._runtime.namespace import as_operand
 from linreg_fn._solver.fit import Fit
+from linreg_fn.formula._families import sample_of
 from linreg_fn.formula._frames import Floats
 from linreg_fn.formula._regressions import ModelMatrix, as_numpy, residual_df
 
@@ -136,7 +137,8 @@ class Errors(NamedTuple):
         ways = self.matrix.ways
         if self.choice.kind == "CR3":
             z = None if stages is None else Table("instruments", self.matrix.exogenous)
-            return Jackknife.of(Clustered.by(self.clusters), given, z, ways)
+            sample = None if self.matrix.outcomes is None else sample_of(self.matrix)
+            return Jackknife.of(Clustered.by(self.clusters), given, z, ways, sample)
         # Effects that are nested in a cluster cost no degrees of freedom, but for a constant.
         nested = tuple(w for w in ways if any(is_nested(w.codes, c.codes) for c in self.clusters))
         free = nested[0].count - 1 if nested else 0  # Each level occurs.

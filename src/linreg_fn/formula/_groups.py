@@ -8,8 +8,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from linreg_fn._data.labels import Grouping
+from linreg_fn._estimators.losses.separation import in_finite_levels
+from linreg_fn._estimators.panel.dummies import Way
+from linreg_fn._runtime.namespace import as_operand
 from linreg_fn._runtime.placement import Numbers
-from linreg_fn.formula._frames import Mask
+from linreg_fn.formula._frames import Floats, Mask
 
 Codes = NDArray[np.int32]
 
@@ -33,6 +36,24 @@ def intersect(a: Codes, b: Codes) -> Codes:
     """Codes for the pairs that occur, in their order."""
     pairs = a.astype(np.int64) * (int(b.max(initial=0)) + 1) + b
     return np.asarray(pd.factorize(pairs, sort=True)[0], np.int32)
+
+
+def idle_rows(ways: list[Grouping], repeated: Mask, sides: Floats | None) -> tuple[Mask, Mask]:
+    """The `lone_rows`, and those of levels whose effect is infinite, given a family's `sides`.
+
+    Dropping either kind may make more of the other.
+    """
+    lone, infinite = np.zeros((2, len(repeated)), bool)
+    if sides is None:
+        return lone_rows([way.codes for way in ways], repeated), infinite
+    dummies = tuple(Way(as_operand(way.codes), way.count) for way in ways)
+    while True:
+        live = as_operand(~(lone | infinite))
+        kept = np.asarray(in_finite_levels(dummies, as_operand(sides), live))
+        infinite = ~(kept | lone)
+        lone[kept] = lone_rows([way.codes[kept] for way in ways], repeated[kept])
+        if not lone[kept].any():
+            return lone, infinite
 
 
 def lone_rows(ways: list[Numbers], repeated: Mask) -> Mask:

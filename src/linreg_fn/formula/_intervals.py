@@ -29,6 +29,11 @@ def check_kind(interval: object, model: Fit) -> None:
     if not (isinstance(interval, str) and interval in ("confidence", "prediction")):
         raise ValueError(f'interval must be "confidence" or "prediction", not {interval!r:.40}.')
     check_leverages("An interval", model)
+    if interval == "prediction" and (family := geometry(model).estimator.loss):
+        raise ValueError(
+            f"A {family} model has no interval of prediction, since its errors are not normal. "
+            'The "confidence" interval covers its mean.'
+        )
 
 
 def check_leverages(what: str, model: Fit) -> None:
@@ -62,13 +67,15 @@ def half_width(
     level: float,
     kind: Literal["confidence", "prediction"],
 ) -> Floats:
-    """t·√(xᵀVx + σ²/weight), where a confidence interval lacks the second term."""
+    """t·√(xᵀVx + σ²/weight) on the link, where a confidence interval lacks the second term."""
     model, covariance = errors.model, errors.covariance
+    terms = np.column_stack([np.ones(len(x)), x]) if geometry(model).has_intercept else x
+    if geometry(model).estimator.loss:
+        return np.asarray(errors.estimate(np.zeros(len(x)), terms, level).upper)
     lower, upper = predict_interval(model, x, weights=weights, level=level, kind=kind)
     classical: Floats = (np.asarray(upper) - np.asarray(lower)) / 2
     if covariance is None:
         return classical
-    terms = np.column_stack([np.ones(len(x)), x]) if geometry(model).has_intercept else x
     with np.errstate(all="ignore"):
         terms = errors.rotated(terms)
         # A term's covariance that is NaN matters only to a row that has the term.

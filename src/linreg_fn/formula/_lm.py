@@ -1,4 +1,4 @@
-"""`lm`: from a formula and a data frame to a `LinearModel`."""
+"""`lm` and `glm`: from a formula and a data frame to a `LinearModel`."""
 
 import warnings
 from collections.abc import Sequence
@@ -10,6 +10,8 @@ import numpy as np
 
 from linreg_fn._data.labels import Grouping, is_nested
 from linreg_fn._data.status import RankWarning, caller_level
+from linreg_fn._estimators.losses.families import Family
+from linreg_fn._estimators.losses.glm import read_family
 from linreg_fn._estimators.panel.dummies import Way
 from linreg_fn._inference.classical import infer
 from linreg_fn._inference.results import Inference
@@ -20,6 +22,7 @@ from linreg_fn.formula._design import Design
 from linreg_fn.formula._errors import Choice, Errors, Kind, read_choice
 from linreg_fn.formula._expressions import Expression
 from linreg_fn.formula._factors import Values, as_numbers, warn_if_numbers
+from linreg_fn.formula._families import solve_family
 from linreg_fn.formula._frames import Columns, Frame, listed, read_data
 from linreg_fn.formula._learning import Learnt, remember
 from linreg_fn.formula._means import typical_values
@@ -106,9 +109,80 @@ def lm(
         0  (Intercept)       2.0
         1       g[T.q]       5.0
     """
+    roles = Roles(weights, counts, unit, time)
+    return _fit(formula, data, roles, covariance, cluster, lags, missing, ar=ar)
+
+
+def glm(
+    formula: str,
+    data: Frame,
+    family: Literal["logistic", "poisson"],
+    *,
+    weights: str | None = None,
+    counts: str | None = None,
+    covariance: Kind | None = None,
+    cluster: str | Sequence[str] | None = None,
+    lags: int | None = None,
+    unit: str | None = None,
+    time: str | None = None,
+    missing: Literal["raise", "drop"] = "raise",
+) -> LinearModel:
+    """Fit a logistic or Poisson regression to a data frame, with fixed effects if it has any.
+
+    Conventions are those of R's `glm`, and for effects and clusters those of fixest. Tests are
+    normal. A level whose effect is infinite is dropped, repeatedly, as rows that are alone in a
+    level are. A formula runs Python code.
+
+    Args:
+        formula: As for `lm`, without instruments. `offset(x)` is a part of the linear predictor.
+        data: As for `lm`.
+        family: "logistic", for a response that is boolean or from 0 to 1, or "poisson", for one
+            that is at least 0.
+        weights: The column of weights. Those of a logistic fit are the numbers of trials, and the
+            response is then the share of successes.
+        counts: As for `lm`.
+        covariance: As for `lm`. "classical" is the inverse of the Hessian.
+        cluster: As for `lm`.
+        lags: As for `lm`.
+        unit: As for `lm`.
+        time: As for `lm`.
+        missing: As for `lm`.
+
+    Raises:
+        ValueError: As `lm` does; if a response is outside its family's range; if the data are
+            separated, so that no finite solution exists; or if the steps do not converge.
+
+    Warns:
+        RankWarning: If a term is not estimable.
+        UserWarning: If a level is dropped because its effect is infinite.
+
+    Examples:
+        The odds are 1 to 3 in p, and 2 to 1 in q.
+
+        >>> import pandas as pd
+        >>> from linreg_fn.formula import glm
+        >>> data = pd.DataFrame({"y": [0, 1, 0, 0, 1, 1, 0], "g": [*"ppppqqq"]})
+        >>> glm("y ~ g", data, "logistic").estimate("exp(g[T.q])")[["term", "estimate"]]
+                  term  estimate
+        0  exp(g[T.q])       6.0
+    """
+    roles = Roles(weights, counts, unit, time)
+    return _fit(formula, data, roles, covariance, cluster, lags, missing, read_family(family))
+
+
+def _fit(
+    formula: str,
+    data: Frame,
+    roles: Roles,
+    covariance: object,
+    cluster: object,
+    lags: object,
+    missing: object,
+    family: Family | None = None,
+    ar: object = None,
+) -> LinearModel:
     if not (isinstance(missing, str) and missing in ("raise", "drop")):
         raise ValueError(f'missing must be "raise" or "drop", not {missing!r:.40}.')
-    roles = Roles(weights, counts, unit, time)
     if not isinstance(formula, str):
         raise ValueError(
             f'formula must be text, as in lm("y ~ x", data), not {type(formula).__name__}.'
@@ -116,8 +190,10 @@ def lm(
     frame = read_data(data)
     present = frame.names
     parsed = parse(formula, present)
+    if family is not None and parsed.endogenous:
+        raise ValueError("glm takes no instruments. Only lm fits two stages.")
     plain = not (parsed.effects or parsed.endogenous)
-    choice = read_choice(covariance, cluster, lags, unit=unit, time=time, plain=plain)
+    choice = read_choice(covariance, cluster, lags, unit=roles.unit, time=roles.time, plain=plain)
     order = read_order(ar, parsed, roles, choice)
     _check_roles(roles, parsed, choice)
     named = _columns_of([parsed.response, *parsed.factors(), *parsed.labels()], present)
@@ -125,9 +201,9 @@ def lm(
 
     # Driscoll and Kraay's sum over the rows of each period needs no units.
     lagged = any(f.looks_back for f in [parsed.response, *parsed.factors(), *parsed.labels()])
-    repeats = unit is None and choice.kind == "driscoll-kraay" and not lagged
-    drop = missing == "drop"
-    rows = select(parsed, columns, len(frame), roles, choice.cluster, drop=drop, repeats=repeats)
+    repeats = roles.unit is None and choice.kind == "driscoll-kraay" and not lagged
+    n, drop = len(frame), missing == "drop"
+    rows = select(parsed, columns, n, roles, choice.cluster, family, drop=drop, repeats=repeats)
     if rows.calendar is not None and (lagged or choice.lags or order):
         warn_if_misordered(rows.calendar)
     ways = {name: rows.way([f.text for f in way]) for name, way in parsed.effects.items()}
@@ -138,27 +214,39 @@ def lm(
         if order:
             check_series(rows)
             matrix = with_autoregression(matrix, order)
+        found = None
+        if family is not None:
+            y = np.array(rows.factors[parsed.response.text].data)  # It may be the caller's own.
+            matrix, found = solve_family(matrix, family, y, design.names)
         within = take_out_effects(matrix, *sums_to_fit(alpha, matrix))
-        found = solve_model(within, design.names)
-        _check_degrees_of_freedom(found.fit)
+        found = found or solve_model(within, design.names)
+        if family is None or choice.name != "classical":  # A family's own errors need no residuals.
+            _check_degrees_of_freedom(found.fit)
         chosen = Errors(choice, [*clusters.values()], matrix)
         errors = chosen.covariance(found.fit, within.rows, matrix.x, found.stages)
         inference = counting(order, as_numpy(infer(found.fit, covariance=errors)))
         statistics, fitted, residuals = summarise(found, inference, chosen, within)
     function, null = solutions(found.fit, matrix, within, alpha)
     _warn_if_not_estimable(inference, parsed)
+    if count := rows.dropped.infinite:
+        warnings.warn(
+            f"Dropped {count:,} row{'s' * (count > 1)}, in levels whose fixed effect is infinite: "
+            f"throughout such a level, {parsed.response.text!r} is at one edge of its range.",
+            stacklevel=caller_level(),
+        )
 
     description = Description(
         formula=parsed.text,
         response=parsed.response.text,
-        weights=weights,
+        weights=roles.weights,
         covariance=f"AR({order})" if order else choice.name,
         clusters={name: way.count for name, way in clusters.items()},
         effects={name: way.count for name, way in ways.items()},
         endogenous=design.names[: design.further],
         instruments=tuple(map(term_name, parsed.instruments)),
         dropped=rows.dropped,
-        counts=counts,
+        counts=roles.counts,
+        family=None if family is None else family.name,
     )
     encoding = _remember(parsed, rows, design, ways, columns)
     return LinearModel(
@@ -167,7 +255,7 @@ def lm(
         _description=description,
         _statistics=statistics,
         _rows=rows.used,
-        _fitted=fitted if matrix.offset is None else fitted + matrix.offset,
+        _fitted=fitted,
         _residuals=residuals,
         _matrix=matrix,
         _covariance=errors,

@@ -27,7 +27,6 @@ from linreg_fn.formula._frames import Column, Columns, Floats, Mask, listed
 from linreg_fn.formula._hypothesis import spelling
 from linreg_fn.formula._learning import Learnt
 from linreg_fn.formula._prediction import Encoding, total_offset
-from linreg_fn.formula._regressions import residual_df
 from linreg_fn.formula._time import Clock, Integers
 from linreg_fn.formula._tukey import tukey_critical, tukey_tail
 
@@ -74,7 +73,7 @@ def marginal_means(
     level: float,
 ) -> Table:
     """The table of the means of a factor's levels, or of their differences."""
-    axis, model, covariance = grid.find(factor), errors.model, errors.covariance
+    axis, model = grid.find(factor), errors.model
     if grid.encoding.effects and not pairs:
         raise ValueError(
             "A mean needs the fixed effects, whose errors a model that absorbs them does not have. "
@@ -98,10 +97,9 @@ def marginal_means(
     known = ~np.isnan(table["estimate"])
     if (k := len(np.union1d(earlier[known], later[known]))) <= 2:
         return table
-    df = residual_df(model) if covariance is None else float(covariance.df)
-    half = tukey_critical(1 - level, k, df) * table["stderr"]
+    half = tukey_critical(1 - level, k, errors.df) * table["stderr"]
     limits = {"lower": table["estimate"] - half, "upper": table["estimate"] + half}
-    return table | {"p": tukey_tail(table["t"], k, df)} | limits
+    return table | {"p": tukey_tail(table["t"], k, errors.df)} | limits
 
 
 class Grid:

@@ -1,4 +1,4 @@
-"""`LinearModel`, the result of `lm`."""
+"""`LinearModel`, the result of `lm` and `glm`."""
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
@@ -9,7 +9,9 @@ from typing import Any, Literal, overload
 import jax
 import numpy as np
 
+from linreg_fn._data.reading import check_flag
 from linreg_fn._data.table import ArrayLike
+from linreg_fn._inference.arguments import check_is_squares
 from linreg_fn._inference.classical import infer
 from linreg_fn._inference.formula_model import FormulaModel, Observations
 from linreg_fn._inference.results import Covariance, Inference, Influence, WaldTest
@@ -20,6 +22,7 @@ from linreg_fn.formula._combinations import Combinations, combinations_of
 from linreg_fn.formula._diagnostics import inflation, row_influence
 from linreg_fn.formula._errors import Errors
 from linreg_fn.formula._estimates import of_expressions
+from linreg_fn.formula._families import mean_of
 from linreg_fn.formula._frames import Floats, Frame, Mask, read_data, write_frame
 from linreg_fn.formula._hypothesis import read_hypothesis
 from linreg_fn.formula._means import Grid, marginal_means
@@ -30,7 +33,7 @@ from linreg_fn.formula._statistics import Statistics
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class LinearModel(FormulaModel):
-    """A model that `lm` fitted. Print it to read its table. It is immutable, and it pickles.
+    """A model that `lm` or `glm` fitted. Print it to read its table. It is immutable, and pickles.
 
     Terms have formulaic's names, and come in R's order: `(Intercept)`, any endogenous terms, and
     the rest. A term that is not estimable is NaN in `tidy` and `inference`.
@@ -64,6 +67,9 @@ class LinearModel(FormulaModel):
         They are `n_obs`, `r2`, `adjusted_r2`, `f`, `aic`, `bic`, `breusch_pagan` and
         `durbin_watson`. Effects add `within_r2`. Instruments add `first_stage_f`, with one for each
         endogenous column, `sargan` and `wu_hausman`. `ar` adds `ar`, its coefficients.
+
+        Those of `glm` are `n_obs`, `deviance`, `null_deviance`, `aic` and `bic`. Its null model has
+        the offset, and an intercept if the model has one or has effects.
         """
         return MappingProxyType(self._statistics)
 
@@ -74,7 +80,7 @@ class LinearModel(FormulaModel):
 
     @property
     def fitted(self) -> Floats:
-        """For each row used, with the effects. With instruments it is x̂·coef, as in fixest."""
+        """For each row used, the mean of y, with the effects. With instruments, fixest's x̂·coef."""
         return read_only(self._fitted)
 
     @property
@@ -116,6 +122,7 @@ class LinearModel(FormulaModel):
         interval: None = None,
         level: float = 0.95,
         weights: str | ArrayLike | None = None,
+        link: bool = False,
     ) -> Floats: ...
 
     @overload
@@ -126,6 +133,7 @@ class LinearModel(FormulaModel):
         interval: Literal["confidence", "prediction"],
         level: float = 0.95,
         weights: str | ArrayLike | None = None,
+        link: bool = False,
     ) -> Frame: ...
 
     def predict(
@@ -135,6 +143,7 @@ class LinearModel(FormulaModel):
         interval: Literal["confidence", "prediction"] | None = None,
         level: float = 0.95,
         weights: str | ArrayLike | None = None,
+        link: bool = False,
     ) -> Floats | Frame:
         """Predict new rows, with the transforms, the levels and the effects of the fit.
 
@@ -145,10 +154,12 @@ class LinearModel(FormulaModel):
         Args:
             data: A frame with the columns of the regressors and the effects.
             interval: "confidence" covers the mean, and "prediction" a new observation. Both use the
-                model's covariance. A model with effects or instruments has neither.
+                model's covariance. A model with effects or instruments has neither. One of `glm`
+                has only the first, which is made on the link and mapped back.
             level: The confidence level.
             weights: The precision of new observations: a column's name, or numbers. A prediction
                 interval needs it if the model has weights.
+            link: Whether a model of `glm` gives its linear predictor in place of the mean.
 
         Returns:
             An array, or with `interval` a frame of `fit`, `lower` and `upper`.
@@ -157,6 +168,7 @@ class LinearModel(FormulaModel):
             ValueError: If a column is absent, or has a level that the fit did not see.
         """
         level = _intervals.read_level(level)
+        mean = np.asarray if check_flag(link, "link") else self._mean
         _intervals.check_kind(interval, self.fit)
         frame = read_data(data)
         rows = self._encoding.read(frame)
@@ -165,10 +177,11 @@ class LinearModel(FormulaModel):
             np.where(known, self._function(rows.x, rows.groups) + rows.offset, np.nan)
         )
         if interval is None:
-            return values
+            return mean(values)
         precision = _intervals.read_precision(weights, frame, rows.complete)
         half = rows.spread(self._half_width(rows.x, precision, level, interval))
-        return frame.alongside({"fit": values, "lower": values - half, "upper": values + half})
+        columns = {"fit": values, "lower": values - half, "upper": values + half}
+        return frame.alongside({name: mean(eta) for name, eta in columns.items()})
 
     def test(self, hypothesis: str) -> WaldTest:
         """The F test of linear restrictions, such as "a = b, c = 0", under the model's covariance.
@@ -205,6 +218,7 @@ class LinearModel(FormulaModel):
 
         The levels of other factors have equal weight, and numeric variables stand at their means
         before any transform. Errors use the model's covariance. What is not estimable is NaN.
+        Those of `glm` are on the link.
 
         Args:
             factor: A column of categories, or one that the formula makes so, as `C(year)` does.
@@ -231,7 +245,7 @@ class LinearModel(FormulaModel):
         With `counts`, they are those of one copy of a row.
 
         Raises:
-            ValueError: If the model has fixed effects or instruments.
+            ValueError: If the model has fixed effects, instruments or a family.
         """
         return self._by_row(vars(self._influence("influence")))
 
@@ -260,16 +274,16 @@ class LinearModel(FormulaModel):
         return table.reindex(range(len(index))).set_axis(index)
 
     def _observations(self) -> Observations:
-        matrix = self._matrix
+        matrix = self._matrix.as_given
         with jax.enable_x64(True):
             rows = take_out_effects(matrix).rows
         effects = ["the effects"] * (matrix.groups is not None)
-        offset = ["the offset"] * (matrix.offset is not None)
+        offset = ["the offset"] * (self._matrix.offset is not None)
         return Observations(
             rows=rows,
             taken_out=("".join(effects), " and ".join(effects + offset)),
             response=self._description.response,
-            y=matrix.y if matrix.offset is None else matrix.y + matrix.offset,
+            y=matrix.response,
             fitted=self._fitted,
             residuals=self._residuals,
             position=np.flatnonzero(self._rows),
@@ -277,9 +291,13 @@ class LinearModel(FormulaModel):
         )
 
     def _influence(self, what: str) -> Influence:
+        check_is_squares(self.fit, what)
         _intervals.check_leverages(what, self.fit)
         with jax.enable_x64(True):
             return row_influence(self.fit, self._matrix)
+
+    def _mean(self, eta: Floats) -> Floats:
+        return mean_of(self.fit, eta)
 
     def _half_width(
         self,
@@ -305,6 +323,6 @@ def check_models(models: tuple[object, ...], function: str) -> None:
     strays = [type(model).__name__ for model in models if not isinstance(model, LinearModel)]
     if strays or not models:
         raise ValueError(
-            f"{function} takes models from `lm`, as in {function}(a, b) or {function}(*models), "
-            f"not {strays[0] if strays else 'none'}."
+            f"{function} takes models from `lm` or `glm`, as in {function}(a, b) or "
+            f"{function}(*models), not {strays[0] if strays else 'none'}."
         )

@@ -28,6 +28,15 @@ from linreg_fn.formula._time import Integers
 T = TypeVar("T")
 
 
+class Outcomes(NamedTuple):
+    """A family's name, the response and the weights as given, and the fitted linear predictor."""
+
+    family: str
+    y: Floats
+    weights: Floats | None
+    eta: Floats = np.empty(0)
+
+
 class ModelMatrix(NamedTuple):
     """The columns that a formula gives.
 
@@ -44,6 +53,7 @@ class ModelMatrix(NamedTuple):
         periods: Each row's period, or None.
         offset: What was taken from the response to give `y`, or None.
         ar: The coefficients of the errors' autoregression, or None.
+        outcomes: Those of a family, or None. With them, `y` and `weights` are its working ones.
     """
 
     x: Floats
@@ -58,6 +68,7 @@ class ModelMatrix(NamedTuple):
     periods: Integers | None = None
     offset: Floats | None = None
     ar: Floats | None = None
+    outcomes: Outcomes | None = None
 
     @property
     def in_time(self) -> Integers | slice:
@@ -76,6 +87,19 @@ class ModelMatrix(NamedTuple):
         """The instruments, and then the regressors that need none."""
         others = self.x[:, self.endogenous :]
         return others if self.instruments is None else np.column_stack([self.instruments, others])
+
+    @property
+    def response(self) -> Floats:
+        """`y`, with the offset put back."""
+        return self.y if self.offset is None else self.y + self.offset
+
+    @property
+    def as_given(self) -> "ModelMatrix":
+        """With a family's own response and weights. No offset was taken from that response."""
+        given = self.outcomes
+        if given is None:
+            return self
+        return self._replace(y=given.y, weights=given.weights, offset=None, outcomes=None)
 
     def scaled(self, values: Floats) -> Floats:
         """√weight·values, of shape `(n,)`."""

@@ -27,6 +27,7 @@ class Description(NamedTuple):
         instruments: The terms that instrumented them.
         dropped: The rows left out.
         counts: The column of counts, if there is one.
+        family: That of `glm`, if it fitted the model.
     """
 
     formula: str
@@ -39,6 +40,7 @@ class Description(NamedTuple):
     instruments: tuple[str, ...]
     dropped: Dropped
     counts: str | None = None
+    family: str | None = None
 
 
 def report(about: Description, inference: Inference, statistics: Statistics) -> CoefficientTable:
@@ -50,17 +52,19 @@ def report(about: Description, inference: Inference, statistics: Statistics) -> 
 
 
 def _heading(about: Description, n: int) -> list[str]:
-    weightless, missing, lone = about.dropped
+    weightless, missing, lone, infinite = about.dropped
     reasons = {
         "with missing values": missing,
         "of weight zero": weightless,
         "alone in a level of an effect": lone,
+        "in levels whose effect is infinite": infinite,
     }
     dropped = ", ".join(f"{count} {reason}" for reason, count in reasons.items() if count)
     clusters = " and ".join(map(str, about.clusters.values()))
     instrumented = f"{', '.join(about.instruments)} for {', '.join(about.endogenous)}"
     lines = {
         "Formula": about.formula,
+        "Family": about.family,
         "Rows": f"{n}; dropped {dropped}" if dropped else str(n),
         "Weights": about.weights,
         "Counts": about.counts,
@@ -76,6 +80,13 @@ def _summary(about: Description, inference: Inference, statistics: Statistics) -
         return show(statistics[name], spec)
 
     df = f"{inference.df_residual:.0f}"
+    criteria = f"AIC: {figure('aic', '.2f')}, BIC: {figure('bic', '.2f')}"
+    if about.family:
+        return [
+            f"Deviance: {figure('deviance', '.6g')} on {df} degrees of freedom,"
+            f" Null deviance: {figure('null_deviance', '.6g')}",
+            criteria if np.isfinite(inference.aic) else "No AIC or BIC: the counts are not whole.",
+        ]
     r2 = "Second-stage" if about.endogenous else "Multiple"
     lines = [
         f"Residual standard error: {inference.sigma:.4g} on {df} degrees of freedom",
@@ -95,7 +106,7 @@ def _summary(about: Description, inference: Inference, statistics: Statistics) -
         coefficients = ", ".join(show(phi, ".4g") for phi in statistics["ar"])
         lines.append(f"Autoregression of the errors, by REML: {coefficients}")
     if not about.endogenous:
-        return [*lines, f"AIC: {figure('aic', '.2f')}, BIC: {figure('bic', '.2f')}"]
+        return [*lines, criteria]
     stages = zip(about.endogenous, statistics["first_stage_f"], strict=True)
     strengths = ", ".join(f"{show(f, '.4g')} for {name}" for name, f in stages)
     return [
@@ -114,9 +125,9 @@ def _notes(about: Description, inference: Inference) -> list[str]:
     cause = "No positive variance"
     if inference._caption.kind == "CR3":
         cause += ", or no estimate without some cluster"
+    has_own_df = not about.family and (about.clusters or df != inference.df_residual)
     notes = {
-        f"Tests and intervals use t with {df:.0f} degrees of freedom.": about.clusters
-        or df != inference.df_residual,
+        f"Tests and intervals use t with {df:.0f} degrees of freedom.": has_own_df,
         f"Not estimable from these data: {named(unknown)}": unknown.any(),
         f"{cause}, and so no test: {named(untested & ~unknown)}": any(untested & ~unknown),
         "The fit is exact to rounding error, so the tests mean little.": inference._caption.exact,

@@ -10,6 +10,7 @@ import scipy.linalg
 from linreg_fn._estimators.panel.identification import regress
 from linreg_fn._estimators.panel.instruments import residuals
 from linreg_fn._estimators.panel.noise import NoisyRows
+from linreg_fn._inference.terms import terms_of
 from linreg_fn._solver.fit import Fit, geometry
 from linreg_fn.formula._combinations import Combinations
 from linreg_fn.formula._frames import Floats
@@ -33,10 +34,13 @@ def uncorrelated(errors: Combinations, contrast: Floats, given: Floats) -> Float
 
     Its statistic is what `contrast` adds to that of `given`, without a difference that cancels.
     """
-    assert errors.covariance is not None
     contrast, given = (errors.balance(rows) @ rows for rows in (contrast, given))
-    matrix = np.nan_to_num(errors.covariance.matrix)
-    between = errors.rotated(given) @ matrix @ errors.rotated(contrast).T
+    if errors.covariance is None:
+        factor = np.asarray(terms_of(errors.model).factor)
+        between = (given @ factor) @ (contrast @ factor).T
+    else:
+        matrix = np.nan_to_num(errors.covariance.matrix)
+        between = errors.rotated(given) @ matrix @ errors.rotated(contrast).T
     return np.asarray(np.linalg.svd(between)[2][len(given) :] @ contrast)
 
 

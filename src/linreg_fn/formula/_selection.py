@@ -1,7 +1,8 @@
 """Which rows a fit uses, and the values of the formula's factors in them.
 
-Rows go in this order: those of weight or count zero, those with a missing value, and those that are
-alone in a level of an effect. Transforms and categories then learn from the rows that are left.
+Rows go in this order: those of weight or count zero, those with a missing value, and those in a
+level of an effect that has no other row, or under a family no finite solution. Transforms and
+categories then learn from the rows that are left.
 """
 
 import operator
@@ -14,6 +15,7 @@ import pandas as pd
 
 from linreg_fn._data.arguments import MAX_COUNT
 from linreg_fn._data.labels import Grouping
+from linreg_fn._estimators.losses.families import Family
 from linreg_fn.formula._expressions import Expression, read_expression
 from linreg_fn.formula._factors import (
     Values,
@@ -23,8 +25,9 @@ from linreg_fn.formula._factors import (
     in_any_column,
     without_unused_levels,
 )
+from linreg_fn.formula._families import read_sides
 from linreg_fn.formula._frames import Columns, Floats, Mask
-from linreg_fn.formula._groups import Codes, combine, lone_rows
+from linreg_fn.formula._groups import Codes, combine, idle_rows
 from linreg_fn.formula._learning import first_values
 from linreg_fn.formula._syntax import Formula
 from linreg_fn.formula._time import Calendar, Clock, Integers, learn_calendar
@@ -52,6 +55,7 @@ class Dropped(NamedTuple):
     weightless: int
     missing: int
     lone: int
+    infinite: int = 0
 
 
 class Selection(NamedTuple):
@@ -117,6 +121,7 @@ def select(
     n: int,
     roles: Roles,
     cluster: list[str],
+    family: Family | None,
     *,
     drop: bool,
     repeats: bool,
@@ -161,17 +166,21 @@ def select(
     if not drop:
         _refuse(gaps, complete, "{!r} has {} missing or undefined value{}")
     defined = _nonempty(~union(gaps, count(complete)), gaps)
-    ways = [[groups[f.text].take(defined).data for f in way] for way in formula.effects.values()]
-    repeated = np.zeros(count(defined), bool) if counts is None else counts[complete][defined] > 1
-    lone = lone_rows([combine(way).codes for way in ways], repeated)
-    if lone.all():
-        raise ValueError(
-            "No rows are left: each is alone in a level of a fixed effect, which fits it exactly."
-        )
     used = complete.copy()
-    if lone.any() or not defined.all():
-        used[complete] = defined
-        used[np.flatnonzero(used)[lone]] = False
+    used[complete] = defined
+    name, response = formula.response.text, values[formula.response.text].take(defined)
+    sides = None if family is None else read_sides(family, name, response, used)
+    ways = [[groups[f.text].take(defined).data for f in way] for way in formula.effects.values()]
+    repeated = np.zeros(count(used), bool) if counts is None else counts[used] > 1
+    lone, infinite = idle_rows([combine(way) for way in ways], repeated, sides)
+    used[used] = ~(lone | infinite)
+    if not used.any():
+        other = ", or in one whose responses are all at one edge of their range"
+        raise ValueError(
+            "No rows are left: each is alone in a level of a fixed effect, which fits it "
+            f"exactly{other if infinite.any() else ''}."
+        )
+    if count(used) < count(complete):
         values, groups = values_in(used)
         for name, each in (values | groups).items():
             if each.undefined().any():
@@ -189,7 +198,7 @@ def select(
 
     return Selection(
         used,
-        Dropped(n - count(live), count(live) - count(defined), count(lone)),
+        Dropped(n - count(live), count(live) - count(defined), count(lone), count(infinite)),
         {name: trimmed(name, each) for name, each in values.items()},
         {name: trimmed(name, each) for name, each in groups.items()},
         None if weights is None else weights[used],

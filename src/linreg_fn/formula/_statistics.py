@@ -15,6 +15,7 @@ from linreg_fn._solver.fit import Fit, geometry, take_outputs
 from linreg_fn._solver.least_squares import least_squares
 from linreg_fn.formula._combinations import Combinations, combinations_of
 from linreg_fn.formula._errors import Errors
+from linreg_fn.formula._families import summarise_family
 from linreg_fn.formula._frames import Floats
 from linreg_fn.formula._regressions import Estimation, ModelMatrix, Within, as_numpy, residual_df
 from linreg_fn.formula._restrictions import f_statistic, left_over, restrictions
@@ -30,6 +31,8 @@ def summarise(
     With instruments, fixest's fitted values and R² are those of the second stage, y on x̂.
     """
     model, rows, matrix = found.fit, within.rows, errors.matrix
+    if matrix.outcomes is not None:
+        return summarise_family(model, inference, matrix)
     left: Floats = np.asarray(rows.x @ model.coef)
     left += model.intercept
     np.subtract(rows.y[:, 0], left, out=left)
@@ -45,7 +48,8 @@ def summarise(
             **{name: float(getattr(inference, name)) for name in ("f", "aic", "bic")},
             **_test_residuals(matrix, matrix.scaled(left)),
         }
-    return statistics | tests, matrix.y - unexplained, left
+    fitted = matrix.y - unexplained
+    return statistics | tests, fitted if matrix.offset is None else fitted + matrix.offset, left
 
 
 def _f_statistic(smaller: Fit, larger: Fit) -> Floats:

@@ -41,7 +41,7 @@ def coefficients(
     """
     if isinstance(inference, FormulaModel):
         inference = inference.inference
-    _data.check_type(inference, Inference, "inference", "infer(model) or of lm")
+    _data.check_type(inference, Inference, "inference", "infer(model) or of lm or glm")
     if np.ndim(inference.df_residual):
         raise ValueError("inference is a batch. Draw one member, as from infer(models[i]).")
     first = int(inference.terms[:1] == ("(Intercept)",) and not intercept)

@@ -11,7 +11,7 @@ from linreg_fn._data.rows import Rows
 from linreg_fn._data.table import Names
 from linreg_fn._inference.arguments import read_fitted_rows
 from linreg_fn._inference.formula_model import FormulaModel, Observations
-from linreg_fn._solver.fit import Fit, check_single
+from linreg_fn._solver.fit import Fit, check_single, geometry
 
 Floats = NDArray[np.float64]
 
@@ -32,6 +32,12 @@ def read_data(model: Fit, x: object, y: object, weights: object, caller: str) ->
             f"model is a batch. {caller} takes one member, model[i], with its own rows."
         )
     check_single(model, caller)
+    kept = geometry(model)
+    if kept.estimator.no_prediction or (kept.minimum is not None and kept.minimum.has_offset):
+        raise ValueError(
+            f"{caller} needs the means of the rows, and a Fit keeps no offset or fixed effects. "
+            "Draw the model of linreg_fn.formula.glm, which does."
+        )
     if x is None or y is None:
         raise TypeError(f"A Fit holds no rows, so it needs them: {caller}(model, x, y).")
     rows = read_fitted_rows(model, x, y, weights)

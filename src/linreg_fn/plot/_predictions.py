@@ -50,18 +50,18 @@ def fitted_line(
     output: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The data of a model of one feature, with its fitted line.
+    """The data of a model of one feature, with its fitted line, or a GLM's curve of the mean.
 
     Args:
         model: A fit of one feature, or a `LinearModel` of one column, which takes no `x`, `y`,
             `weights` or `output`. Its bands use its covariance, and its rows are drawn less any
-            fixed effects and offset.
+            fixed effects and offset. A GLM may have neither.
         x: `(n,)` or `(n, 1)`. They need not be the rows that were fitted.
         y: `(n,)` or `(n, k)`.
         weights: The rows' weights, on the scale of the fit's. Rows of weight zero are not drawn.
         bands: Which of `predict_interval`'s intervals to shade. The prediction band is that of
             a new row as precise as the rows near it, or without `weights`, of the fit's mean
-            weight. A penalised fit has neither.
+            weight. A penalised or Huber fit has neither, and a GLM only the confidence band.
         level: The bands' probability.
         output: Which output to draw, where there are several.
         ax: Where to draw. By default, in a new figure.
@@ -121,13 +121,18 @@ def _line_of_formula(
     model: FormulaModel, own: Observations, kinds: list[_Kind], level: float
 ) -> _Line:
     _, feature, grid, along = _lay_out(own.rows, "model")
+    if (family := geometry(model.fit).estimator.loss) and own.taken_out[1]:
+        raise ValueError(
+            f"The rows of a {family} model share no curve, since {own.taken_out[1]} cannot be "
+            "taken out of y. Use predicted_vs_observed(model)."
+        )
     # The table's slope is NaN where the data do not determine it, and then no line is drawn.
     values = float(model.fit.intercept) + float(model.inference.estimate[-1]) * grid
     widths = (model._half_width(grid[:, None], along, level, kind) for kind in kinds)
-    limits = [[values - half, values + half] for half in widths]
+    limits = [[model._mean(values - half), model._mean(values + half)] for half in widths]
     named = zip((model.inference.terms[-1], own.response), own.taken_out, strict=True)
     names = [f"{name}, less {part}" if part else name for name, part in named]
-    return _Line(feature, np.asarray(own.rows.y)[:, 0], grid, values, limits, names)
+    return _Line(feature, np.asarray(own.rows.y)[:, 0], grid, model._mean(values), limits, names)
 
 
 def _lay_out(rows: Rows, arguments: str) -> tuple[NDArray[np.intp], Floats, Floats, Floats]:

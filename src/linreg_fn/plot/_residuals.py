@@ -12,6 +12,7 @@ from scipy.special import ndtri
 from linreg_fn._core.predict import predict
 from linreg_fn._data.arguments import Weights
 from linreg_fn._data.table import ArrayLike, RowLabels
+from linreg_fn._inference.arguments import check_is_squares
 from linreg_fn._inference.diagnostics import influence
 from linreg_fn._inference.formula_model import FormulaModel
 from linreg_fn._solver.fit import Fit, geometry
@@ -73,7 +74,8 @@ def residuals(
 
     A standardized residual is √weight·residual / (σ·√(1 − leverage)), R's `rstandard`. A row of
     leverage 1 has none, and the plot counts such rows in a note. Only `"fitted"` can be drawn for
-    a fit with a penalty, fixed effects or instruments, or for rows other than those fitted.
+    a fit with a penalty, fixed effects, instruments or another loss, or for rows other than those
+    fitted. A GLM's residual is y less its mean.
 
     Args:
         model: The fit, or a `LinearModel`, which takes no `x`, `y`, `weights` or `output`.
@@ -109,8 +111,8 @@ def diagnostics(
     """All four kinds of `residuals`, as R's `plot(model)` draws them. Returns their axes.
 
     Args:
-        model: The fit, without a penalty, or a `LinearModel` alone. Neither may have fixed effects
-            or instruments.
+        model: The fit, without a penalty, or a `LinearModel` alone. Neither may have fixed effects,
+            instruments or another loss.
         x: The features that were fitted.
         y: The outputs that were fitted.
         weights: The weights that were fitted. With `Counts`, each copy of a row is a row.
@@ -144,8 +146,8 @@ def _read(
     *,
     standardize: bool,
 ) -> _Measures:
+    what = f'{caller}, beyond residuals(model, kind="fitted"),'
     if isinstance(model, FormulaModel):
-        what = f'{caller}, beyond residuals(model, kind="fitted"),'
         measures = model._influence(what) if standardize else None
         own = _data.observations_of(model, caller, x=x, y=y, weights=weights, output=output)
         live, counts, precision = _data.live_rows(own.rows)
@@ -153,6 +155,8 @@ def _read(
         fitted, residual = own.fitted, own.residuals
     else:
         rows = _data.read_data(model, x, y, weights, caller)
+        if standardize:
+            check_is_squares(model, what)
         live, counts, precision = _data.live_rows(rows)
         observed = rows.source.tables[1].values
         fitted = _data.one_output(predict(model, rows.x), output)[live]
