@@ -29,14 +29,15 @@ SWEEPS = 24
 SERVER = f"""
 suppressMessages(library(fixest))
 setFixest_nthreads({THREADS})
-path <- commandArgs(TRUE)
+path <- commandArgs(TRUE)[1]
+fitter <- match.fun(commandArgs(TRUE)[2])
 data <- as.data.frame(matrix(readBin(path, "double", file.size(path) / 8), ncol = 6))
 names(data) <- c("a", "b", "c", "y", "worker", "firm")
 data[5:6] <- lapply(data[5:6], as.integer)
 writeLines(format(packageVersion("fixest")))
 requests <- file("stdin", "r")
 while (length(line <- readLines(requests, 1))) {{
-  table <- coeftable(feols({FORMULA}, data, vcov = eval(str2lang(line))))
+  table <- coeftable(fitter({FORMULA}, data, vcov = eval(str2lang(line)), notes = FALSE))
   writeLines(paste(sprintf("%.17g", table[, 1:2]), collapse = " "))
 }}
 """
@@ -44,7 +45,7 @@ while (length(line <- readLines(requests, 1))) {{
 
 def panel(report):
     """lm and tidy() on the easy two-way panel; digits are of the estimates and their errors"""
-    if not _has_fixest():
+    if not has_fixest():
         print("There is no Rscript with fixest on the PATH, so this section is left out.")
         return
     x, y, groups = make_panel(report.size(ROWS // 200, 100) * 200, firms_at_random)
@@ -52,7 +53,7 @@ def panel(report):
     data = pd.DataFrame(x, columns=["a", "b", "c"]).assign(y=y)
     data[["worker", "firm"]] = groups
     truths = _truths(x, y, groups)
-    with _fixest(data) as (version, their_table):
+    with fixest(data, "feols") as (version, their_table):
         peer = f"fixest {version}, {THREADS} threads"
         for kind, cluster in CLUSTERS.items():
             contenders = {
@@ -69,20 +70,20 @@ def _our_table(data, cluster):
     return np.concatenate([table.estimate, table.stderr])
 
 
-def _has_fixest():
+def has_fixest():
     command = ["Rscript", "-e", "library(fixest)"]
     return shutil.which("Rscript") and not subprocess.run(command, capture_output=True).returncode
 
 
 @contextmanager
-def _fixest(data):
+def fixest(data, fitter):
     """Its version, and its counterpart of `_our_table`. R starts and reads the data only once."""
     with tempfile.TemporaryDirectory() as folder:
         script, numbers = Path(folder, "server.R"), Path(folder, "data")
         script.write_text(SERVER)
         data.to_numpy(np.float64).T.tofile(numbers)
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        with subprocess.Popen(["Rscript", script, numbers], **pipes) as r:
+        with subprocess.Popen(["Rscript", script, numbers, fitter], **pipes) as r:
 
             def table(cluster):
                 print(f"~{cluster}" if cluster else '"iid"', file=r.stdin, flush=True)
@@ -96,7 +97,7 @@ def _truths(x, y, groups):
     columns = np.vstack([x.T, y]).astype(np.longdouble)
     for codes in list(groups.T) * SWEEPS:
         for column in columns:
-            column -= (_sums(column, codes) / np.maximum(np.bincount(codes), 1))[codes]
+            column -= (level_sums(column, codes) / np.maximum(np.bincount(codes), 1))[codes]
     x, y, (n, p) = columns[:-1], columns[-1], x.shape
     gram = x @ x.T
     bread = np.linalg.inv(gram.astype(np.float64))
@@ -104,7 +105,7 @@ def _truths(x, y, groups):
     coef = bread @ (x @ y)
     left = y - coef @ x
     workers, firms = (len(np.unique(codes)) for codes in groups.T)
-    shares = bread @ [_sums(column * left, groups[:, 0]) for column in x]
+    shares = bread @ [level_sums(column * left, groups[:, 0]) for column in x]
     variances = {
         None: np.diag(bread) * (left @ left) / (n - p - workers - firms + 1),
         # Effects that are nested in the clusters cost no degrees of freedom.
@@ -113,7 +114,7 @@ def _truths(x, y, groups):
     return {name: (np.append(coef, np.sqrt(each)), 0) for name, each in variances.items()}
 
 
-def _sums(column, codes):
+def level_sums(column, codes):
     sums = np.zeros(codes.max() + 1, column.dtype)
     np.add.at(sums, codes, column)
     return sums

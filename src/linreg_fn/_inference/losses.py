@@ -100,4 +100,4 @@ def _linear_predictor(model: Fit, problem: Problem, loss: Family | Huber) -> Flo
     if not problem.ways:
         return eta
     rows = replace(problem.rows, x=problem.rows.x[:, :0], columns=None)
-    return minimise(replace(problem, rows=rows, offset=eta), loss)[0].point.eta
+    return minimise(replace(problem, rows=rows, offset=eta), loss).point.eta

@@ -28,7 +28,9 @@ void centre_and_multiply(const Call& call, Index start, Index end) {
           const Vector mean = broadcast(origin(left + j)), factor = broadcast(coef(left + j, o));
           double *const from = &block(j, 0), *const to = &sums(o, 0);
           for (Index i = 0; i < rows; i += kLanes) {
-            store(to + i, multiply_add(load(from + i) - mean, factor, load(to + i)));
+            const Vector centred = load(from + i) - mean;
+            const Vector finite = select(centred - centred == Vector{}, centred, Vector{});
+            store(to + i, multiply_add(finite, factor, load(to + i)));
           }
         }
       }

@@ -13,16 +13,19 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from linreg_fn._data.rows import Rows
-from linreg_fn._estimators.losses.newton import ROUNDING_EPS, Step, lent_curvature
+from linreg_fn._data.status import Status
+from linreg_fn._estimators.losses.newton import ROUNDING_EPS, Step, lent_curvature, shortened
 from linreg_fn._estimators.losses.problem import Point, Problem
 from linreg_fn._runtime.control import when
 from linreg_fn._runtime.linalg import epsilon, reciprocal
 from linreg_fn._runtime.namespace import only, stop_gradient, xp
 from linreg_fn._runtime.records import register_record
-from linreg_fn._solver.fit import Fit
+from linreg_fn._solver.fit import Fit, geometry
 
 # Past this, exp(η) is out of range in any precision, and only a relative change of η matters.
 _SATURATED = 1024
+# From an η that is too high, a step gains only 1. So a start may be off by at most this.
+_ASTRAY = 12
 # From here on, five terms of Stirling's series have all the digits of float64.
 _STIRLING_FROM = 16
 _STIRLING = (1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
@@ -40,12 +43,10 @@ class Family(ABC):
     Attributes:
         name: The caller's word for it.
         range: What y may be, for a message.
-        trusted: A curvature changes by at most exp|δη|, so a step of at most 1 in η goes down.
     """
 
     name: ClassVar[str]
     range: ClassVar[str]
-    trusted: ClassVar[float] = 1 / 2
 
     @staticmethod
     @abstractmethod
@@ -77,9 +78,18 @@ class Family(ABC):
         """The log-likelihood at μ = y. It is NaN unless the counts are whole."""
 
     def start(self, problem: Problem) -> tuple[Point, Fit]:
+        """The fit of the `guess`. If it strays, as in a light row far out, only a part of it."""
         guess = problem.less_offset(self.guess(problem))
         model, fitted = problem.solve(problem.posing(problem.rows.weights, guess))
-        return _point(problem, model, fitted), model
+        point = _point(problem, model, fitted)
+
+        def from_level(point: Point) -> Point:
+            level = problem.plus_offset(xp.broadcast_to(geometry(model).y_mean, len(guess)))
+            start = Point(level, 0 * point.coef, point.scale)
+            return shortened(point, problem, self, start, 0 * point.scale)
+
+        strays = xp.max(problem.if_live(xp.abs(fitted[:, 0] - guess))) > _ASTRAY
+        return when(strays & (model.status < Status.EMPTY.value), from_level, point), model
 
     def working(self, problem: Problem, eta: Float[Array, " n"]) -> Rows:
         """The working response less the offset, and its weights."""
@@ -100,6 +110,10 @@ class Family(ABC):
         """δη², since the third derivative is at most the second."""
         moves = problem.if_live(xp.abs(to.eta - at.eta) / (_SATURATED + xp.abs(at.eta)))
         return (_SATURATED * xp.max(moves)) ** 2
+
+    def sure_share(self, strain: Array) -> Array:
+        """A curvature grows by at most exp|δη|, so a step goes down as far as |δη| = 1."""
+        return 1 / xp.sqrt(xp.maximum(2 * strain, 1))
 
 
 @register_record

@@ -197,11 +197,11 @@ def check_posed(problem: Problem, source: Source) -> None:
 @intermediate
 def solve_glm(problem: Problem, family: Family) -> Solution:
     """The minimum, with the geometry of the least-squares problem that it solves."""
-    end, first = minimise(problem, family)
-    eta, y = end.point.eta, problem.y
+    end = minimise(problem, family)
+    problem, eta, y = end.problem, end.point.eta, problem.y
     model = problem.fit(family.working(problem, eta))
     pull, deviance = family.derivatives(y, eta)[0], problem.total(family.deviances(y, eta))
-    lost = (end.status == Status.OK.value) & _has_underflowed(model, first, problem)
+    lost = (end.status == Status.OK.value) & _has_underflowed(model, end.first, problem)
     end = end._replace(status=xp.where(lost, Status.NOT_CONVERGED.value, end.status))
     minimum = Minimum(
         deviance=deviance,
@@ -209,7 +209,7 @@ def solve_glm(problem: Problem, family: Family) -> Solution:
         has_offset=problem.offset is not None,
     )
     model = updated(model, rss=xp.sum(problem.weigh(pull) * pull)[None])
-    return Solution(concluded(model, problem, end, first, pull, minimum), eta, end.separation)
+    return Solution(concluded(model, end, pull, minimum), eta, end.descent.separation)
 
 
 def _has_underflowed(model: Fit, first: Fit, problem: Problem) -> Array:

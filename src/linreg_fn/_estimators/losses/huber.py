@@ -11,7 +11,7 @@ same way: it bounds σ below, and the 1 in the objective becomes so large that �
 """
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jax import Array
@@ -55,29 +55,32 @@ _PACE = 16
 
 
 class _Path(NamedTuple):
-    """How the best terms move with σ, while no row crosses the threshold.
+    """The best terms for each σ, while no row crosses the threshold. They lie on a line.
 
     Attributes:
-        model: The fit of the working response, and that of u.
-        fitted: Their values. The first is the best η at this σ, and the second is −dη/dσ.
+        model: Its outputs are the fit at this σ, and that at σ = 0.
+        fitted: Their values.
         weights: Those of the fit.
         scale: The σ to go to.
-        ends: Whether the path holds down to σ = 0, and its end is the minimum. σ then stays.
+        ratio: The best σ on the line, over this one.
     """
 
     model: Fit
     fitted: Float[Array, "n 2"]
     weights: Float[Array, " n"]
     scale: Float[Array, ""]
-    ends: Bool[Array, ""]
+    ratio: Float[Array, ""]
+
+
+def _between(here: Array, limit: Array, share: Array) -> Array:
+    """What a `_Path` has at this share of its σ."""
+    return share * here + (1 - share) * limit
 
 
 @register_record
 @dataclass(frozen=True, eq=False)
 class Huber:
     """The `Loss`, with its threshold c, and with σ if that is given."""
-
-    trusted: ClassVar[float] = 0.0
 
     threshold: Float[Array, ""]
     scale: Float[Array, ""] | None
@@ -112,32 +115,42 @@ class Huber:
         return weights, xp.where(within, problem.y, eta + pull / lent)
 
     def start(self, problem: Problem) -> tuple[Point, Fit]:
-        model, fitted = problem.solve(problem.posing(problem.rows.weights, problem.y), self.least)
-        kept = geometry(model)
-        # Far above the rounding of an exact fit, so that u is no noise.
+        """Least squares. The ridge counts by σ, which the fit without it gives."""
+        rows = problem.posing(problem.rows.weights, problem.y)
+        first, fitted = problem.solve(rows, 0.0)
+        model, kept = first, geometry(first)
         size = xp.maximum(kept.residual_norm[0], kept.y_norm[0] / _PACE) / xp.sqrt(kept.weight_sum)
+        # Far above the rounding of an exact fit, so that u is no noise.
         size = xp.maximum(size, epsilon(size) ** 0.5 * xp.abs(kept.y_mean[0]))
         scale = xp.maximum(xp.where(size > 0, size, 1), self.least)
-        return Point(fitted[:, 0], model.coef[:, 0], scale), model
+        if problem.ridge is not None:
+            model, fitted = problem.solve(rows, scale)
+        first = updated(first, status=xp.maximum(first.status, model.status))
+        return Point(fitted[:, 0], model.coef[:, 0], scale), first
 
     def step(self, problem: Problem, at: Point) -> Step:
         path = self.path(problem, at)
-        along = xp.stack([xp.ones_like(at.scale), at.scale - path.scale])
-        eta = path.fitted[:, 0] + along[1] * path.fitted[:, 1]
-        return Step(
-            Point(eta, matmul(path.model.coef, along), path.scale), path.model, path.weights
-        )
+        eta, coef = (_between(*a.T, path.scale / at.scale) for a in (path.fitted, path.model.coef))
+        return Step(Point(eta, coef, path.scale), path.model, path.weights)
 
     def slope(self, problem: Problem, at: Point, along: Point) -> Float[Array, ""]:
         psi = xp.clip((problem.y - at.eta) / at.scale, -self.threshold, self.threshold)
         return problem.total((self.price - psi * psi) * (along.scale / 2) - psi * along.eta)
 
     def strain(self, problem: Problem, at: Point, to: Point) -> Float[Array, ""]:
+        """What a row's ψ misses by crossing the threshold. The slope in σ has squares as well."""
         pull, within = self.pull(problem.y - at.eta, at.scale)
-        lent, there = self._lent(problem, within), (problem.y - to.eta) / to.scale
-        model = xp.where(within, there, (pull - lent * (to.eta - at.eta)) / at.scale)
-        errors = problem.if_live(xp.abs(xp.clip(there, -self.threshold, self.threshold) - model))
-        return xp.max(errors) / self.threshold + (to.scale / at.scale - 1) ** 2
+        lent, u = self._lent(problem, within), (problem.y - to.eta) / to.scale
+        psi = xp.clip(u, -self.threshold, self.threshold)
+        expected = xp.where(within, u, (pull - lent * (to.eta - at.eta)) / at.scale)
+        errors = problem.if_live(xp.abs(psi - expected) + (psi - pull / at.scale) ** 2)
+        bent = problem.penalty(to.coef - at.coef, (to.coef - at.coef) / at.scale)
+        squares = (to.scale / at.scale - 1) ** 2 + bent / xp.sum(problem.rows.row_weights)
+        return xp.max(errors) / self.threshold + squares
+
+    def sure_share(self, strain: Array) -> Array:
+        """All of a step whose model holds so well that slopes would show only their rounding."""
+        return (strain <= 1 / _PACE**2).astype(strain.dtype)
 
     def sides(self, problem: Problem) -> None:
         return None
@@ -148,26 +161,30 @@ class Huber:
         pull, within = self.pull(y - at.eta, scale)
         weights, response = self.working(problem, at.eta, scale)
         u = zero_unless(pull, within) / scale
-        model, fitted = problem.solve(problem.posing(weights, response, u), scale)
+        model = problem.fit(problem.posing(weights, response, u), scale)
+        misfit = model.rss[1] + problem.penalty(scale * model.coef[:, 1], model.coef[:, 1])
 
-        # At the best terms the slope in σ is A − R/σ², and the least value of u's fit is R/σ².
+        # At σ = 0, η has gained the fit of σu. Its terms give it, free of the rounding of old steps.
+        kept = geometry(model)
+        coef = xp.stack([model.coef[:, 0], at.coef + scale * model.coef[:, 1]], axis=1)
+        level = _mean(problem, at.eta, weights) + scale * kept.y_mean[1]
+        model = updated(model, coef=coef, y_mean=xp.stack([kept.y_mean[0], level]))
+        fitted = problem.fitted(model, weights)
+
+        # At the best terms the slope in σ is A − R/σ², and the `misfit` of u is R/σ².
         psi = xp.where(within, y - fitted[:, 0], pull) / scale
-        ridge = 0.0 if problem.ridge is None else problem.ridge * scale
-        misfit = model.rss[1] + xp.sum(ridge * model.coef[:, 1] ** 2)
-        price = problem.total(self.price - psi * psi) + misfit
-        ratio = xp.where(price > 0, root(misfit * reciprocal(price)), _PACE)
+        linear = problem.total(self.price - psi * psi) + misfit
+        ratio = xp.where(linear > 0, root(misfit * reciprocal(linear)), _PACE)
         best = scale * xp.clip(ratio, 1 / _PACE, _PACE)
         best = xp.where(best > self.least, best, self.least)
 
-        limit = y - (fitted[:, 0] + scale * fitted[:, 1])
-        noise = _rounding(problem, model, scale)
-        holds = xp.where(within, xp.abs(limit), -xp.sign(pull) * limit) <= noise + epsilon(
-            y
-        ) * xp.abs(y)
-        ends = (
-            (self.least <= noise) & (ratio < 1) & (xp.all(holds | ~problem.live) | (scale <= noise))
-        )
-        return _Path(model, fitted, weights, xp.where(ends, scale, best), ends)
+        # The end is the minimum if it fits the rows within, and passes none of the others.
+        # σ then stays, since a smaller one would only make u noisy.
+        left, noise = y - fitted[:, 1], _rounding(problem, model, scale)
+        errors = xp.where(within, xp.abs(left), -xp.sign(pull) * left) - epsilon(y) * xp.abs(y)
+        holds = xp.max(problem.if_live(errors)) <= noise
+        ends = (self.least <= noise) & (ratio < 1 / 4) & (holds | (scale <= noise))
+        return _Path(model, fitted, weights, xp.where(ends, scale, best), ratio)
 
     def _lent(self, problem: Problem, within: Bool[Array, " n"]) -> Float[Array, ""]:
         """The curvature of a row beyond the threshold. All of them add little to those within."""
@@ -176,13 +193,18 @@ class Huber:
         return lent_curvature(share) * xp.maximum(share, 1 / len(weights))
 
 
+def _mean(problem: Problem, eta: Array, weights: Array) -> Float[Array, ""]:
+    """η at the means of x under these weights. Without an intercept, both are 0."""
+    return tree_sum(weights * eta) * reciprocal(tree_sum(weights)) * int(problem.intercept)
+
+
 def _rounding(problem: Problem, model: Fit, scale: Array) -> Float[Array, ""]:
-    """That of a typical fitted value. Where those are 0, it is that of the least other y."""
+    """That of a typical value at the end of a `_Path`, or if those are 0 of the least other y."""
     kept, y = geometry(model), xp.abs(problem.if_live(problem.y))
     spread = xp.hypot(kept.x_norm * reciprocal(xp.sqrt(kept.weight_sum)), kept.x_mean)
-    size = xp.abs(kept.y_mean[0]) + matmul(spread, xp.abs(model.coef[:, 0]))
+    size = xp.abs(kept.y_mean[1]) / 8 + matmul(spread, xp.abs(model.coef[:, 1]))
     least = xp.min(xp.where(y > 0, y, xp.where(xp.any(y > 0), np.inf, scale)))
-    return stop_gradient(ROUNDING_EPS * epsilon(y) * (size + least))
+    return stop_gradient(ROUNDING_EPS * epsilon(y) * (size + least / 8))
 
 
 def fit_huber(
@@ -250,29 +272,30 @@ def pose(rows: Rows, ridge: Array | None, loss: Huber, *, intercept: bool) -> Pr
 @intermediate
 def solve_huber(problem: Problem, loss: Huber) -> Fit:
     """The minimum, with the geometry of the rows within the threshold."""
-    end, first = minimise(problem, loss)
-    reached, path = end.point.scale, loss.path(problem, end.point)
-    scale = xp.where(path.ends | (end.status == Status.EMPTY.value), loss.least, reached)
-    along = xp.stack([xp.ones_like(scale), zero_unless(reached - scale, path.ends)])[:, None]
-    coef, intercept = matmul(path.model.coef, along), matmul(path.model.intercept, along)
-    residual = problem.y - (path.fitted[:, 0] + along[1] * path.fitted[:, 1])
-    pull, within = loss.pull(problem.y - end.point.eta, reached)
+    end = minimise(problem, loss)
+    problem, at, path = end.problem, end.point, loss.path(end.problem, end.point)
+    pull, within = loss.pull(problem.y - at.eta, at.scale)
+    weights = problem.weigh(within.astype(pull.dtype))
+    model, line = problem.fit(problem.posing(weights, problem.y), at.scale), geometry(path.model)
 
-    model = problem.fit(
-        problem.posing(problem.weigh(within.astype(pull.dtype)), problem.y), reached
-    )
-    kept, origin = geometry(model), geometry(path.model)
-    level = matmul(origin.y_mean, along) + matmul(kept.x_mean - origin.x_mean, coef)
-    # With no row within the threshold, only a ridge determines anything.
-    status = xp.minimum(model.status, Status.RANK_DEFICIENT.value)
+    # If σ has stayed though it should fall, the path holds to its end.
+    scale = xp.where((path.ratio < 1 / 2) | (end.status != Status.OK.value), loss.least, at.scale)
+    share = xp.where(scale < at.scale, scale / at.scale, 1)
+    eta = _between(at.eta, path.fitted[:, 1], share)
+    coef = _between(at.coef[:, None], path.model.coef[:, 1:], share)
+    intercept = _mean(problem, eta, path.weights) - matmul(line.x_mean, coef)
+    if problem.ridge is None:  # Where the rows within determine the limit, it is their own fit.
+        theirs = (scale == 0) & (model.rank == end.first.rank)
+        coef = xp.where(theirs, model.coef, coef)
+        intercept = xp.where(theirs, model.intercept, intercept)
+    residual = problem.y - eta
     model = updated(
         model,
         coef=coef,
         intercept=intercept,
-        y_mean=level if problem.intercept else kept.y_mean,
+        y_mean=intercept + matmul(geometry(model).x_mean, coef),
         rss=xp.sum(problem.weigh(residual) * residual)[None],
         residual_norm=stop_gradient(norm(xp.sqrt(problem.rows.row_weights) * pull))[None],
-        status=status,
     )
     minimum = Minimum(
         deviance=loss.objective(problem, residual, scale),
@@ -280,7 +303,7 @@ def solve_huber(problem: Problem, loss: Huber) -> Fit:
         threshold=loss.threshold,
         has_given_scale=loss.scale is not None,
     )
-    return concluded(model, problem, end, first, pull, minimum)
+    return concluded(model, end, pull, minimum)
 
 
 def _read_above(value: object, argument: str, least: int, rows: Rows) -> Array:

@@ -13,7 +13,7 @@ derivative in the data alone is that of the implicit function theorem, and the l
 """
 
 from functools import partial
-from typing import ClassVar, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from jax import Array
@@ -58,13 +58,7 @@ class Step(NamedTuple):
 
 
 class Loss(Protocol):
-    """What Newton's method needs of a loss. It is a pytree.
-
-    Attributes:
-        trusted: A step of at most this `strain` is sure to lower the objective.
-    """
-
-    trusted: ClassVar[float]
+    """What Newton's method needs of a loss. It is a pytree."""
 
     def start(self, problem: Problem) -> tuple[Point, Fit]:
         """A first point, from a fit with the caller's own weights."""
@@ -77,6 +71,9 @@ class Loss(Protocol):
 
     def strain(self, problem: Problem, at: Point, to: Point) -> Float[Array, ""]:
         """The relative error of the quadratic model's pull at `to`, in the worst live row."""
+
+    def sure_share(self, strain: Float[Array, ""]) -> Float[Array, ""]:
+        """So much of a step of this strain can be taken without a look at the objective."""
 
     def sides(self, problem: Problem) -> Float[Array, " n"] | None:
         """±1 for a row whose loss falls all the way to η = ±∞, and else 0. None if none can."""
@@ -102,35 +99,66 @@ class Descent(NamedTuple):
     separation: Separation
 
 
-def minimise(problem: Problem, loss: Loss) -> tuple[Descent, Fit]:
-    """The minimum with its derivatives, and the fit of the `start`. It is a formula in `xp`."""
+class End(NamedTuple):
+    """Where the method ended.
+
+    Attributes:
+        point: With its derivatives.
+        status: OK at the minimum.
+        descent: Its last state.
+        first: The fit of the `start`, which has counted the rows and judged the columns.
+        origin: From where it measured x.
+        problem: With x so measured.
+    """
+
+    point: Point
+    status: Int[Array, ""]
+    descent: Descent
+    first: Fit
+    origin: Float[Array, " p"]
+    problem: Problem
+
+
+def minimise(problem: Problem, loss: Loss) -> End:
+    """Newton's method. It is a formula in `xp`, for `intermediate`."""
     fixed, still = stop_gradient((problem, loss))
     point, first = still.start(fixed)
-    solvable, unknown = first.status < Status.EMPTY.value, xp.full_like(point.scale, np.inf)
-    status = xp.where(solvable, Status.NOT_CONVERGED.value, first.status)
+    origin = fixed.origin(first)
+    problem = problem.measured_from(origin)
+    fixed, unknown = stop_gradient(problem), xp.full_like(point.scale, np.inf)
+    status = xp.where(first.status < Status.EMPTY.value, Status.NOT_CONVERGED.value, first.status)
     limit = xp.full_like(status, MOST_STEPS + STEPS_PER_TERM * min(problem.rows.x.shape))
-    end = iterate(
+    last = iterate(
         lambda state: (state.status == Status.NOT_CONVERGED.value) & (state.steps_left > 0),
-        partial(_advance, fixed, still, still.sides(fixed)),
+        partial(_advance, fixed, still, still.sides(fixed), first.rank),
         Descent(point, status, unknown, unknown, limit, Separation.none(point.coef)),
         reads=(fixed, still),
     )
-    return end._replace(point=at_fixed_point(_newton_point, end.point, problem, loss)), first
+    point = at_fixed_point(_newton_point, last.point, problem, loss)
+    return End(point, last.status, last, first, origin, problem)
 
 
 def _newton_point(at: Point, problem: Problem, loss: Loss) -> Point:
     return loss.step(problem, at).to
 
 
-def _advance(problem: Problem, loss: Loss, sides: Array | None, old: Descent) -> Descent:
-    """Take one step, unless it is the last: then η is right to rounding, or has no limit."""
+def _advance(
+    problem: Problem, loss: Loss, sides: Array | None, rank: Array, old: Descent
+) -> Descent:
+    """Take one step, and say whether it was the last."""
     at, eps = old.point, epsilon(old.strain)
     to, model, weights = loss.step(problem, at)
     change, strain = problem.if_live(to.eta - at.eta), loss.strain(problem, at, to)
     decrement = at.scale * xp.sqrt(tree_sum(weights * (change / at.scale) ** 2))
-    stalled = (4 * strain > old.strain) & (2 * decrement > old.decrement)
-    noise = (strain <= _QUADRATIC) & (decrement <= ROUNDING_EPS * eps * _summands(model))
-    converged, broken = (strain <= eps) | (stalled & noise), ~xp.isfinite(strain)
+    sure = loss.sure_share(strain)
+    point = when(sure < 1, shortened, to, problem, loss, at, sure)
+
+    # Either the model was exact, or steps that are only rounding have stopped shrinking. But a fit
+    # that has lost a column to its weights says nothing of the minimum.
+    stuck = xp.all(point.eta == at.eta) & (point.scale == at.scale)
+    stalled = stuck | ((4 * strain > old.strain) & (2 * decrement > old.decrement))
+    rounding = (strain <= _QUADRATIC) & (decrement <= ROUNDING_EPS * eps * _summands(model))
+    converged = ((strain <= eps) | (stalled & rounding)) & (model.rank >= rank)
 
     separation = old.separation
     if sides is not None:
@@ -138,10 +166,7 @@ def _advance(problem: Problem, loss: Loss, sides: Array | None, old: Descent) ->
         separation = when(suspect, find_separation, separation, problem, change, sides)
     status = xp.where(separation.found, Status.SEPARATED.value, old.status)
     status = xp.where(converged, Status.OK.value, status)
-
-    doubtful = (status == Status.NOT_CONVERGED.value) & (strain > loss.trusted) & ~broken
-    point = when(doubtful, _shortened, to, problem, loss, at)
-    steps_left = xp.where(broken, 0, old.steps_left - 1)
+    steps_left = xp.where(stuck | xp.isnan(strain), 0, old.steps_left - 1)
     return Descent(point, status, strain, decrement, steps_left, separation)
 
 
@@ -152,7 +177,7 @@ def _summands(model: Fit) -> Float[Array, ""]:
     return uncentred(kept.y_norm, kept.y_mean, model)[0] + of_x
 
 
-def _shortened(to: Point, problem: Problem, loss: Loss, at: Point) -> Point:
+def shortened(to: Point, problem: Problem, loss: Loss, at: Point, sure: Array) -> Point:
     """`to` if it lowers the objective, and else a point near the lowest one on the way there.
 
     Slopes decide, since one wild row may leave the objective itself no digits for the others. A
@@ -164,8 +189,7 @@ def _shortened(to: Point, problem: Problem, loss: Loss, at: Point) -> Point:
 
     def slope(share: Array) -> Array:
         there = at.towards(to, share)
-        ridge = 0.0 if problem.ridge is None else problem.ridge
-        return loss.slope(problem, there, along) + xp.sum(ridge * there.coef * along.coef)
+        return loss.slope(problem, there, along) + problem.penalty(there.coef, along.coef)
 
     def halved(_: Array) -> Array:
         enough = _LEVEL * slope(0 * whole)
@@ -189,18 +213,19 @@ def _shortened(to: Point, problem: Problem, loss: Loss, at: Point) -> Point:
 
     rise = slope(whole)
     rise = when(rise > 0, lambda rise: rise + slope(whole / 2), rise)
-    return at.towards(to, when(~(rise <= 0), halved, whole))
+    return at.towards(to, xp.maximum(when(~(rise <= 0), halved, whole), sure))
 
 
-def concluded(
-    model: Fit, problem: Problem, end: Descent, first: Fit, pull: Array, minimum: Minimum
-) -> Fit:
-    """A fit with the Hessian at the `end`, as the fit of `problem`.
+def concluded(model: Fit, end: End, pull: Float[Array, " n"], minimum: Minimum) -> Fit:
+    """A fit with the Hessian at the `end`, as the fit of the caller's problem.
 
-    It counts the rows as the `first` fit did. Its error bound gains the rounding of the working
+    It counts the rows as the first fit did. Its error bound gains the rounding of the working
     response, which comes from η and from each row's `pull`, and what the last step left.
     """
-    kept, counted, scale = geometry(model), geometry(first), end.point.scale
+    problem, first, scale = end.problem, end.first, end.point.scale
+    intercept = model.intercept - matmul(end.origin, model.coef)
+    model = updated(model, intercept=intercept, x_mean=geometry(model).x_mean + end.origin)
+    kept, counted = geometry(model), geometry(first)
     root, eps = xp.sqrt(kept.weight_sum), epsilon(scale)
     sizes = uncentred(kept.x_norm, kept.x_mean, model)
     gain = 1 + xp.sum(sizes * sensitivity_of(model, problem.scaled_ridge(scale)))
@@ -211,7 +236,7 @@ def concluded(
     noise = ROUNDING_EPS * eps * (of_eta + problem.total(xp.abs(pull)) * reciprocal(root))
     largest = xp.max(sizes * xp.abs(model.coef[:, 0]), initial=0)
     unit = xp.maximum(largest, root * xp.maximum(xp.abs(model.intercept[0]), scale))
-    error = gain * (noise + end.strain * root * scale) * reciprocal(unit)
+    error = gain * (noise + end.descent.strain * root * scale) * reciprocal(unit)
 
     empty = end.status == Status.EMPTY.value
     lost = (end.status == Status.OK.value) & (is_fault(model.status) | xp.isnan(error))

@@ -4,22 +4,29 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax import Array
+from jax.custom_batching import custom_vmap
 from jaxtyping import Bool, Float
 
 from linreg_fn._data.rows import Rows, clean
+from linreg_fn._data.status import Status
 from linreg_fn._estimators.panel.dummies import Ways, row_sums
 from linreg_fn._estimators.panel.identification import regress
 from linreg_fn._estimators.panel.within import absorb, labelled
+from linreg_fn._runtime.control import when
 from linreg_fn._runtime.kernel import Kernel
 from linreg_fn._runtime.linalg import matmul, reciprocal, tree_sum
-from linreg_fn._runtime.namespace import stop_gradient, xp, zero_unless
+from linreg_fn._runtime.namespace import only, stop_gradient, xp, zero_unless
 from linreg_fn._runtime.placement import fetched, is_numpy, unsplit
 from linreg_fn._runtime.records import register_record
 from linreg_fn._solver.fit import Fit, geometry
 from linreg_fn._solver.least_squares import least_squares
 
 T = TypeVar("T")
+
+# A column is far from zero if its mean is this many times its deviation.
+_FAR = 16
 
 
 class Point(NamedTuple):
@@ -50,7 +57,7 @@ class Problem:
     """What is fitted, apart from the loss. It is a pytree. `problem_of` makes it.
 
     Attributes:
-        rows: With one output. If any row may be dead, they are clean.
+        rows: With one output, and `clean`. But x is as the caller's, so that a batch can share it.
         offset: The part of η that is known, or None.
         ridge: `()` or `(p,)`, or None.
         ways: The fixed effects.
@@ -94,6 +101,10 @@ class Problem:
         y = targets[0][:, None] if len(targets) == 1 else xp.stack(targets).T
         return Rows(self.rows.x, y, weights, self.rows.counts, self.rows.columns, self.rows.status)
 
+    def penalty(self, a: Float[Array, " p"], b: Float[Array, " p"]) -> Float[Array, ""] | float:
+        """Σ ridge·a·b."""
+        return 0.0 if self.ridge is None else xp.sum(self.ridge * a * b)
+
     def scaled_ridge(self, scale: Array | float) -> Array | None:
         """The ridge beside working weights, which leave out the 1/σ of the Hessian."""
         return None if self.ridge is None else self.ridge * scale
@@ -107,28 +118,57 @@ class Problem:
 
     def solve(self, rows: Rows, scale: Array | float = 1.0) -> tuple[Fit, Float[Array, "n k"]]:
         """That `fit`, and its value in every row."""
-        if self.ways:
-            within, effects = absorb(rows, self.ways)
-            model, values = self._kept((regress(within, self.scaled_ridge(scale)), effects.values))
-            of_x, of_y = values[:, : len(model.coef)], values[:, len(model.coef) :]
-            levels = row_sums(self.ways, of_y - matmul(of_x, model.coef))
-            return model, self.tamed(self.about_means(model) + levels)
-        model = self.fit(rows, scale)
+        if not self.ways:
+            model = self.fit(rows, scale)
+            return model, self.fitted(model, rows.row_weights)
+        within, effects = absorb(rows, self.ways)
+        model = regress(within, self.scaled_ridge(scale))
+        model, x, values = self._kept((model, within.x, effects.values))
+        of_x, of_y = values[:, : len(model.coef)], values[:, len(model.coef) :]
+        fitted = self.about_means(model, x) + row_sums(self.ways, of_y)
+
+        def with_dead(fitted: Array) -> Array:
+            """A dead row may have no demeaned x. Its own loses digits far from zero."""
+            given = self.about_means(model) + row_sums(self.ways, of_y - matmul(of_x, model.coef))
+            return xp.where(live, fitted, given)
+
+        live = rows.row_weights[:, None] > 0
+        return model, when(~xp.all(live), with_dead, fitted)
+
+    def fitted(self, model: Fit, weights: Float[Array, " n"]) -> Float[Array, "n k"]:
+        """ȳ + (x − x̄)·coef. The rounding of x̄ would shift all rows, but their mean is known."""
         fitted, kept = self.about_means(model), geometry(model)
-        if self.intercept:
-            # Far from zero the rounding of x̄ shifts all rows visibly, but their mean is known.
-            total = tree_sum(rows.row_weights[:, None] * fitted)
-            fitted += (kept.y_mean - stop_gradient(total * reciprocal(kept.weight_sum)))[None]
-        return model, fitted
+        if not self.intercept:
+            return fitted
+        shift = stop_gradient(tree_sum(weights[:, None] * fitted) * reciprocal(kept.weight_sum))
+        return fitted + (kept.y_mean - shift)[None]
 
-    def about_means(self, model: Fit) -> Float[Array, "n k"]:
-        """(x − x̄)·coef, for the means of a fit."""
-        coef = model.coef if model.coef.ndim == 2 else model.coef[:, None]
-        return self.tamed(self._kept(_CENTRED_PRODUCT(self.rows.x, geometry(model).x_mean, coef)))
-
-    def tamed(self, values: Array) -> Array:
-        """A dead row may lie so far out that its value overflows. It is then 0."""
+    def about_means(self, model: Fit, x: Array | None = None) -> Float[Array, "n k"]:
+        """(x − x̄)·coef. A dead row may lie so far out that it overflows, and is then 0."""
+        x, coef = self.rows.x if x is None else x, model.coef
+        coef = coef if coef.ndim == 2 else coef[:, None]
+        values = self._kept(_CENTRED_PRODUCT(x, geometry(model).x_mean, coef))
         return values if self.rows.weights is None else zero_unless(values, xp.isfinite(values))
+
+    def origin(self, first: Fit) -> Float[Array, " p"]:
+        """The mean of each column that is far from zero and independent in a `first` fit, or 0.
+
+        The solver judges a column against its whole norm. Under uneven working weights, such a one
+        would soon seem dependent. Measured from here, it has the same fits.
+        """
+        kept = geometry(first)
+        far = xp.abs(kept.x_mean) * xp.sqrt(kept.weight_sum) > _FAR * kept.x_norm
+        origin = zero_unless(kept.x_mean, far & first.estimable)
+        if is_numpy(origin):
+            return origin
+        shared = _for_all_with(self.rows.x, only(origin, first.status < Status.EMPTY.value))
+        return zero_unless(shared, xp.isfinite(shared))
+
+    def measured_from(self, origin: Float[Array, " p"]) -> "Problem":
+        """The same problem, but for its intercept."""
+        if not self.intercept or (is_numpy(origin) and not origin.any()):
+            return self
+        return replace(self, rows=replace(self.rows, x=self.rows.x - origin[None]))
 
     def _kept(self, results: T) -> T:
         """NumPy data keep their results in NumPy on either engine, so that no loop is compiled."""
@@ -149,19 +189,36 @@ def problem_of(
     if offset is not None:
         valid = valid & xp.isfinite(offset)
         offset = zero_unless(offset, valid)
-    if not (is_numpy(valid) and valid.all()):
-        rows = replace(rows, y=xp.where(valid[:, None], rows.y, float("nan")))
+    rows = replace(
+        rows, y=rows.y if is_numpy(valid) and valid.all() else only(rows.y, valid[:, None])
+    )
     if ways:
         rows, ways, _, _ = labelled(rows, ways)
-    elif rows.weights is not None or rows.columns is not None:
-        rows = clean(rows)
+    elif rows.weights is not None:  # The first fit finds what is wrong with x.
+        cleaned = clean(replace(rows, x=rows.x[:, :0], columns=None))
+        rows = replace(cleaned, x=rows.x, columns=rows.columns)
     return Problem(rows, offset, ridge, ways, intercept and not ways)
+
+
+@custom_vmap
+def _for_all_with(x: Array, origin: Array) -> Array:
+    """An origin for all the members that share x, so that none copies it. NaN suits any."""
+    return origin
+
+
+@_for_all_with.def_vmap
+def _for_all_with_rule(_: int, batched: list[bool], x: Array, origin: Array) -> tuple[Array, bool]:
+    if batched[0] or not batched[1]:
+        return _for_all_with(x, origin), batched[1]
+    low, high = jnp.nanmin(origin, axis=0), jnp.nanmax(origin, axis=0)
+    return _for_all_with(x, jnp.where(_FAR * (high - low) > jnp.abs(low), 0, low)), False
 
 
 def _centred_product(
     x: Float[Array, "n p"], origin: Float[Array, " p"], coef: Float[Array, "p k"]
 ) -> Float[Array, "n k"]:
-    return matmul(x - origin[None], coef)
+    """What is not finite is in a dead row or a masked column, and counts as the origin."""
+    return matmul(zero_unless(x - origin[None], xp.isfinite(x - origin[None])), coef)
 
 
 _CENTRED_PRODUCT = Kernel.of_formula(
