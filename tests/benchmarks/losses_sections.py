@@ -106,7 +106,9 @@ def _glm_truth(x, y, is_logistic):
     terms[0], left = 0 if is_logistic else np.log(y.mean()), STEPS
     while left:
         odds = np.exp(wide @ terms)
-        mean, curvature = (odds / (1 + odds), odds / (1 + odds) ** 2) if is_logistic else (odds,) * 2
+        mean, curvature = (
+            (odds / (1 + odds), odds / (1 + odds) ** 2) if is_logistic else (odds,) * 2
+        )
         gradient = np.array([(column * (y - mean)).sum() for column in wide.T], float)
         step = np.linalg.solve(X.T @ (curvature.astype(float)[:, None] * X), gradient)
         terms, left = terms + step, left - int(np.abs(step).max() < 1e-8)
@@ -140,7 +142,9 @@ def _panel_truth(x, y, groups):
             mean *= (level_sums(y, codes) / level_sums(mean, codes))[codes]
             weights = mean.astype(float)
             for column in within:
-                column -= (np.bincount(codes, weights * column) / np.bincount(codes, weights))[codes]
+                column -= (np.bincount(codes, weights * column) / np.bincount(codes, weights))[
+                    codes
+                ]
         gradient = np.array([(column * (y - mean)).sum() for column in x], float)
         step = np.linalg.solve((within * weights) @ within.T, gradient)
         coef, mean = coef + step, mean * np.exp(step @ x)

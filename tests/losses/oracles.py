@@ -61,7 +61,9 @@ def huber_minimum(X, y, start, sigma, threshold=1.35, given=False, weights=None,
             hessian = both.T @ ((w * (abs(u) <= c))[:, None] * both) / sigma
             hessian[:-1, :-1] += np.diag(penalty)
             pull = np.r_[X.T @ (w * psi) - penalty * at, w @ (psi * psi - 1) / 2]
-            step = np.r_[_solve(hessian[:-1, :-1], pull[:-1]), 0] if given else _solve(hessian, pull)
+            step = (
+                np.r_[_solve(hessian[:-1, :-1], pull[:-1]), 0] if given else _solve(hessian, pull)
+            )
             at, sigma = at + step[:-1], sigma + step[-1]
             if max(abs(both @ step)) < Decimal("1e-30") * sigma:
                 return at.astype(np.float64), float(sigma)

@@ -17,7 +17,7 @@ from linreg_fn._estimators.losses.reading import with_offset
 from linreg_fn._estimators.panel.dummies import Ways
 from linreg_fn._inference.arguments import unnamed
 from linreg_fn._inference.checksums import TOLERANCE, check_belongs
-from linreg_fn._inference.terms import by_output, rounding_norm
+from linreg_fn._inference.terms import rounding_norm
 from linreg_fn._runtime.dispatch import intermediate
 from linreg_fn._runtime.linalg import epsilon
 from linreg_fn._runtime.namespace import xp
@@ -95,8 +95,7 @@ def _working_rows(model: Fit, sample: Sample) -> tuple[Rows, Bool[Array, ""]]:
 
 def _linear_predictor(model: Fit, problem: Problem, loss: Family | Huber) -> Float[Array, " n"]:
     """η. A fit keeps no fixed effects, so they are found again beside its slopes."""
-    level = by_output(model, geometry(model).y_mean)[0]
-    eta = problem.plus_offset(problem.about_means(model)[:, 0] + level)
+    eta = problem.plus_offset(problem.fitted(model)[:, 0])
     if not problem.ways:
         return eta
     rows = replace(problem.rows, x=problem.rows.x[:, :0], columns=None)

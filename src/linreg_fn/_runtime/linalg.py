@@ -94,6 +94,8 @@ _BLOCK = 128
 
 def tree_sum(values: Float[Array, "n *k"]) -> Float[Array, "*k"]:
     """The sum over the first axis, as a tree. A plain float32 sum of 2²² rows loses 4 digits."""
+    if is_numpy(values) and values.ndim == 1:  # NumPy's own sum of a vector is one.
+        return values.sum()
     while len(values) > _BLOCK:
         padded = xp.pad(values, [(0, -len(values) % _BLOCK)] + [(0, 0)] * (values.ndim - 1))
         blocks = padded.reshape(len(padded) // _BLOCK, _BLOCK, *values.shape[1:])

@@ -16,9 +16,10 @@ from linreg_fn._data.rows import Rows
 from linreg_fn._data.status import Status
 from linreg_fn._estimators.losses.newton import ROUNDING_EPS, Step, lent_curvature, shortened
 from linreg_fn._estimators.losses.problem import Point, Problem
+from linreg_fn._estimators.panel.dummies import level_sums
 from linreg_fn._runtime.control import when
 from linreg_fn._runtime.linalg import epsilon, reciprocal
-from linreg_fn._runtime.namespace import only, stop_gradient, xp
+from linreg_fn._runtime.namespace import as_operand, only, stop_gradient, xp, zero_unless
 from linreg_fn._runtime.records import register_record
 from linreg_fn._solver.fit import Fit, geometry
 
@@ -26,10 +27,11 @@ from linreg_fn._solver.fit import Fit, geometry
 _SATURATED = 1024
 # From an η that is too high, a step gains only 1. So a start may be off by at most this.
 _ASTRAY = 12
-# From here on, five terms of Stirling's series have all the digits of float64.
+# Past this, five terms of Stirling's series have all the digits of float64.
 _STIRLING_FROM = 16
 _STIRLING = (1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
-_BELOW_STIRLING = [0.0] + [k * math.log(k) - k - math.lgamma(k + 1) for k in range(1, 17)]
+# Counts below this are looked up.
+_TABULATED = 1024
 
 
 def least_mean(like: Array) -> float:
@@ -188,8 +190,19 @@ class Poisson(Family):
 
     def guess(self, problem: Problem) -> Array:
         """log(y + ½), with less than ½ where y is in smaller units."""
-        mean = problem.total(problem.y) * reciprocal(xp.sum(problem.rows.row_weights))
+        mean = problem.total(problem.y) * reciprocal(problem.total_weight)
         return xp.log(problem.y + xp.where((mean > 0) & (mean < 1), mean, 1) / 2)
+
+    def start(self, problem: Problem) -> tuple[Point, Fit]:
+        """Given the rest, a level's best effect has a closed form, which saves steps."""
+        point, model = super().start(problem)
+        eta = point.eta
+        for way in problem.ways:
+            means = problem.weigh(self.derivatives(problem.y, eta)[1])
+            totals = level_sums((way,), xp.stack([problem.weigh(problem.y), means]).T)
+            gains = xp.log(totals[:, 0]) - xp.log(totals[:, 1])
+            eta = eta + zero_unless(gains, xp.isfinite(gains))[way.codes]
+        return point._replace(eta=eta), model
 
     def derivatives(self, y: Array, eta: Array) -> tuple[Array, Array]:
         mean = xp.exp(_in_range(eta)) + least_mean(eta)
@@ -238,9 +251,17 @@ def _divergence(y: Array, log_mean: Array) -> Array:
 def _peak(count: Array) -> Array:
     """log P(k) for a Poisson variable of mean k. It is NaN unless k is whole, up to rounding."""
     k = xp.rint(count)
-    large = xp.maximum(k, _STIRLING_FROM)
-    series = xp.polyval(np.array(_STIRLING, k.dtype), 1 / large**2) / large
-    at = xp.clip(k, 0, _STIRLING_FROM).astype(np.int32)
-    small = xp.take(np.array(_BELOW_STIRLING, k.dtype), at, mode="clip")
-    peak = xp.where(k > _STIRLING_FROM, -xp.log(2 * math.pi * large) / 2 - series, small)
+    peak = xp.take(_PEAKS.astype(k.dtype), xp.clip(k, 0, _TABULATED).astype(np.int32), mode="clip")
+    large = k >= _TABULATED
+    peak = when(xp.any(large), lambda peak: xp.where(large, _stirling(k), peak), peak)
     return only(peak, xp.abs(count - k) <= xp.minimum(ROUNDING_EPS * epsilon(k) * k, 1 / 8))
+
+
+def _stirling(k: Array) -> Array:
+    """k·log k − k − log k!, whose terms would cancel."""
+    k = xp.maximum(k, _STIRLING_FROM)
+    return -xp.log(2 * math.pi * k) / 2 - xp.polyval(np.array(_STIRLING, k.dtype), 1 / k**2) / k
+
+
+_PEAKS = np.array(_stirling(as_operand(np.arange(float(_TABULATED)))))
+_PEAKS[:_STIRLING_FROM] = [math.log(k**k / math.factorial(k)) - k for k in range(_STIRLING_FROM)]

@@ -32,6 +32,7 @@ from linreg_fn._runtime.placement import is_readable, is_traced
 from linreg_fn._solver.conclusion import conclude
 from linreg_fn._solver.estimator import Estimator
 from linreg_fn._solver.fit import Fit, Minimum, geometry, updated
+from linreg_fn._solver.least_squares import SMALL
 
 _SAME_ROWS = "Pass the same x, y, weights and offset as to `fit_glm`, in the same order."
 _NO_PREDICTION = (
@@ -197,19 +198,23 @@ def check_posed(problem: Problem, source: Source) -> None:
 @intermediate
 def solve_glm(problem: Problem, family: Family) -> Solution:
     """The minimum, with the geometry of the least-squares problem that it solves."""
-    end = minimise(problem, family)
+    # The last fit is one more step, which squares the error of the terms. The statistics of a large
+    # problem may lose a third of their digits, as those of least squares may.
+    end = minimise(problem, family, digits=1 if problem.rows.x.size <= SMALL else 2 / 3)
     problem, eta, y = end.problem, end.point.eta, problem.y
     model = problem.fit(family.working(problem, eta))
     pull, deviance = family.derivatives(y, eta)[0], problem.total(family.deviances(y, eta))
     lost = (end.status == Status.OK.value) & _has_underflowed(model, end.first, problem)
-    end = end._replace(status=xp.where(lost, Status.NOT_CONVERGED.value, end.status))
+    end = end._replace(
+        status=xp.where(lost, Status.NOT_CONVERGED.value, end.status), strain=end.strain**2
+    )
     minimum = Minimum(
         deviance=deviance,
         log_likelihood=family.saturated(problem) - deviance / 2,
         has_offset=problem.offset is not None,
     )
     model = updated(model, rss=xp.sum(problem.weigh(pull) * pull)[None])
-    return Solution(concluded(model, end, pull, minimum), eta, end.descent.separation)
+    return Solution(concluded(model, end, pull, minimum), eta, end.separation)
 
 
 def _has_underflowed(model: Fit, first: Fit, problem: Problem) -> Array:

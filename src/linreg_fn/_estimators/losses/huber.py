@@ -33,7 +33,7 @@ from linreg_fn._estimators.losses.newton import (
 from linreg_fn._estimators.losses.problem import Point, Problem, problem_of
 from linreg_fn._estimators.losses.reading import read_one_output
 from linreg_fn._runtime.dispatch import intermediate
-from linreg_fn._runtime.linalg import epsilon, matmul, norm, reciprocal, root, tree_sum
+from linreg_fn._runtime.linalg import epsilon, matmul, norm, reciprocal, root
 from linreg_fn._runtime.namespace import as_operand, stop_gradient, xp, zero_unless
 from linreg_fn._runtime.placement import is_readable, unsplit
 from linreg_fn._runtime.records import register_record
@@ -99,7 +99,7 @@ class Huber:
         """σψ, and which rows are within the threshold. One that is on it is, however it rounds."""
         limit = self.threshold * scale
         within = xp.abs(residual) <= limit * (1 + lent_curvature(residual))
-        return xp.where(within, residual, xp.sign(residual) * limit), within
+        return xp.clip(residual, -limit, limit), within
 
     def objective(self, problem: Problem, residual: Array, scale: Array) -> Float[Array, ""]:
         """Σ weight·σ·(1 + H(u)), where σ·H(u) = ψ·(2·residual − σψ). At σ = 0, |ψ| is c."""
@@ -111,7 +111,7 @@ class Huber:
         """The working weights, and the working response."""
         pull, within = self.pull(problem.y - eta, scale)
         lent = self._lent(problem, within)
-        weights = problem.weigh(xp.where(within, 1, lent))
+        weights = problem.weigh(xp.maximum(within.astype(lent.dtype), lent))
         return weights, xp.where(within, problem.y, eta + pull / lent)
 
     def start(self, problem: Problem) -> tuple[Point, Fit]:
@@ -145,7 +145,7 @@ class Huber:
         expected = xp.where(within, u, (pull - lent * (to.eta - at.eta)) / at.scale)
         errors = problem.if_live(xp.abs(psi - expected) + (psi - pull / at.scale) ** 2)
         bent = problem.penalty(to.coef - at.coef, (to.coef - at.coef) / at.scale)
-        squares = (to.scale / at.scale - 1) ** 2 + bent / xp.sum(problem.rows.row_weights)
+        squares = (to.scale / at.scale - 1) ** 2 + bent / problem.total_weight
         return xp.max(errors) / self.threshold + squares
 
     def sure_share(self, strain: Array) -> Array:
@@ -164,12 +164,12 @@ class Huber:
         model = problem.fit(problem.posing(weights, response, u), scale)
         misfit = model.rss[1] + problem.penalty(scale * model.coef[:, 1], model.coef[:, 1])
 
-        # At σ = 0, η has gained the fit of σu. Its terms give it, free of the rounding of old steps.
+        # At σ = 0, η has gained the fit of σu. Taken from the terms, it has no old rounding.
         kept = geometry(model)
         coef = xp.stack([model.coef[:, 0], at.coef + scale * model.coef[:, 1]], axis=1)
-        level = _mean(problem, at.eta, weights) + scale * kept.y_mean[1]
+        level = problem.mean(at.eta, weights) + scale * kept.y_mean[1]
         model = updated(model, coef=coef, y_mean=xp.stack([kept.y_mean[0], level]))
-        fitted = problem.fitted(model, weights)
+        fitted = problem.fitted(model)
 
         # At the best terms the slope in σ is A − R/σ², and the `misfit` of u is R/σ².
         psi = xp.where(within, y - fitted[:, 0], pull) / scale
@@ -188,14 +188,9 @@ class Huber:
 
     def _lent(self, problem: Problem, within: Bool[Array, " n"]) -> Float[Array, ""]:
         """The curvature of a row beyond the threshold. All of them add little to those within."""
-        weights = stop_gradient(problem.rows.row_weights)
-        share = tree_sum(zero_unless(weights, within)) * reciprocal(tree_sum(weights))
-        return lent_curvature(share) * xp.maximum(share, 1 / len(weights))
-
-
-def _mean(problem: Problem, eta: Array, weights: Array) -> Float[Array, ""]:
-    """η at the means of x under these weights. Without an intercept, both are 0."""
-    return tree_sum(weights * eta) * reciprocal(tree_sum(weights)) * int(problem.intercept)
+        total = problem.total(within.astype(problem.y.dtype))
+        share = stop_gradient(total * reciprocal(problem.total_weight))
+        return lent_curvature(share) * xp.maximum(share, 1 / len(within))
 
 
 def _rounding(problem: Problem, model: Fit, scale: Array) -> Float[Array, ""]:
@@ -283,7 +278,7 @@ def solve_huber(problem: Problem, loss: Huber) -> Fit:
     share = xp.where(scale < at.scale, scale / at.scale, 1)
     eta = _between(at.eta, path.fitted[:, 1], share)
     coef = _between(at.coef[:, None], path.model.coef[:, 1:], share)
-    intercept = _mean(problem, eta, path.weights) - matmul(line.x_mean, coef)
+    intercept = problem.mean(eta, path.weights) - matmul(line.x_mean, coef)
     if problem.ridge is None:  # Where the rows within determine the limit, it is their own fit.
         theirs = (scale == 0) & (model.rank == end.first.rank)
         coef = xp.where(theirs, model.coef, coef)

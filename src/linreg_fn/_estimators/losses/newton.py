@@ -26,6 +26,7 @@ from linreg_fn._estimators.panel.identification import sensitivity_of
 from linreg_fn._estimators.panel.noise import uncentred
 from linreg_fn._runtime.autodiff import at_fixed_point
 from linreg_fn._runtime.control import iterate, when
+from linreg_fn._runtime.kernel import runs_in_place
 from linreg_fn._runtime.linalg import epsilon, matmul, reciprocal, tree_sum
 from linreg_fn._runtime.namespace import stop_gradient, xp
 from linreg_fn._solver.fit import Fit, Minimum, failed, geometry, updated
@@ -37,6 +38,9 @@ MOST_STEPS, STEPS_PER_TERM = 400, 10
 ROUNDING_EPS = 16
 # Below this strain a step shrinks the next one fourfold, unless rounding stops it.
 _QUADRATIC = 1 / 16
+# A sample has one row in so many, a prime that few periods of the data share. It is worth its own
+# steps from this size on.
+_STRIDE, _LEAST_SAMPLE, _ROWS_PER_TERM = 13, 2048, 64
 # A search ends where the slope is this share of what it was at the start.
 _LEVEL = 1 / 64
 
@@ -105,7 +109,8 @@ class End(NamedTuple):
     Attributes:
         point: With its derivatives.
         status: OK at the minimum.
-        descent: Its last state.
+        strain: That of the last step.
+        separation: What is known of that.
         first: The fit of the `start`, which has counted the rows and judged the columns.
         origin: From where it measured x.
         problem: With x so measured.
@@ -113,29 +118,47 @@ class End(NamedTuple):
 
     point: Point
     status: Int[Array, ""]
-    descent: Descent
+    strain: Float[Array, ""]
+    separation: Separation
     first: Fit
     origin: Float[Array, " p"]
     problem: Problem
 
 
-def minimise(problem: Problem, loss: Loss) -> End:
-    """Newton's method. It is a formula in `xp`, for `intermediate`."""
+def minimise(problem: Problem, loss: Loss, *, digits: float = 1.0) -> End:
+    """Newton's method, until η has this share of its digits. It is a formula in `xp`."""
     fixed, still = stop_gradient((problem, loss))
     point, first = still.start(fixed)
     origin = fixed.origin(first)
     problem = problem.measured_from(origin)
     fixed, unknown = stop_gradient(problem), xp.full_like(point.scale, np.inf)
     status = xp.where(first.status < Status.EMPTY.value, Status.NOT_CONVERGED.value, first.status)
-    limit = xp.full_like(status, MOST_STEPS + STEPS_PER_TERM * min(problem.rows.x.shape))
+    n, p = problem.rows.x.shape
+    if n > _STRIDE * (_LEAST_SAMPLE + _ROWS_PER_TERM * p) and runs_in_place(fixed, still):
+        point = when(status == Status.NOT_CONVERGED.value, _by_sample, point, fixed, still, first)
+    limit = xp.full_like(status, MOST_STEPS + STEPS_PER_TERM * min(n, p))
     last = iterate(
         lambda state: (state.status == Status.NOT_CONVERGED.value) & (state.steps_left > 0),
-        partial(_advance, fixed, still, still.sides(fixed), first.rank),
+        partial(_advance, fixed, still, still.sides(fixed), first.rank, epsilon(unknown) ** digits),
         Descent(point, status, unknown, unknown, limit, Separation.none(point.coef)),
         reads=(fixed, still),
     )
     point = at_fixed_point(_newton_point, last.point, problem, loss)
-    return End(point, last.status, last, first, origin, problem)
+    return End(point, last.status, last.strain, last.separation, first, origin, problem)
+
+
+def _by_sample(start: Point, problem: Problem, loss: Loss, first: Fit) -> Point:
+    """The minimum of a sample, if the other rows move as its own do. It saves the first steps."""
+    if problem.ways:
+        return start
+    end = minimise(problem.every(_STRIDE), loss, digits=1 / 4)
+    if end.status != Status.OK.value or end.first.rank < first.rank:
+        return start
+    model = updated(end.first, coef=end.point.coef)
+    eta = problem.plus_offset(problem.about_means(model)[:, 0])
+    eta += problem.mean(end.point.eta - eta[::_STRIDE], end.problem.rows.row_weights)
+    moves = problem.if_live(xp.abs(eta - start.eta))
+    return end.point._replace(eta=eta) if moves.max() <= 4 * moves[::_STRIDE].max() else start
 
 
 def _newton_point(at: Point, problem: Problem, loss: Loss) -> Point:
@@ -143,7 +166,7 @@ def _newton_point(at: Point, problem: Problem, loss: Loss) -> Point:
 
 
 def _advance(
-    problem: Problem, loss: Loss, sides: Array | None, rank: Array, old: Descent
+    problem: Problem, loss: Loss, sides: Array | None, rank: Array, enough: float, old: Descent
 ) -> Descent:
     """Take one step, and say whether it was the last."""
     at, eps = old.point, epsilon(old.strain)
@@ -158,7 +181,7 @@ def _advance(
     stuck = xp.all(point.eta == at.eta) & (point.scale == at.scale)
     stalled = stuck | ((4 * strain > old.strain) & (2 * decrement > old.decrement))
     rounding = (strain <= _QUADRATIC) & (decrement <= ROUNDING_EPS * eps * _summands(model))
-    converged = ((strain <= eps) | (stalled & rounding)) & (model.rank >= rank)
+    converged = ((strain <= enough) | (stalled & rounding)) & (model.rank >= rank)
 
     separation = old.separation
     if sides is not None:
@@ -236,7 +259,7 @@ def concluded(model: Fit, end: End, pull: Float[Array, " n"], minimum: Minimum) 
     noise = ROUNDING_EPS * eps * (of_eta + problem.total(xp.abs(pull)) * reciprocal(root))
     largest = xp.max(sizes * xp.abs(model.coef[:, 0]), initial=0)
     unit = xp.maximum(largest, root * xp.maximum(xp.abs(model.intercept[0]), scale))
-    error = gain * (noise + end.descent.strain * root * scale) * reciprocal(unit)
+    error = gain * (noise + end.strain * root * scale) * reciprocal(unit)
 
     empty = end.status == Status.EMPTY.value
     lost = (end.status == Status.OK.value) & (is_fault(model.status) | xp.isnan(error))

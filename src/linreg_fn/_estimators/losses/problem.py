@@ -17,7 +17,7 @@ from linreg_fn._estimators.panel.within import absorb, labelled
 from linreg_fn._runtime.control import when
 from linreg_fn._runtime.kernel import Kernel
 from linreg_fn._runtime.linalg import matmul, reciprocal, tree_sum
-from linreg_fn._runtime.namespace import only, stop_gradient, xp, zero_unless
+from linreg_fn._runtime.namespace import in_row_order, only, xp, zero_unless
 from linreg_fn._runtime.placement import fetched, is_numpy, unsplit
 from linreg_fn._runtime.records import register_record
 from linreg_fn._solver.fit import Fit, geometry
@@ -78,6 +78,11 @@ class Problem:
     def live(self) -> Bool[Array, " n"]:
         return self.rows.row_weights > 0
 
+    @property
+    def total_weight(self) -> Float[Array, ""]:
+        weights = self.rows.weights
+        return xp.full_like(self.y, len(self.y), shape=()) if weights is None else tree_sum(weights)
+
     def weigh(self, values: Float[Array, " n"]) -> Float[Array, " n"]:
         """weight·value for each row."""
         return values if self.rows.weights is None else self.rows.weights * values
@@ -120,7 +125,7 @@ class Problem:
         """That `fit`, and its value in every row."""
         if not self.ways:
             model = self.fit(rows, scale)
-            return model, self.fitted(model, rows.row_weights)
+            return model, self.fitted(model)
         within, effects = absorb(rows, self.ways)
         model = regress(within, self.scaled_ridge(scale))
         model, x, values = self._kept((model, within.x, effects.values))
@@ -128,20 +133,20 @@ class Problem:
         fitted = self.about_means(model, x) + row_sums(self.ways, of_y)
 
         def with_dead(fitted: Array) -> Array:
-            """A dead row may have no demeaned x. Its own loses digits far from zero."""
+            """A row that these weights leave out may lack a demeaned x, which has more digits."""
             given = self.about_means(model) + row_sums(self.ways, of_y - matmul(of_x, model.coef))
             return xp.where(live, fitted, given)
 
         live = rows.row_weights[:, None] > 0
-        return model, when(~xp.all(live), with_dead, fitted)
+        return model, when(xp.any(~live & self.live[:, None]), with_dead, fitted)
 
-    def fitted(self, model: Fit, weights: Float[Array, " n"]) -> Float[Array, "n k"]:
-        """ȳ + (x − x̄)·coef. The rounding of x̄ would shift all rows, but their mean is known."""
-        fitted, kept = self.about_means(model), geometry(model)
-        if not self.intercept:
-            return fitted
-        shift = stop_gradient(tree_sum(weights[:, None] * fitted) * reciprocal(kept.weight_sum))
-        return fitted + (kept.y_mean - shift)[None]
+    def fitted(self, model: Fit) -> Float[Array, "n k"]:
+        """ȳ + (x − x̄)·coef."""
+        return self.about_means(model) + geometry(model).y_mean.reshape(1, -1)
+
+    def mean(self, eta: Float[Array, " n"], weights: Float[Array, " n"]) -> Float[Array, ""]:
+        """η at the means of x under these weights. Without an intercept, both are 0."""
+        return tree_sum(weights * eta) * reciprocal(tree_sum(weights)) * int(self.intercept)
 
     def about_means(self, model: Fit, x: Array | None = None) -> Float[Array, "n k"]:
         """(x − x̄)·coef. A dead row may lie so far out that it overflows, and is then 0."""
@@ -170,6 +175,12 @@ class Problem:
             return self
         return replace(self, rows=replace(self.rows, x=self.rows.x - origin[None]))
 
+    def every(self, stride: int) -> "Problem":
+        """A sample of the rows, with its share of the ridge."""
+        rows = self.rows.map(lambda a: in_row_order(a[::stride]))
+        offset = None if self.offset is None else self.offset[::stride]
+        return replace(self, rows=rows, offset=offset, ridge=self.scaled_ridge(1 / stride))
+
     def _kept(self, results: T) -> T:
         """NumPy data keep their results in NumPy on either engine, so that no loop is compiled."""
         return fetched(results) if is_numpy(self.rows.x) else results
@@ -189,9 +200,8 @@ def problem_of(
     if offset is not None:
         valid = valid & xp.isfinite(offset)
         offset = zero_unless(offset, valid)
-    rows = replace(
-        rows, y=rows.y if is_numpy(valid) and valid.all() else only(rows.y, valid[:, None])
-    )
+    if not (is_numpy(valid) and valid.all()):
+        rows = replace(rows, y=only(rows.y, valid[:, None]))
     if ways:
         rows, ways, _, _ = labelled(rows, ways)
     elif rows.weights is not None:  # The first fit finds what is wrong with x.

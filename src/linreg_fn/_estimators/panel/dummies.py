@@ -14,7 +14,8 @@ from jaxtyping import Float, Int
 
 from linreg_fn._runtime.double_word import DoubleWord
 from linreg_fn._runtime.linalg import epsilon, power_of_two, reciprocal
-from linreg_fn._runtime.namespace import positions, xp
+from linreg_fn._runtime.namespace import as_operand, positions, xp
+from linreg_fn._runtime.placement import is_numpy
 
 # In eps of a column's norm: a few operations made the data, and each of them rounded.
 DATA_ROUNDING = 16
@@ -93,6 +94,9 @@ def row_sums(ways: Ways, effects: Float[Array, "levels k"]) -> Float[Array, "n k
 
 def level_sums(ways: Ways, rows: Float[Array, "n k"]) -> Float[Array, "levels k"]:
     """Dᵀ·rows."""
+    if is_numpy(rows):
+        sums = [[np.bincount(way.codes, column, way.count) for column in rows.T] for way in ways]
+        return as_operand(np.hstack(sums).T.astype(rows.dtype))
     return jnp.concatenate([_partial_sums(way, rows).sum(0) for way in ways])
 
 
