@@ -97,6 +97,8 @@ NEED_A_FIXED_SHAPE = {
     "fit_effects": lambda x, y, codes: lr.fit_effects(x, y, codes, num_groups=2),
     "demean": lambda x, y, codes: lr.demean(x, codes, num_groups=2),
     "fit_iv": lambda x, y, _: lr.fit_iv(x, y, x),
+    "fit_glm": lambda x, y, _: lr.fit_glm(x, y, "poisson"),
+    "fit_huber": lambda x, y, _: lr.fit_huber(x, y),
     "mse": lambda x, y, _: lr.mse(y, y),
 }
 

@@ -96,6 +96,20 @@ def instruments(x, y, weights, more):
     return model, lr.infer(model), tables(model, more, robust)
 
 
+def losses(x, y, weights, more):
+    offset = more(N)
+    counts = lr.fit_glm(x, y, "poisson", weights=weights, offset=offset)
+    shares = lr.fit_glm(x, y / 5, "logistic", weights=weights)
+    robust = lr.fit_huber(x, y, weights=weights, threshold=1 + more() / 4)
+    return (
+        [(model, model.deviance, model.scale) for model in (counts, shares, robust)],
+        tables(counts, more, lr.robust_covariance(counts, x, y, weights=weights, offset=offset)),
+        tables(shares, more),
+        lr.predict_interval(shares, more(3, P), kind="confidence"),
+        tables(robust, more, lr.robust_covariance(robust, x, y, weights=weights, kind="HC1")),
+    )
+
+
 def public_floats(program, t):
     with warnings.catch_warnings(action="ignore", category=lr.RankWarning):
         leaves = jax.tree.leaves_with_path(program(*data(t)))
@@ -104,7 +118,8 @@ def public_floats(program, t):
 
 
 @pytest.mark.parametrize(
-    "program", [inference, covariances, deficient, decay, summaries, paths, bounds, instruments]
+    "program",
+    [inference, covariances, deficient, decay, summaries, paths, bounds, instruments, losses],
 )
 def test_each_float_has_the_slope_of_its_values(program):
     step, zero = 1e-4, np.float64(0)

@@ -156,6 +156,16 @@ def priors(x, y, weights, ridge):
     }
 
 
+def losses(x, y, weights, ridge):
+    rows, options = (missing(x), missing(y)), {"weights": weights, "ridge": ridge}
+    counts = lr.fit_glm(*rows, "poisson", offset=x[:, 0] / 4, **options)
+    robust = lr.fit_huber(*rows, threshold=1 + ridge / 4, **options)
+    return {
+        "fit_glm": (fitted(counts), counts.deviance, lr.predict(counts, x, offset=y / 4)),
+        "fit_huber": (fitted(robust), robust.deviance, robust.scale),
+    }
+
+
 PROGRAMS = {
     formulas: "design_matrix predict squared_error gradient hessian "
     "mse rmse mae r2 train_test_split",
@@ -171,6 +181,7 @@ PROGRAMS = {
     sparse: "fit_lasso lasso_path fit_bounded",
     panel: "demean group_effects fit_effects fit_iv",
     priors: "posterior fit_gls",
+    losses: "fit_glm fit_huber",
 }
 
 

@@ -1,4 +1,4 @@
-"""Logistic, Poisson and Huber regression beside scikit-learn, glum and fixest, at their defaults."""
+"""The other losses beside scikit-learn, glum and fixest, at their defaults but with no penalty."""
 
 import warnings
 from functools import partial

@@ -17,6 +17,12 @@ def terms(model, intercept=True):
     return np.r_[[model.intercept] * intercept, model.coef].astype(np.float64)
 
 
+def error_of(found, exact, X, unit=1.0):
+    """As in the Accuracy contract, with a constant `unit` in the place of y."""
+    sizes, found = np.linalg.norm(X, axis=0), np.asarray(found)
+    return np.abs(sizes * (found - exact)).max() / max(*np.abs(sizes * exact), unit * len(X) ** 0.5)
+
+
 def dummies(groups):
     """Of every level of the first way, and all but the first of each other."""
     ways = np.reshape(groups, (len(groups), -1)).T

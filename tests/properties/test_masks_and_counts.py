@@ -1,5 +1,6 @@
 """For every estimator, a masked row or column does not exist, and a count is so many rows."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -108,6 +109,18 @@ def believed(d):
     return *described(model, d), belief.stderr.sum(), belief.log_evidence, belief.effective_df
 
 
+def of_loss(fit, outcome, *, effects=False):
+    def summary(d):
+        y, groups = outcome(d.y), {"groups": d.groups, "num_groups": GROUPS} if effects else {}
+        model, rows = fit(d.x, y, **d.options, **groups), {"weights": d.weights, "kind": "HC3"}
+        if effects:
+            rows |= {"effects": d.groups, "num_effects": GROUPS, "kind": "HC1"}
+        variances = lr.robust_covariance(model, d.x, y, **rows).matrix.diagonal()
+        return *described(model, d), model.deviance, jax.numpy.nansum(variances)
+
+    return summary
+
+
 def of_fit(estimator, summary=described):
     return lambda d: summary(estimator(d), d)
 
@@ -135,6 +148,9 @@ ESTIMATORS = {
         lambda d: lr.fit_effects(d.x, d.y, d.groups, num_groups=GROUPS, ridge=2.0, **d.options)
     ),
     "instruments": instruments,
+    "logistic": of_loss(partial(lr.fit_glm, family="logistic"), lambda y: 1 / (1 + y * y)),
+    "poisson, effects": of_loss(partial(lr.fit_glm, family="poisson"), abs, effects=True),
+    "huber": of_loss(partial(lr.fit_huber, threshold=1.5, scale=1.0), lambda y: y),
 }
 WINDOWS = ("rolling", "trailing")
 

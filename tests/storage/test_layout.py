@@ -14,12 +14,13 @@ FORMAT_3 = {
         ("text", "p"): "feature_names",
         ("text", "b"): "label_objects",
         ("any", "b"): "labels",
-        ("bool", ""): "has_intercept",
+        ("bool", ""): "has_intercept has_offset has_given_scale",
         ("bool", "b"): "intercept_estimable weighted penalised penalty_decayed",
         ("bool", "bp"): "estimable columns",
         ("int32", "b"): "rank status absorbed",
         ("float", "b"): (
-            "n_obs condition error_bound weight_sum log_weight_sum effective_rows mean_decay"
+            "n_obs condition error_bound weight_sum log_weight_sum effective_rows mean_decay "
+            "deviance log_likelihood scale threshold"
         ),
         ("float", "bp"): "x_mean x_norm null_vector ridge",
         ("float", "bjp"): "penalty",

@@ -110,13 +110,12 @@ def warn_if_deficient(model: Fit, source: Source) -> None:
     terms = _columns(source.feature_names, open_terms)
     if not np.asarray(model.intercept_estimable):
         terms += " and the intercept"
-    warnings.warn(
-        f"{geometry(model).estimator.ambiguity.format(terms=terms)} "
-        f"{_DECAY * bool(np.asarray(intermediate(has_decayed)(model)))}"
-        f"{_advise_on_rank(geometry(model), source, open_terms)}",
-        RankWarning,
-        stacklevel=caller_level(),
-    )
+    kept = geometry(model)
+    text = kept.estimator.ambiguity.format(terms=terms)
+    if kept.estimator.has_all_rows:
+        text += f" {_DECAY * bool(np.asarray(intermediate(has_decayed)(model)))}"
+        text += _advise_on_rank(kept, source, open_terms)
+    warnings.warn(text, RankWarning, stacklevel=caller_level())
 
 
 def _first_output(arrays: list[Array]) -> list[Array]:

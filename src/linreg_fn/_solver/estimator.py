@@ -23,6 +23,8 @@ class Estimator:
         no_leverages: Why its hat matrix is not known, if so: "HC3 needs leverages, and …".
         no_scores: Why its rows cannot be taken one by one, if so: "… is not defined, as …".
         has_posterior: Whether it minimises a quadratic, of which its `Geometry` says all.
+        has_all_rows: Whether every live row has a share in its `Geometry`, so that this tells why
+            a term is open.
         instrumented: Whether its design is the features as instruments predict them, while its
             residuals are those of the features themselves.
         same_rows: How to pass its rows again, to a function that needs them.
@@ -37,6 +39,7 @@ class Estimator:
     no_leverages: str | None = None
     no_scores: str | None = None
     has_posterior: bool = False
+    has_all_rows: bool = True
     instrumented: bool = False
     same_rows: str = "Pass the same x, y and weights as to the fit, in the same order."
     ambiguity: str = (

@@ -27,8 +27,8 @@ from linreg_fn._estimators.panel.identification import sensitivity_of
 from linreg_fn._estimators.panel.within import NumGroups, read_ways
 from linreg_fn._runtime.dispatch import intermediate
 from linreg_fn._runtime.linalg import epsilon
-from linreg_fn._runtime.namespace import stop_gradient, xp, zero_unless
-from linreg_fn._runtime.placement import is_readable, is_traced
+from linreg_fn._runtime.namespace import as_operand, stop_gradient, xp, zero_unless
+from linreg_fn._runtime.placement import is_numpy, is_readable, is_traced
 from linreg_fn._solver.conclusion import conclude
 from linreg_fn._solver.estimator import Estimator
 from linreg_fn._solver.fit import Fit, Minimum, geometry, updated
@@ -204,32 +204,47 @@ def solve_glm(problem: Problem, family: Family) -> Solution:
     problem, eta, y = end.problem, end.point.eta, problem.y
     model = problem.fit(family.working(problem, eta))
     pull, deviance = family.derivatives(y, eta)[0], problem.total(family.deviances(y, eta))
-    lost = (end.status == Status.OK.value) & _has_underflowed(model, end.first, problem)
-    end = end._replace(
-        status=xp.where(lost, Status.NOT_CONVERGED.value, end.status), strain=end.strain**2
+    # The last fit has squared the strain, and `least_mean` has a share in its Hessian.
+    share = _share_of_floor(model, end.first, problem)
+    lost = (model.rank < end.first.rank) | ~(share <= epsilon(share) ** (2 / 3))
+    status = xp.where(
+        lost & (end.status == Status.OK.value), Status.NOT_CONVERGED.value, end.status
     )
+    end = end._replace(status=status, strain=end.strain**2 + share)
     minimum = Minimum(
         deviance=deviance,
         log_likelihood=family.saturated(problem) - deviance / 2,
         has_offset=problem.offset is not None,
     )
     model = updated(model, rss=xp.sum(problem.weigh(pull) * pull)[None])
-    return Solution(concluded(model, end, pull, minimum), eta, end.separation)
+    separation = end.separation
+    if is_numpy(eta) and separation.found:
+        separation = _in_fewest_terms(separation, problem, family)
+    return Solution(concluded(model, end, pull, minimum), eta, separation)
 
 
-def _has_underflowed(model: Fit, first: Fit, problem: Problem) -> Array:
-    """Whether only curvatures that are out of range determine some term.
+def _in_fewest_terms(found: Separation, problem: Problem, family: Family) -> Separation:
+    """Once all rows are predicted, any term can join in. So try the main ones alone."""
+    features = found.features
+    for count in (2**power for power in range(max(len(features) - 1, 0).bit_length())):
+        columns = as_operand(np.isin(np.arange(len(found.moves)), features[:count]))
+        fewer = minimise(replace(problem, rows=replace(problem.rows, columns=columns)), family)
+        if fewer.separation.found and fewer.separation.rows >= found.rows:
+            return fewer.separation
+    return found
 
-    The Hessian then has a lower rank than the design, or owes more than eps to the `least_mean`.
-    That adds a multiple of the `first` fit's Gram matrix, so its share is at most a trace.
+
+def _share_of_floor(model: Fit, first: Fit, problem: Problem) -> Float[Array, ""]:
+    """A bound on the share of `least_mean` in the Hessian. Near 1, underflow has decided a term.
+
+    That floor adds a multiple of the `first` fit's Gram matrix, so its share is at most a trace.
     """
     model, first, ridge = stop_gradient((model, first, problem.ridge))
     kept, given = geometry(model), geometry(first)
     tiny = float(np.finfo(model.n_obs.dtype).tiny)
     floor = xp.maximum(least_mean(model.n_obs), tiny * len(problem.rows) / given.weight_sum)
     of_terms = xp.sum((xp.sqrt(floor) * given.x_norm * sensitivity_of(model, ridge)) ** 2)
-    share = floor * given.weight_sum / kept.weight_sum + of_terms
-    return (model.rank < first.rank) | ~(share <= epsilon(share))
+    return floor * given.weight_sum / kept.weight_sum + of_terms
 
 
 def why(found: Solution, source: Source, status: Status) -> str | None:

@@ -47,8 +47,9 @@ HUBER = Estimator(
     same_rows="Pass the same x, y and weights as to `fit_huber`, in the same order.",
     ambiguity=(
         "The rows within the threshold do not determine the terms of {terms}. This is one of many "
-        "minima."
+        "minima. Drop a dependent column, merge a level of few rows, or add a ridge."
     ),
+    has_all_rows=False,
 )
 # A step multiplies or divides σ by at most this.
 _PACE = 16
@@ -130,7 +131,8 @@ class Huber:
 
     def step(self, problem: Problem, at: Point) -> Step:
         path = self.path(problem, at)
-        eta, coef = (_between(*a.T, path.scale / at.scale) for a in (path.fitted, path.model.coef))
+        share = path.scale / at.scale
+        eta, coef = (_between(a[:, 0], a[:, 1], share) for a in (path.fitted, path.model.coef))
         return Step(Point(eta, coef, path.scale), path.model, path.weights)
 
     def slope(self, problem: Problem, at: Point, along: Point) -> Float[Array, ""]:

@@ -9,7 +9,7 @@ from jax import Array
 from jax.custom_batching import custom_vmap
 from jaxtyping import Bool, Float
 
-from linreg_fn._data.rows import Rows, clean
+from linreg_fn._data.rows import Rows, clean, padded
 from linreg_fn._data.status import Status
 from linreg_fn._estimators.panel.dummies import Ways, row_sums
 from linreg_fn._estimators.panel.identification import regress
@@ -197,6 +197,9 @@ def problem_of(
 ) -> Problem:
     """A formula in `xp`. A live row is a fault unless it is finite, and its y is `valid`."""
     rows, offset, valid = jax.tree.map(unsplit, (rows, offset, valid))
+    if not len(rows):  # A dead row gives every step something to read.
+        rows = padded(rows)
+        offset, valid, ways = jax.tree.map(lambda a: xp.pad(a, (0, 1)), (offset, valid, ways))
     if offset is not None:
         valid = valid & xp.isfinite(offset)
         offset = zero_unless(offset, valid)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jax import Array
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from linreg_fn._data.faults import Source
 from linreg_fn._data.table import label, listing
@@ -30,19 +30,33 @@ _STILL = 1 / 64
 
 
 class Separation(NamedTuple):
-    """A verdict, and if it is `found`, how far each feature moves the rows along the direction."""
+    """A verdict on a direction.
+
+    Attributes:
+        found: Whether the data are separated along it.
+        rows: How many it carries to their edges.
+        moves: How far each feature moves them.
+    """
 
     found: Bool[Array, ""]
+    rows: Int[Array, ""]
     moves: Float[Array, " p"]
 
     @staticmethod
     def none(coef: Float[Array, " p"]) -> "Separation":
-        return Separation(xp.zeros_like(coef, bool, shape=()), xp.zeros_like(coef))
+        found, rows = (xp.zeros_like(coef, kind, shape=()) for kind in (bool, np.int32))
+        return Separation(found, rows, xp.zeros_like(coef))
+
+    @property
+    def features(self) -> list[int]:
+        """Those that move any row, the furthest first."""
+        moves = np.asarray(self.moves)
+        order: list[int] = np.argsort(-moves, kind="stable")[: np.count_nonzero(moves)].tolist()
+        return order
 
     def describe(self, source: Source, *, effects: bool) -> str:
         """The error of a concrete call."""
-        moves = np.asarray(self.moves)
-        order = np.argsort(-moves, kind="stable")[: np.count_nonzero(moves)].tolist()
+        order = self.features
         start = "The data are separated, so no finite solution exists: "
         if order:
             names = listing([label(source.feature_names, j) for j in order])
@@ -90,7 +104,8 @@ def find_separation(
     goes_on = xp.all(~leaving | (sides * (step - held) > sides * step / 2))
     found = xp.any(leaving) & goes_on & (rank < whole.rank + whole.absorbed)
     moves = xp.where(determined, 0, xp.abs(whole.coef - coef)[:, 0] * geometry(whole).x_norm)
-    return Separation(found, xp.where(moves > epsilon(moves) ** 0.5, moves, 0))
+    moves = xp.where(moves > epsilon(moves) ** 0.5, moves, 0)
+    return Separation(found, xp.sum(leaving, dtype=np.int32), moves)
 
 
 def in_finite_levels(ways: Ways, sides: Float[Array, " n"], live: Array) -> Bool[Array, " n"]:
