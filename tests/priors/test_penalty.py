@@ -61,6 +61,23 @@ def test_a_penalty_equals_its_stacked_rows(fit, n, p, intercept, dtype, seed, st
     assert model.coef.dtype == dtype
 
 
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
+def test_a_tiny_rss_keeps_its_digits_beside_the_penalty(form):
+    """A weak penalty on three rows that five terms could fit exactly."""
+    x, y, d = (a.astype(np.float32) for a in (X[:3], Y[:3], 0.02 * np.eye(4)))
+    model = lr.fit(form(x), y, penalty=d)
+    residual = y - with_ones(x, True) @ expected(d, np.zeros(4), x, y)
+    assert_allclose(model.rss, residual @ residual, rtol=2e-3)
+
+
+@pytest.mark.parametrize("run", [lambda f: f, pytest.param(jax.jit, marks=pytest.mark.slow)])
+def test_the_rss_is_finite_where_the_penalty_overflows(run):
+    """The two rows of D pull equally apart, and hold the slope at 0."""
+    x, y, d = np.float32([0, 1, 2, np.nan]), np.float32([1, 2, 6, 0]), np.float32([[1e9], [1e9]])
+    fit = run(lambda target: lr.fit(x, y, weights=np.isfinite(x), penalty=(d, target)))
+    assert_allclose(fit(np.float32([1e20, -1e20])).rss, 14, rtol=1e-6)
+
+
 @roads
 def test_the_rss_is_that_of_the_data(fit):
     model = fit(X, Y, penalty=(D, TARGET))

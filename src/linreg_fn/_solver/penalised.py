@@ -6,20 +6,23 @@ moved, by ε in each such row. That is eps² of its norm, which the solver's sum
 """
 
 from dataclasses import replace
+from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from linreg_fn._data.faults import Source, check_rows
 from linreg_fn._data.penalty import Penalty
-from linreg_fn._data.rows import Rows, densified, unmasked
+from linreg_fn._data.rows import Rows, clean, densified, unmasked, without_mask
+from linreg_fn._data.scipy_sparse import sparse_product
 from linreg_fn._data.sparse import Sparse
 from linreg_fn._data.status import Status, is_fault
 from linreg_fn._runtime import lapack
+from linreg_fn._runtime.control import when
 from linreg_fn._runtime.dispatch import intermediate
-from linreg_fn._runtime.linalg import epsilon, matmul, power_of_two, reciprocal, root
+from linreg_fn._runtime.linalg import epsilon, matmul, power_of_two, reciprocal, root, tree_sum
 from linreg_fn._runtime.namespace import invalidate, positions, stop_gradient, xp, zero_unless
 from linreg_fn._runtime.placement import Numbers, unsplit
 from linreg_fn._runtime.scaling import ldexp
@@ -27,6 +30,9 @@ from linreg_fn._solver.fit import Fit, geometry, updated
 from linreg_fn._solver.least_squares import least_squares
 from linreg_fn._solver.summation import add, sum_rows
 from linreg_fn._solver.sums import DECAYED, Census, Sums
+
+# The rows are summed again where the penalty is over this many times their `rss`.
+_MOST_CANCELLATION = 16
 
 
 def penalised_least_squares(
@@ -40,8 +46,40 @@ def penalised_least_squares(
     total, n_obs, logs = _count(rows.weights, rows.counts, rows.y)
     more = _as_rows(penalty, total, k=rows.y.shape[1], intercept=intercept)
     stacked = _stacked(rows, more)
-    model = least_squares(stacked, ridge, intercept=intercept)
-    return with_root(intermediate(of_data_alone)(model, penalty, total, n_obs, logs), stacked)
+    whole = least_squares(stacked, ridge, intercept=intercept)
+    model = intermediate(of_data_alone)(whole, penalty, total, n_obs, logs)
+    rss = when(_has_cancelled(model, whole.rss), _summed_rss, model.rss, model, rows)
+    return with_root(updated(model, rss=rss), stacked)
+
+
+@intermediate
+def _has_cancelled(model: Fit, with_penalty: Float[Array, " k"]) -> Bool[Array, ""]:
+    """Whether `rss`, as a difference, has lost a digit or more."""
+    return xp.any(~(_MOST_CANCELLATION * model.rss >= with_penalty)) & ~is_fault(model.status)
+
+
+def _summed_rss(_: Array, model: Fit, rows: Rows) -> Float[Array, " k"]:
+    """Σ weight·residual², from the rows."""
+    x: Any = without_mask(rows).x
+    if isinstance(x, Sparse):
+        return _squares(rows.y - sparse_product(x, np.asarray(model.coef)), rows.weights, model)
+    return _squares(_residuals(replace(rows, x=x), model), rows.weights, model)
+
+
+@intermediate
+def _residuals(rows: Rows, model: Fit) -> Float[Array, "n k"]:
+    kept, rows = geometry(model), clean(rows)
+    return (rows.y - kept.y_mean[None]) - matmul(rows.x - kept.x_mean[None], model.coef)
+
+
+@intermediate
+def _squares(residual: Float[Array, "n k"], weights: Array | None, model: Fit) -> Array:
+    """With an intercept the residuals have a mean of zero, whatever they were measured from."""
+    weights = (xp.ones_like(residual[:, 0]) if weights is None else weights)[:, None]
+    residual = zero_unless(residual, (weights > 0) | xp.isfinite(residual * residual))
+    if geometry(model).has_intercept:
+        residual = residual - (tree_sum(weights * residual) * reciprocal(tree_sum(weights)))[None]
+    return tree_sum(weights * residual * residual)
 
 
 def add_penalty(
