@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 from jax.ad_checkpoint import checkpoint_name
-from jax.sharding import NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import NamedSharding, PartitionSpec
 from numpy.typing import NDArray
 
 from linreg_fn._native.allowance import Layout, TooLargeError, check_memory
@@ -189,7 +189,8 @@ def is_staging() -> bool:
 def _short_cut() -> Callable[[list[Any]], list[Array]] | None:
     """The function of jaxlib that `device_put` ends in. It is private, so it is tried out first."""
     sample, devices = np.arange(2, dtype=np.float32), jax.local_devices()[:1]
-    sharding = SingleDeviceSharding(*devices)
+    with jax.transfer_guard("allow"), jax.ensure_compile_time_eval():
+        sharding = jax.device_put(sample, *devices).sharding
     try:
         of_jaxlib = import_module("jaxlib.xla_client").batched_device_put
         kind = lru_cache(256)(jax.core.ShapedArray)
