@@ -1,36 +1,35 @@
-"""Logistic regression by iteratively reweighted least squares.
+"""Logistic regression, with its ridge learned from the gradient of the loss on other rows.
 
-A Newton step on the log-likelihood is a weighted fit: with probabilities μ = sigmoid(η), regress
-η + (y − μ) / (μ(1 − μ)) on x, with weights μ(1 − μ). A ridge λ adds the penalty λ‖coef‖²/2.
+`fit_glm` is differentiable in its ridge, so a search is a few steps of gradient descent.
 """
 
 import jax
 import jax.numpy as jnp
 
-from linreg_fn import fit, predict
+from linreg_fn import fit_glm, predict
 
-ROWS, STEPS, RIDGE = 2000, 8, 1.0
-TRUE_COEF = jnp.array([1.5, -2.0, 0.0, 0.5])
+ROWS, FEATURES, STEPS, RATE = 200, 30, 25, 20.0
 
-x_key, label_key = jax.random.split(jax.random.key(0))
-x = jax.random.normal(x_key, (ROWS, len(TRUE_COEF)))
-y = jax.random.bernoulli(label_key, jax.nn.sigmoid(0.5 + x @ TRUE_COEF))
+coef_key, x_key, label_key = jax.random.split(jax.random.key(0), 3)
+true_coef = 0.4 * jax.random.normal(coef_key, (FEATURES,))
+xs = jax.random.normal(x_key, (2, ROWS, FEATURES))
+(x, other_x), (y, other_y) = xs, jax.random.bernoulli(label_key, jax.nn.sigmoid(xs @ true_coef))
 
 
 @jax.jit
-def logistic_regression(x, y, ridge):
-    def newton_step(logit, _):
-        positive, negative = jax.nn.sigmoid(logit), jax.nn.sigmoid(-logit)
-        # Where a probability underflows, the target is inf but the weight is 0: the row drops out.
-        target = logit + jnp.where(y, 1 / positive, -1 / negative)
-        model = fit(x, target, weights=positive * negative, ridge=ridge)
-        return predict(model, x), model
-
-    _, models = jax.lax.scan(newton_step, jnp.zeros(len(x)), length=STEPS)
-    return models[-1]
+@jax.value_and_grad
+def other_loss(log_ridge):
+    model = fit_glm(x, y, "logistic", ridge=jnp.exp(log_ridge))
+    odds = predict(model, other_x, link=True)
+    return jax.nn.softplus(jnp.where(other_y, -odds, odds)).mean()
 
 
-model = logistic_regression(x, y, RIDGE)
-print(f"intercept {model.intercept:.3f} (true: 0.5)")
-for j, (found, true) in enumerate(zip(model.coef, TRUE_COEF, strict=True)):
-    print(f"x{j}: {found:6.3f} (true: {true})")
+log_ridge, losses = jnp.float32(-1), []
+for _ in range(STEPS):
+    loss, slope = other_loss(log_ridge)
+    log_ridge, losses = log_ridge - RATE * slope, [*losses, loss]
+
+ridge = float(jnp.exp(log_ridge))
+model = fit_glm(x, y, "logistic", ridge=ridge)
+print(f"ridge {ridge:.2f}: the loss on other rows fell from {losses[0]:.3f} to {losses[-1]:.3f}")
+print(f"deviance {model.deviance:.1f}, largest coefficient {jnp.abs(model.coef).max():.2f}")

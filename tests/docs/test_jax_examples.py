@@ -56,9 +56,12 @@ def test_bootstrap_agrees_with_the_sandwich_formula(run):
     np.testing.assert_allclose(found["stderr"], sandwich[1:], rtol=0.06)
 
 
+@pytest.mark.slow
 def test_logistic_regression_agrees_with_scikit_learn(run):
     found = run("logistic_regression")
-    peer = LogisticRegression(C=1 / found["RIDGE"], solver="newton-cholesky", tol=1e-12)
+    assert abs(found["slope"]) < 1e-4
+    assert found["losses"][-1] < found["losses"][0] - 0.01
+    peer = LogisticRegression(C=1 / found["ridge"], solver="newton-cholesky", tol=1e-12)
     peer.fit(np.asarray(found["x"], float), np.asarray(found["y"]))
     np.testing.assert_allclose(found["model"].coef, peer.coef_[0], atol=1e-5)
     np.testing.assert_allclose(found["model"].intercept, peer.intercept_[0], atol=1e-5)
