@@ -19,7 +19,7 @@ def fields(model):
     named = vars(jax.device_get(model)) | vars(jax.device_get(model._geometry))
     named["whitener"] = named["whitener"].T @ named["whitener"]
     unique = {"_geometry", "feature_names", "estimator", "labels", "error_bound", "null_vector"}
-    return {name: value for name, value in named.items() if name not in {*unique, "penalty"}}
+    return {name: v for name, v in named.items() if name not in {*unique, "penalty", "minimum"}}
 
 
 def assert_same_fit(actual, expected, tolerance):

@@ -17,6 +17,7 @@ import pytest
 
 from linreg_fn import Status, infer, load, merge, predict, save, solve, summarize
 from linreg_fn._solver.estimator import ESTIMATORS, Estimator
+from linreg_fn._solver.fit import Minimum
 from linreg_fn._storage import layout
 from linreg_fn._storage.labels import KINDS
 
@@ -93,6 +94,10 @@ def test_round_trip_of_a_method_with_its_mask_and_effects(method, tmp_path):
     geometry = replace(
         plain._geometry, estimator=method, columns=np.array([False]), absorbed=np.int32(2)
     )
+    if method.loss:
+        own = ["log_likelihood"] if method.inverse_link else ["scale", "threshold"]
+        minimum = Minimum(**{name: plain.rss + i for i, name in enumerate(["deviance", *own])})
+        geometry = replace(geometry, minimum=minimum)
     for status in Status:
         assert_round_trip(replace(plain, status=np.int32(status), _geometry=geometry), tmp_path)
 
