@@ -187,6 +187,24 @@ def test_anova_is_by_wald_tests(data, options):
     assert_allclose(steps.p[1:], stats.chi2.sf(expected, [2, 1]), RTOL)
 
 
+def test_anova_tests_against_a_saturated_model():
+    table = pd.DataFrame({"n": [10, 20, 30, 15], "a": [*"ppqq"], "b": [*"rsrs"]})
+    step = anova(glm("n ~ a + b", table, "poisson"), glm("n ~ a * b", table, "poisson"))
+    assert_allclose(step.f[1], np.log(4) ** 2 / (1 / table.n).sum(), RTOL)
+
+
+@pytest.mark.parametrize("effects", ["", "| year"])
+def test_a_count_whose_mean_is_nearly_zero_hides_no_lack_of_nesting(data, effects):
+    wild = data.assign(k=np.rint(1000 * np.exp(data.x / 2)))
+    wild.loc[wild.index[0], ["x", "k"]] = -200, 1
+    small, other, large = (
+        glm(f"k ~ x + {right} {effects}", wild, "poisson") for right in ("w", "z + u", "w + z")
+    )
+    assert_allclose(anova(small, large).p[1], large.inference.p[-1], RTOL)
+    with pytest.raises(ValueError, match="not nested"):
+        anova(small, other)
+
+
 def test_an_offset_is_nested_in_its_term(data):
     free = glm("k ~ x + log(m)", data, "poisson")
     step = anova(glm("k ~ x + offset(log(m))", data, "poisson"), free)

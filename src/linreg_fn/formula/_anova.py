@@ -23,6 +23,8 @@ from linreg_fn.formula._restrictions import f_statistic, left_over, restrictions
 _ANGLE = np.finfo(np.float64).eps ** 0.5
 # A residual is off by a few eps of its terms. The effects' iteration may leave this many.
 _ROUNDING = 1e4 * np.finfo(np.float64).eps
+# That of a generic response. A small one might also have made a column of simulated data.
+_SEED = 2_654_435_761
 
 
 class _Test(NamedTuple):
@@ -95,8 +97,11 @@ def _of_terms(model: LinearModel, kind: object) -> list[tuple[str, _Test]]:
     if isinstance(kind, bool) or not isinstance(kind, int | np.integer) or kind not in (1, 2, 3):
         raise ValueError(f"type must be 1, 2 or 3, not {kind!r:.40}.")
     if kind == 1 and not classical:
-        lack = f"needs classical errors, and those of the model are {about.covariance}"
-        lack = f"a {about.family} model does not have" if about.family else lack
+        lack = (
+            f"a {about.family} model does not have"
+            if about.family
+            else f"needs classical errors, and those of the model are {about.covariance}"
+        )
         raise ValueError(f"Type 1 splits the sum of squares, which {lack}. Use type=2 or type=3.")
     design, rows = model._encoding.design, []
     tester = _Tester(model, take_out_effects(model._matrix), {})
@@ -184,19 +189,20 @@ def _nested(models: tuple[LinearModel, ...]) -> list[tuple[str, _Test]]:
         _check_comparable(before, after)
         smaller, larger = sorted((before, after), key=lambda model: -residual_df(model.fit))
         _check_nested(smaller, larger)
-        term, test = after._description.formula, _classical(before.fit, after.fit, largest)
-        if not _has_squares(larger) or larger._matrix.ar is not None:
-            found = _restrictions(smaller._matrix, larger._matrix, int(abs(test.df)))
-            if found is None and larger._description.family:
-                raise ValueError(
-                    f"The fixed effects of {larger._description.formula!r} have no covariance, so "
-                    "no Wald test can add them. Make them terms, as in C(year), or compare the "
-                    'models\' statistics["deviance"].'
-                )
-            if found is None:
-                term += " (classical test: the fixed effects differ)"
-            else:
-                test = _wald(larger, *found)._replace(df=test.df)
+        term, df = after._description.formula, residual_df(before.fit) - residual_df(after.fit)
+        if _has_squares(larger) and larger._matrix.ar is None:
+            test = _classical(before.fit, after.fit, largest)
+        elif found := _restrictions(smaller._matrix, larger._matrix, abs(df)):
+            test = _wald(larger, *found)._replace(df=df)
+        elif larger._description.family:
+            raise ValueError(
+                f"The fixed effects of {larger._description.formula!r} have no covariance, so no "
+                "Wald test can add them. Make them terms, as in C(year), or compare the models' "
+                'statistics["deviance"].'
+            )
+        else:
+            term += " (classical test: the fixed effects differ)"
+            test = _classical(before.fit, after.fit, largest)
         rows.append((term, test))
     return rows
 
@@ -262,14 +268,9 @@ def _same_response(a: ModelMatrix, b: ModelMatrix) -> bool:
 
 def _check_nested(smaller: LinearModel, larger: LinearModel) -> None:
     """The residuals of the larger are orthogonal to all that it spans, the smaller's fit too."""
-    scaled = larger._matrix.scaled
-    before, after = (_ordinary_residuals(model, larger._matrix) for model in (smaller, larger))
-    residuals, step = scaled(after), scaled(before - after)
-    terms = sum(
-        norm(scaled(np.abs(model._matrix.y) + np.abs(model._matrix.x) @ np.abs(model.fit.coef)))
-        for model in (smaller, larger)
-    )
-    allowance = _ROUNDING * terms * (norm(residuals) + norm(step))
+    (before, size_before), (residuals, size) = map(_ordinary_residuals, (smaller, larger))
+    step = before - residuals
+    allowance = _ROUNDING * (size_before + size) * (norm(residuals) + norm(step))
     if abs(residuals @ step) > _ANGLE * norm(residuals) * norm(step) + allowance:
         raise ValueError(
             f"{smaller._description.formula!r} is not nested in {larger._description.formula!r}, "
@@ -277,11 +278,21 @@ def _check_nested(smaller: LinearModel, larger: LinearModel) -> None:
         )
 
 
-def _ordinary_residuals(model: LinearModel, larger: ModelMatrix) -> Floats:
-    """Those of least squares, whatever the autoregression, or of the `larger`'s working rows."""
-    if (matrix := model._matrix).outcomes is not None:
-        return larger.response - matrix.outcomes.eta
-    if matrix.ar is None:
-        return model.residuals
-    ordinary = take_out_effects(matrix._replace(ar=None)).regress()
-    return np.asarray(matrix.y - matrix.x @ ordinary.coef[:, 0] - ordinary.intercept)
+def _ordinary_residuals(model: LinearModel) -> tuple[Floats, float]:
+    """√weight·residual of least squares on its columns, and the norm of what cancels in that.
+
+    An autoregression is left out. A family's working rows differ from model to model, and one of
+    them may outweigh all others. So a generic response takes their place, on the scale of the link.
+    """
+    matrix, coef, residuals = model._matrix, np.asarray(model.fit.coef), model.residuals
+    if matrix.outcomes is not None:
+        y = np.random.default_rng(_SEED).standard_normal(len(residuals))
+        y = y if matrix.offset is None else y - matrix.offset
+        matrix = matrix._replace(y=y, weights=None, counts=None)
+    if matrix.outcomes is not None or matrix.ar is not None:
+        within = take_out_effects(matrix._replace(ar=None))
+        rows, ordinary = within.rows, within.regress()
+        coef = np.asarray(ordinary.coef[:, 0])
+        residuals = np.asarray(rows.y[:, 0] - rows.x @ coef - ordinary.intercept)
+    summands = np.abs(matrix.y) + np.abs(matrix.x) @ np.abs(coef)
+    return matrix.scaled(residuals), norm(matrix.scaled(summands))
