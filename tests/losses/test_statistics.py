@@ -93,6 +93,21 @@ def test_a_saturated_table_has_woolfs_error():
     assert_allclose(lr.infer(model).stderr[1] ** 2, 1 / 3 + 1 / 7 + 1 / 8 + 1 / 4, rtol=1e-14)
 
 
+def test_an_exact_fit_says_so_where_its_errors_come_from_the_residuals():
+    y = np.exp(X[:, 0])
+    model = lr.fit_glm(X, y, "poisson")
+    assert "fit is exact" in str(lr.infer(model, covariance=lr.robust_covariance(model, X, y)))
+    assert "fit is exact" not in str(lr.infer(model))
+
+
+def test_the_jackknife_says_why_rows_that_separate_give_no_error():
+    y = (X[:, 0] > 0) != (CLUSTERS == 0)
+    model = lr.fit_glm(X, y, "logistic")
+    table = lr.infer(model, covariance=lr.cluster_covariance(model, X, y, CLUSTERS, kind="CR3"))
+    assert np.isnan(table.stderr).all()
+    assert "no estimate without some cluster" in str(table)
+
+
 def test_predictions_are_means_and_need_the_offset():
     model = fitted("poisson", offset=OFFSET)
     eta = design(X) @ terms(model) + OFFSET
@@ -129,7 +144,7 @@ REFUSED = {
     "predict_interval does not take": lambda: lr.predict_interval(
         fitted("poisson", offset=OFFSET), X, kind="confidence"
     ),
-    "penalised fit": lambda: lr.infer(fitted("poisson", ridge=1.0)),
+    r"penalised fit.* no penalty\.$": lambda: lr.infer(fitted("poisson", ridge=1.0)),
     "posterior": lambda: lr.posterior(fitted("huber", ridge=1.0)),
 }
 

@@ -36,19 +36,21 @@ def check_model(
     """
     if not (takes_batch and isinstance(model, Fit)):
         check_single(model, caller)
-    if reason := geometry(model).estimator.no_inference:
-        raise ValueError(f"{caller} is not defined for {reason}")
-    if classical and geometry(model).estimator.inverse_link:
+    estimator = geometry(model).estimator
+    if estimator.no_inference:
+        raise ValueError(f"{caller} is not defined for {estimator.no_inference}")
+    if classical and estimator.inverse_link:  # A family knows its variance.
         needs_residuals = False
-    elif classical and geometry(model).estimator.loss:
+    elif classical and estimator.loss:
         raise ValueError(
             f"{caller} has no classical covariance for a Huber fit, whose errors are not normal. "
-            "Tests take covariance=robust_covariance(model, x, y), or a clustered one."
+            "infer, wald_test and delta_method take covariance=robust_covariance(model, x, y), or "
+            "a clustered one."
         )
     if model.status.ndim or is_traced(model):
         return
     check_status(model.status, Source(), model, explain=_no_statistics)
-    if geometry(model).minimum is not None and np.asarray(model.scale) == 0:
+    if estimator.loss and np.asarray(model.scale) == 0:
         raise ValueError(
             f"{caller} is not defined for a fit whose scale is 0: it passes exactly through so "
             "many rows that its objective has no Hessian. Give it a scale, or a larger threshold."
@@ -56,9 +58,10 @@ def check_model(
     counts = geometry(model).effective_rows, model.rank, model.absorbed
     n, rank, absorbed = (np.asarray(value).item() for value in counts)
     if np.asarray(geometry(model).penalised):
+        other = ", or use posterior(model)" * estimator.has_posterior
         raise ValueError(
             f"{caller} is not defined for a penalised fit: a ridge or a penalty biases the "
-            "coefficients. Fit again with ridge=0 and no penalty, or use posterior(model)."
+            f"coefficients. Fit again with ridge=0 and no penalty{other}."
         )
     if np.isinf(geometry(model).weight_sum):
         raise ValueError(

@@ -99,7 +99,8 @@ def vif(model: Fit) -> Array:
     """Variance inflation factors, 1 / (1 − Rⱼ²), of shape `(p,)`.
 
     Rⱼ² is that of feature j on the other terms, with the fit's weights; it is uncentred without
-    an intercept. A feature that is masked or not estimable gets NaN.
+    an intercept. Under another loss each weight is times its row's curvature, as in the Hessian.
+    A feature that is masked or not estimable gets NaN.
 
     Examples:
         >>> from linreg_fn import fit, vif
@@ -122,7 +123,9 @@ def _infer(
     estimated, kept, exact = terms_of(model), geometry(model), is_exact(model)
     terms = estimated
     if sigma is not None:
-        terms, exact = _with_known(terms, model, sigma), xp.zeros_like(exact)
+        terms = _with_known(terms, model, sigma)
+    # The errors owe nothing to the residuals where σ is given, or where a family fixes it.
+    knows_sigma = given is None and (sigma is not None or kept.minimum is not None)
     known = terms.estimable & terms.defined[..., None]
     if given is None:
         length = norm(terms.factor, axis=-1)
@@ -131,7 +134,7 @@ def _infer(
         has_stderr = has_test = known[..., None]
         correlation = matmul(direction, direction.mT)[..., None]
         covariance = rescale(correlation, stderr, known)
-        if is_traced(model) and sigma is None and kept.minimum is None:
+        if is_traced(model) and not knows_sigma:
             noise = (_squares_at_zero(model) / terms.df[..., None])[..., None, None, :]
             covariance += noise * length[..., None, None] * correlation * length[..., None, :, None]
     else:
@@ -173,7 +176,7 @@ def _infer(
             df=only(df, terms.defined),
             df_model=df_model,
             n_obs=model.n_obs,
-            exact=with_outputs(model, exact & (kept.minimum is None) & terms.defined[..., None]),
+            exact=with_outputs(model, exact & (not knows_sigma) & terms.defined[..., None]),
             masked=(~kept.columns).sum(axis=-1).astype(df.dtype),
             absorbed=model.absorbed.astype(df.dtype),
             terms=(),

@@ -109,8 +109,8 @@ class Robust:
         return {
             "leverage": (
                 f"{self.kind} divides by 1 − leverage, and a row has leverage 1: it alone "
-                "determines a term, as the only member of a category does. `influence` shows "
-                f'which. Drop it, or use {self.argument}="HC1".'
+                "determines a term, as the only member of a category does. For least squares, "
+                f'`influence` shows which. Drop it, or use {self.argument}="HC1".'
             )
         }
 

@@ -160,12 +160,16 @@ def _footer(caption: Caption, numbers: _Numbers) -> list[str]:
             f"Not estimable from these data: {undetermined} of {len(caption.terms)} terms."
         )
     if untested := int((np.isnan(numbers["stderr"]) & ~np.isnan(numbers["estimate"])).sum()):
-        lines.append(
-            f"No positive variance, and so no test: {untested} of {len(caption.terms)} terms."
-        )
+        lines.append(f"{why_untested(caption)}: {untested} of {len(caption.terms)} terms.")
     if numbers["exact"]:
         lines.append("The fit is exact to rounding error, so the tests mean little.")
     return lines
+
+
+def why_untested(caption: Caption) -> str:
+    """The words for terms that have an estimate and no standard error."""
+    other = ", or no estimate without some cluster" * (caption.kind == "CR3")
+    return f"No positive variance{other}, and so no test"
 
 
 def _column(values: NDArray[np.float64]) -> list[str]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from linreg_fn._data.display import printable, show
 from linreg_fn._inference.results import Inference, tables_of
-from linreg_fn._inference.table import CoefficientTable, show_p
+from linreg_fn._inference.table import CoefficientTable, show_p, why_untested
 from linreg_fn.formula._frames import Mask
 from linreg_fn.formula._selection import Dropped
 from linreg_fn.formula._statistics import Statistics
@@ -121,15 +121,12 @@ def _notes(about: Description, inference: Inference) -> list[str]:
         return ", ".join(term for term, flag in zip(inference.terms, flags, strict=True) if flag)
 
     unknown, untested = np.isnan(inference.estimate), np.isnan(inference.stderr)
-    df = inference._caption.df
-    cause = "No positive variance"
-    if inference._caption.kind == "CR3":
-        cause += ", or no estimate without some cluster"
+    df, cause = inference._caption.df, why_untested(inference._caption)
     has_own_df = not about.family and (about.clusters or df != inference.df_residual)
     notes = {
         f"Tests and intervals use t with {df:.0f} degrees of freedom.": has_own_df,
         f"Not estimable from these data: {named(unknown)}": unknown.any(),
-        f"{cause}, and so no test: {named(untested & ~unknown)}": any(untested & ~unknown),
+        f"{cause}: {named(untested & ~unknown)}": any(untested & ~unknown),
         "The fit is exact to rounding error, so the tests mean little.": inference._caption.exact,
     }
     return [note for note, applies in notes.items() if applies]
