@@ -75,12 +75,17 @@ def predict(
     return eta if mean is None else _mapped(eta, mean=mean)
 
 
+def has_offset(model: Fit) -> bool:
+    """Whether `model` was fitted with an offset, which it does not keep."""
+    minimum = geometry(model).minimum
+    return minimum is not None and minimum.has_offset
+
+
 def _check_predicts(model: Fit, offset: object) -> None:
     check_single(model, "predict")
-    kept = geometry(model)
-    if reason := kept.estimator.no_prediction:
+    if reason := geometry(model).estimator.no_prediction:
         raise ValueError(f"predict is not defined for this fit, as {reason}.")
-    if offset is None and kept.minimum is not None and kept.minimum.has_offset:
+    if offset is None and has_offset(model):
         raise ValueError(
             "model was fitted with an offset, so predict needs that of the new rows. Pass offset=, "
             "with zeros for the rate at an exposure of 1."

@@ -130,7 +130,7 @@ def unless_foreign(value: Array, scores: Scores, faults: Faults) -> Array:
 
 def check_belongs(model: Fit, rows: Rows, faults: Mapping[str, Array], result: object) -> None:
     """Raise if the `mismatches` of a concrete call show other rows than the fit's."""
-    if is_traced(faults, result) or not (faults["weights"] or faults["values"]):
+    if is_traced(faults, result) or not (faults.get("weights") or faults["values"]):
         return
     source = rows.source
     if rows.status is not None:
@@ -138,7 +138,7 @@ def check_belongs(model: Fit, rows: Rows, faults: Mapping[str, Array], result: o
     if source.tables:
         check_rows(source.tables, source.weights, source.spelling)
     symptom = "These are not the data that model was fitted to: residuals or leverages differ."
-    if faults["weights"]:
+    if faults.get("weights"):
         symptom = (
             "The rows are not those that model was fitted to: their number or their weights differ."
         )

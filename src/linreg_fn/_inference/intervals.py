@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
+from linreg_fn._core.predict import has_offset
 from linreg_fn._data.arguments import Counts, read_features
 from linreg_fn._data.reading import check_indexes
 from linreg_fn._data.table import ArrayLike
@@ -62,7 +63,7 @@ def predict_interval(
     if kind == "prediction":
         arguments.check_has_scores(model, "An interval of prediction")
         arguments.check_is_squares(model, 'Unlike kind="confidence", an interval of prediction')
-    if (minimum := geometry(model).minimum) is not None and minimum.has_offset:
+    if has_offset(model):
         raise ValueError(
             "model was fitted with an offset, which predict_interval does not take. Use "
             "delta_method, or the predict method of linreg_fn.formula.glm's model."

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from jax import Array
 from jaxtyping import Bool, Float
 
+from linreg_fn._core.predict import has_offset
 from linreg_fn._data.rows import Rows
 from linreg_fn._data.status import Status
 from linreg_fn._estimators.losses import glm, huber
@@ -25,25 +26,24 @@ from linreg_fn._solver.fit import Fit, geometry
 
 
 class Sample(NamedTuple):
-    """The data of such a fit, and its loss."""
+    """The data of such a fit, and its loss. It has no ridge, or it would have no inference."""
 
     problem: Problem
     loss: Family | Huber
 
     def without(self, left_out: Bool[Array, " n"]) -> Fit:
         """The whole fit again, without some rows. Its faults are in its status."""
-        rows, offset, ridge, ways, intercept = vars(self.problem).values()
-        rows = replace(rows, weights=xp.where(left_out, 0, rows.row_weights))
-        if isinstance(self.loss, Huber):
-            problem = huber.pose(rows, ridge, self.loss, intercept=intercept)
-            return huber.solve_huber(problem, self.loss)
-        problem, _ = glm.pose(rows, offset, ridge, ways, self.loss, intercept=intercept)
-        return glm.solve_glm(problem, self.loss).fit
+        whole, loss = self
+        rows = replace(whole.rows, weights=xp.where(left_out, 0, whole.rows.row_weights))
+        if isinstance(loss, Huber):
+            return huber.solve_huber(huber.pose(rows, None, loss, intercept=whole.intercept), loss)
+        rest, _ = glm.pose(rows, whole.offset, None, whole.ways, loss, intercept=whole.intercept)
+        return glm.solve_glm(rest, loss).fit
 
     def working_rows(self, model: Fit, given: Rows) -> Rows:
         """Those at the minimum that `model` found. Other data than its own are a fault."""
         working, foreign = _working_rows(unnamed(model), self)
-        check_belongs(model, given, {"weights": foreign & False, "values": foreign}, working)
+        check_belongs(model, given, {"values": foreign}, working)
         return working
 
 
@@ -51,7 +51,7 @@ def read_sample(model: Fit, rows: Rows, offset: object, ways: Ways) -> Sample | 
     """What the caller says that `model` was fitted to. It is None for least squares."""
     kept = geometry(model)
     minimum, intercept = kept.minimum, kept.has_intercept
-    if (offset is not None) != (minimum is not None and minimum.has_offset):
+    if (offset is not None) != has_offset(model):
         raise ValueError(
             "model was fitted with an offset, and its covariance needs it. Pass it as offset=."
             if offset is None

@@ -6,6 +6,7 @@ from numbers import Integral
 import numpy as np
 from numpy.typing import NDArray
 
+from linreg_fn._core.predict import has_offset
 from linreg_fn._data.faults import check_rows
 from linreg_fn._data.rows import Rows
 from linreg_fn._data.table import Names
@@ -32,8 +33,7 @@ def read_data(model: Fit, x: object, y: object, weights: object, caller: str) ->
             f"model is a batch. {caller} takes one member, model[i], with its own rows."
         )
     check_single(model, caller)
-    kept = geometry(model)
-    if kept.estimator.no_prediction or (kept.minimum is not None and kept.minimum.has_offset):
+    if geometry(model).estimator.no_prediction or has_offset(model):
         raise ValueError(
             f"{caller} needs the means of the rows, and a Fit keeps no offset or fixed effects. "
             "Draw the model of linreg_fn.formula.glm, which does."
