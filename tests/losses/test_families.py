@@ -238,6 +238,13 @@ def test_separation_is_named():
         lr.fit_glm(np.zeros((3, 0)), [1, 0, 1], "poisson", groups=groups)
 
 
+def test_three_ways_may_separate_though_no_two_do():
+    """a + b − c is 0 in the rows that have counts, and 1 in the last."""
+    groups = np.array([[0, 0, 0], [0, 1, 1], [1, 0, 1], [1, 1, 2], [0, 2, 2], [1, 1, 1]] * 2)
+    with pytest.raises(ValueError, match="fixed effects predict rows"):
+        lr.fit_glm(np.arange(12) ** 2, [1, 2, 3, 4, 5, 0] * 2, "poisson", groups=groups)
+
+
 @pytest.mark.parametrize("ridge", [1.0, 1e-12, 1e-100])
 def test_a_ridge_cures_separation(ridge):
     """By symmetry the intercept is 0, and the slope solves 2/(1 + eᵇ) = ridge·b."""

@@ -102,9 +102,12 @@ def find_separation(
     nothing = tuple(map(xp.zeros_like, (step, whole.coef, whole.rank, whole.estimable)))
     held, coef, rank, determined = when(xp.any(still), of_still, nothing)
     goes_on = xp.all(~leaving | (sides * (step - held) > sides * step / 2))
-    found = xp.any(leaving) & goes_on & (rank < whole.rank + whole.absorbed)
-    moves = xp.where(determined, 0, xp.abs(whole.coef - coef)[:, 0] * geometry(whole).x_norm)
+    moves = xp.abs(whole.coef - coef)[:, 0] * geometry(whole).x_norm
     moves = xp.where(moves > epsilon(moves) ** 0.5, moves, 0)
+    # A feature that the still rows determine moves only by their rounding. Effects alone need no
+    # such test, and with three ways `absorbed` is only a bound.
+    is_free = (rank < whole.rank + whole.absorbed) | ~xp.any(moves > 0)
+    found, moves = xp.any(leaving) & goes_on & is_free, xp.where(determined, 0, moves)
     return Separation(found, xp.sum(leaving, dtype=np.int32), moves)
 
 
