@@ -62,12 +62,59 @@ def test_the_deviance_is_the_objective():
     assert_allclose(model.rss, model.scale**2 * (z @ z), rtol=1e-14)
 
 
-@pytest.mark.parametrize("wild", [1e3, 1e18, 1e200])
+@pytest.mark.parametrize("wild", [1e3, 1e18, 1e305])
 @pytest.mark.parametrize("scale", [None, 1.0])
 def test_how_far_out_an_outlier_lies_changes_nothing(wild, scale):
     x = np.arange(8)
     model, plain = (lr.fit_huber(x, y, scale=scale) for y in (np.where(Y > 20, wild, Y), Y))
     assert_allclose([*terms(model), model.scale], [*terms(plain), plain.scale], rtol=1e-13)
+
+
+def test_the_largest_float32_is_an_outlier_like_any_other():
+    x, y = np.arange(8, dtype=np.float32), np.where(Y > 20, np.finfo(np.float32).max, Y)
+    model = lr.fit_huber(x, y.astype(np.float32))
+    assert_allclose([model.coef[0], model.scale], [2.005438, 0.744994], rtol=2e-6)
+
+
+@pytest.mark.parametrize("power", [-100, -20, 30, 100])
+def test_a_given_scale_acts_through_its_product_with_the_threshold(power, dtype):
+    """The objective is then the threshold times one that knows only the product."""
+    (x, y), c = (a.astype(dtype) for a in sample()), 2.0**power
+    model = lr.fit_huber(x, y, threshold=c, scale=1 / c, ridge=3 * c)
+    X, ridge = design(x), np.array([0, 3, 3])
+    exact, _ = oracles.huber_minimum(X, y, terms(model), 1, 1, given=True, ridge=ridge)
+    assert oracles.error_of(terms(model), exact, X) <= THRESHOLD * np.finfo(dtype).eps
+    assert model.scale == 1 / c
+
+
+@pytest.mark.parametrize("roundings", [2, 5, 12, 30])
+def test_errors_of_a_few_roundings_leave_the_line(roundings, dtype):
+    rng, eps = np.random.default_rng(0), np.finfo(dtype).eps
+    x = rng.normal(size=(500, 2)).astype(dtype)
+    y = 100 + x @ [1.0, -2.0] + 100 * roundings * eps * rng.normal(size=500)
+    model = lr.fit_huber(x, y.astype(dtype))
+    assert_allclose(terms(model), [100, 1, -2], rtol=0, atol=100 * roundings * eps)
+    assert model.scale <= 200 * roundings * eps
+
+
+@pytest.mark.parametrize("roundings", [0.1, 10, 50, 150])
+def test_a_scale_of_a_few_roundings_gives_the_least_absolute_fit(roundings, dtype):
+    """A row's loss is within cσ/2 of its absolute residual, up to a factor and a constant."""
+    rounding = 100 * float(np.finfo(dtype).eps)
+    for seed in range(4):
+        x, y = sample(100, 12, seed)
+        x, y = x.astype(dtype), (y + 100).astype(dtype)
+        model = lr.fit_huber(x, y, scale=roundings * rounding)
+        least = oracles.least_absolute(design(x), y, np.ones(100))
+        gap = np.abs(y - design(x) @ terms(model)).sum() - least
+        assert gap <= 100 * (roundings + 4) * rounding
+
+
+def test_the_objective_may_be_level_where_the_scale_is_zero(dtype):
+    """With the slope 1 − 2t the residuals are ±t, so the objective is 1 + 4t² at best."""
+    model = lr.fit_huber(np.array([0, 1], dtype), np.array([0, 1], dtype), ridge=1.0)
+    assert model.scale == 0
+    assert_allclose(terms(model), [0, 1], atol=THRESHOLD * np.finfo(dtype).eps)
 
 
 def test_a_huge_threshold_gives_least_squares():

@@ -8,9 +8,10 @@ rows as they lie.
 
 σ falls gradually, so that enough rows stay within the threshold. A given scale is approached in the
 same way: it bounds σ below, and the 1 in the objective becomes so large that σ falls to the bound.
+Only the product cσ then shapes the loss, so it is fitted with c = 1, and σ is the residuals' limit.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -53,6 +54,8 @@ HUBER = Estimator(
 )
 # A step multiplies or divides σ by at most this.
 _PACE = 16
+# Below this ratio σ is on its way to 0. Where the objective is level there, the ratio is 1/√3.
+_FALLING = 3 / 4
 
 
 class _Path(NamedTuple):
@@ -92,26 +95,27 @@ class Huber:
         return xp.zeros_like(self.threshold) if self.scale is None else self.scale
 
     @property
-    def price(self) -> Float[Array, ""] | float:
-        """What σ costs. No ψ² is above c², so with a given scale the objective falls with σ."""
-        return 1.0 if self.scale is None else 2 * self.threshold**2
+    def price(self) -> float:
+        """What σ costs. Just above c² = 1, it falls to a given scale, but waits for the terms."""
+        return 1.0 if self.scale is None else 1 + 2.0**-12
 
-    def pull(self, residual: Array, scale: Array) -> tuple[Array, Bool[Array, " n"]]:
+    def pull(self, y: Array, eta: Array, scale: Array) -> tuple[Array, Bool[Array, " n"]]:
         """σψ, and which rows are within the threshold. One that is on it is, however it rounds."""
-        limit = self.threshold * scale
-        within = xp.abs(residual) <= limit * (1 + lent_curvature(residual))
+        limit, residual = self.threshold * scale, y - eta
+        within = xp.abs(residual) <= limit * (1 + lent_curvature(y)) + 2 * epsilon(y) * xp.abs(y)
         return xp.clip(residual, -limit, limit), within
 
     def objective(self, problem: Problem, residual: Array, scale: Array) -> Float[Array, ""]:
         """Σ weight·σ·(1 + H(u)), where σ·H(u) = ψ·(2·residual − σψ). At σ = 0, |ψ| is c."""
-        pull, within = self.pull(residual, scale)
-        psi = xp.where(within, pull * reciprocal(scale), xp.sign(residual) * self.threshold)
+        limit = self.threshold * scale
+        pull, beyond = xp.clip(residual, -limit, limit), xp.sign(residual) * self.threshold
+        psi = xp.where(xp.abs(residual) < limit, pull * reciprocal(scale), beyond)
         return problem.total(scale + psi * (2 * residual - pull))
 
     def working(self, problem: Problem, eta: Array, scale: Array) -> tuple[Array, Array]:
         """The working weights, and the working response."""
-        pull, within = self.pull(problem.y - eta, scale)
-        lent = self._lent(problem, within)
+        pull, within = self.pull(problem.y, eta, scale)
+        lent = self._lent(problem, within, scale)
         weights = problem.weigh(xp.maximum(within.astype(lent.dtype), lent))
         return weights, xp.where(within, problem.y, eta + pull / lent)
 
@@ -141,8 +145,8 @@ class Huber:
 
     def strain(self, problem: Problem, at: Point, to: Point) -> Float[Array, ""]:
         """What a row's ψ misses by crossing the threshold. The slope in σ has squares as well."""
-        pull, within = self.pull(problem.y - at.eta, at.scale)
-        lent, u = self._lent(problem, within), (problem.y - to.eta) / to.scale
+        pull, within = self.pull(problem.y, at.eta, at.scale)
+        lent, u = self._lent(problem, within, at.scale), (problem.y - to.eta) / to.scale
         psi = xp.clip(u, -self.threshold, self.threshold)
         expected = xp.where(within, u, (pull - lent * (to.eta - at.eta)) / at.scale)
         errors = problem.if_live(xp.abs(psi - expected) + (psi - pull / at.scale) ** 2)
@@ -160,7 +164,7 @@ class Huber:
     def path(self, problem: Problem, at: Point) -> _Path:
         """The line of the best terms, and the best σ on it."""
         y, scale = problem.y, at.scale
-        pull, within = self.pull(y - at.eta, scale)
+        pull, within = self.pull(y, at.eta, scale)
         weights, response = self.working(problem, at.eta, scale)
         u = zero_unless(pull, within) / scale
         model = problem.fit(problem.posing(weights, response, u), scale)
@@ -185,14 +189,18 @@ class Huber:
         left, noise = y - fitted[:, 1], _rounding(problem, model, scale)
         errors = xp.where(within, xp.abs(left), -xp.sign(pull) * left) - epsilon(y) * xp.abs(y)
         holds = xp.max(problem.if_live(errors)) <= noise
-        ends = (self.least <= noise) & (ratio < 1 / 4) & (holds | (scale <= noise))
+        ends = (self.least <= noise) & (ratio < _FALLING) & (holds | (scale <= noise))
         return _Path(model, fitted, weights, xp.where(ends, scale, best), ratio)
 
-    def _lent(self, problem: Problem, within: Bool[Array, " n"]) -> Float[Array, ""]:
-        """The curvature of a row beyond the threshold. All of them add little to those within."""
+    def _lent(self, problem: Problem, within: Bool[Array, " n"], scale: Array) -> Float[Array, ""]:
+        """The curvature of a row beyond the threshold. All of them add little to those within.
+
+        It is more only where the working response would overflow.
+        """
         total = problem.total(within.astype(problem.y.dtype))
-        share = stop_gradient(total * reciprocal(problem.total_weight))
-        return lent_curvature(share) * xp.maximum(share, 1 / len(within))
+        share = xp.maximum(total * reciprocal(problem.total_weight), 1 / len(within))
+        least = xp.minimum(self.threshold * scale / (np.finfo(share.dtype).max / 4), 1)
+        return stop_gradient(xp.maximum(lent_curvature(share) * share, least))
 
 
 def _rounding(problem: Problem, model: Fit, scale: Array) -> Float[Array, ""]:
@@ -267,16 +275,22 @@ def pose(rows: Rows, ridge: Array | None, loss: Huber, *, intercept: bool) -> Pr
 
 
 @intermediate
-def solve_huber(problem: Problem, loss: Huber) -> Fit:
+def solve_huber(problem: Problem, given: Huber) -> Fit:
     """The minimum, with the geometry of the rows within the threshold."""
-    end = minimise(problem, loss)
+    loss, c, ridge = given, xp.ones_like(given.threshold), problem.ridge
+    if given.scale is not None:  # Up to a constant, this is the objective over c.
+        c = xp.minimum(given.threshold, np.finfo(c.dtype).max / 4 / xp.maximum(given.scale, 1))
+        loss = Huber(xp.ones_like(c), c * given.scale)
+    end = minimise(replace(problem, ridge=problem.scaled_ridge(1 / c)), loss)
     problem, at, path = end.problem, end.point, loss.path(end.problem, end.point)
-    pull, within = loss.pull(problem.y - at.eta, at.scale)
+    pull, within = loss.pull(problem.y, at.eta, at.scale)
     weights = problem.weigh(within.astype(pull.dtype))
     model, line = problem.fit(problem.posing(weights, problem.y), at.scale), geometry(path.model)
 
     # If σ has stayed though it should fall, the path holds to its end.
-    scale = xp.where((path.ratio < 1 / 2) | (end.status != Status.OK.value), loss.least, at.scale)
+    scale = xp.where(
+        (path.ratio < _FALLING) | (end.status != Status.OK.value), loss.least, at.scale
+    )
     share = xp.where(scale < at.scale, scale / at.scale, 1)
     eta = _between(at.eta, path.fitted[:, 1], share)
     coef = _between(at.coef[:, None], path.model.coef[:, 1:], share)
@@ -294,12 +308,14 @@ def solve_huber(problem: Problem, loss: Huber) -> Fit:
         rss=xp.sum(problem.weigh(residual) * residual)[None],
         residual_norm=stop_gradient(norm(xp.sqrt(problem.rows.row_weights) * pull))[None],
     )
+    scale = scale if given.scale is None else given.scale
     minimum = Minimum(
-        deviance=loss.objective(problem, residual, scale),
+        deviance=given.objective(problem, residual, scale),
         scale=scale,
-        threshold=loss.threshold,
-        has_given_scale=loss.scale is not None,
+        threshold=given.threshold,
+        has_given_scale=given.scale is not None,
     )
+    end = end._replace(point=at._replace(scale=at.scale / c), problem=replace(problem, ridge=ridge))
     return concluded(model, end, pull, minimum)
 
 
@@ -309,7 +325,8 @@ def _read_above(value: object, argument: str, least: int, rows: Rows) -> Array:
         raise ValueError(f"{argument} must be a scalar, not of shape {table.values.shape}.")
     number = as_float(table, rows.y.dtype)
     if is_readable(number) and not least < np.asarray(number) < np.inf:
-        reason = " Up to 1, the objective falls all the way to σ = 0: give a scale." * least
+        reason = " Up to 1, the objective falls all the way to σ = 0: give a scale."
+        reason *= bool(least and np.asarray(number) <= 1)
         raise ValueError(f"{argument} must be finite and above {least}, not {number}.{reason}")
     return as_operand(unsplit(number))
 

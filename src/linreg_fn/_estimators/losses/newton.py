@@ -172,7 +172,9 @@ def _advance(
     at, eps = old.point, epsilon(old.strain)
     to, model, weights = loss.step(problem, at)
     change, strain = problem.if_live(to.eta - at.eta), loss.strain(problem, at, to)
+    root = xp.sqrt(geometry(model).weight_sum)
     decrement = at.scale * xp.sqrt(tree_sum(weights * (change / at.scale) ** 2))
+    decrement += root * xp.abs(to.scale - at.scale)
     sure = loss.sure_share(strain)
     point = when(sure < 1, shortened, to, problem, loss, at, sure)
 
@@ -180,7 +182,10 @@ def _advance(
     # that has lost a column to its weights says nothing of the minimum.
     stuck = xp.all(point.eta == at.eta) & (point.scale == at.scale)
     stalled = stuck | ((4 * strain > old.strain) & (2 * decrement > old.decrement))
-    rounding = (strain <= _QUADRATIC) & (decrement <= ROUNDING_EPS * eps * _summands(model))
+    noise, near = ROUNDING_EPS * eps * _summands(model), strain <= _QUADRATIC
+    if sides is None:  # Where σ itself is near the rounding of η, that alone strains any step.
+        near |= _QUADRATIC * root * at.scale <= noise
+    rounding = near & (decrement <= noise)
     converged = ((strain <= enough) | (stalled & rounding)) & (model.rank >= rank)
 
     separation = old.separation
