@@ -56,6 +56,14 @@ def power_of_two(a: Array) -> Array:
     return xp.where(usable, xp.minimum(power, 2.0**-info.minexp), 1)
 
 
+def quotient(a: Array, b: Array) -> Array:
+    """a / b. JAX's own derivative divides by b², which underflows long before b does."""
+    if is_numpy(b):
+        return a / b
+    unit = stop_gradient(1 / b)
+    return (a * unit) / (b * unit)
+
+
 def root(a: Array) -> Array:
     """√a, with value and derivative 0 where a ≤ 0."""
     return xp.where(a <= 0, 0, xp.sqrt(xp.where(a <= 0, 1, a)))

@@ -18,7 +18,7 @@ from linreg_fn._estimators.losses.newton import ROUNDING_EPS, Step, lent_curvatu
 from linreg_fn._estimators.losses.problem import Point, Problem
 from linreg_fn._estimators.panel.dummies import level_sums
 from linreg_fn._runtime.control import when
-from linreg_fn._runtime.linalg import epsilon, reciprocal
+from linreg_fn._runtime.linalg import epsilon, quotient, reciprocal
 from linreg_fn._runtime.namespace import as_operand, only, stop_gradient, xp, zero_unless
 from linreg_fn._runtime.records import register_record
 from linreg_fn._solver.fit import Fit, geometry
@@ -97,7 +97,7 @@ class Family(ABC):
         """The working response less the offset, and its weights."""
         pull, curvature = self.derivatives(problem.y, eta)
         curvature = xp.maximum(curvature, lent_curvature(eta) * xp.abs(stop_gradient(pull)))
-        response = problem.less_offset(eta) + _quotient(pull, curvature)
+        response = problem.less_offset(eta) + quotient(pull, curvature)
         return problem.posing(problem.weigh(curvature), response)
 
     def step(self, problem: Problem, at: Point) -> Step:
@@ -231,14 +231,6 @@ def _sign(eta: Array) -> Array:
 def _in_range(eta: Array) -> Array:
     """η, short of where its exponential overflows. Only a dead row or a trial gets that far."""
     return xp.minimum(eta, math.log(np.finfo(eta.dtype).max) - 2)
-
-
-def _quotient(a: Array, b: Array) -> Array:
-    """a / b. JAX's own derivative divides by b², which underflows long before b does."""
-    if isinstance(b, np.ndarray):
-        return a / b
-    unit = stop_gradient(1 / b)
-    return (a * unit) / (b * unit)
 
 
 def _divergence(y: Array, log_mean: Array) -> Array:

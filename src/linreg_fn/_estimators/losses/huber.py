@@ -26,6 +26,7 @@ from linreg_fn._data.status import Status
 from linreg_fn._data.table import ArrayLike
 from linreg_fn._estimators.losses.newton import (
     ROUNDING_EPS,
+    End,
     Step,
     concluded,
     lent_curvature,
@@ -34,7 +35,7 @@ from linreg_fn._estimators.losses.newton import (
 from linreg_fn._estimators.losses.problem import Point, Problem, problem_of
 from linreg_fn._estimators.losses.reading import read_one_output
 from linreg_fn._runtime.dispatch import intermediate
-from linreg_fn._runtime.linalg import epsilon, matmul, norm, reciprocal, root
+from linreg_fn._runtime.linalg import epsilon, matmul, norm, quotient, reciprocal, root
 from linreg_fn._runtime.namespace import as_operand, stop_gradient, xp, zero_unless
 from linreg_fn._runtime.placement import is_readable, unsplit
 from linreg_fn._runtime.records import register_record
@@ -109,7 +110,8 @@ class Huber:
         """Σ weight·σ·(1 + H(u)), where σ·H(u) = ψ·(2·residual − σψ). At σ = 0, |ψ| is c."""
         limit = self.threshold * scale
         pull, beyond = xp.clip(residual, -limit, limit), xp.sign(residual) * self.threshold
-        psi = xp.where(xp.abs(residual) < limit, pull * reciprocal(scale), beyond)
+        within = quotient(pull, xp.where(scale > 0, scale, 1))
+        psi = xp.where(xp.abs(residual) < limit, within, beyond)
         return problem.total(scale + psi * (2 * residual - pull))
 
     def working(self, problem: Problem, eta: Array, scale: Array) -> tuple[Array, Array]:
@@ -135,7 +137,7 @@ class Huber:
 
     def step(self, problem: Problem, at: Point) -> Step:
         path = self.path(problem, at)
-        share = path.scale / at.scale
+        share = quotient(path.scale, at.scale)
         eta, coef = (_between(a[:, 0], a[:, 1], share) for a in (path.fitted, path.model.coef))
         return Step(Point(eta, coef, path.scale), path.model, path.weights)
 
@@ -166,7 +168,7 @@ class Huber:
         y, scale = problem.y, at.scale
         pull, within = self.pull(y, at.eta, scale)
         weights, response = self.working(problem, at.eta, scale)
-        u = zero_unless(pull, within) / scale
+        u = quotient(zero_unless(pull, within), scale)
         model = problem.fit(problem.posing(weights, response, u), scale)
         misfit = model.rss[1] + problem.penalty(scale * model.coef[:, 1], model.coef[:, 1])
 
@@ -178,7 +180,7 @@ class Huber:
         fitted = problem.fitted(model)
 
         # At the best terms the slope in σ is A − R/σ², and the `misfit` of u is R/σ².
-        psi = xp.where(within, y - fitted[:, 0], pull) / scale
+        psi = quotient(xp.where(within, y - fitted[:, 0], pull), scale)
         linear = problem.total(self.price - psi * psi) + misfit
         ratio = xp.where(linear > 0, root(misfit * reciprocal(linear)), _PACE)
         best = scale * xp.clip(ratio, 1 / _PACE, _PACE)
@@ -275,13 +277,28 @@ def pose(rows: Rows, ridge: Array | None, loss: Huber, *, intercept: bool) -> Pr
 
 
 @intermediate
-def solve_huber(problem: Problem, given: Huber) -> Fit:
+def solve_huber(problem: Problem, loss: Huber) -> Fit:
     """The minimum, with the geometry of the rows within the threshold."""
-    loss, c, ridge = given, xp.ones_like(given.threshold), problem.ridge
-    if given.scale is not None:  # Up to a constant, this is the objective over c.
-        c = xp.minimum(given.threshold, np.finfo(c.dtype).max / 4 / xp.maximum(given.scale, 1))
-        loss = Huber(xp.ones_like(c), c * given.scale)
-    end = minimise(replace(problem, ridge=problem.scaled_ridge(1 / c)), loss)
+    c, fitted_as = xp.ones_like(loss.threshold), loss
+    if loss.scale is not None:  # Up to a constant, this objective is the caller's over c.
+        c = xp.minimum(loss.threshold, np.finfo(c.dtype).max / 4 / xp.maximum(loss.scale, 1))
+        fitted_as = Huber(xp.ones_like(c), c * loss.scale)
+    end = minimise(replace(problem, ridge=problem.scaled_ridge(1 / c)), fitted_as)
+    model, residual, pull, found = _at_last_scale(end, fitted_as)
+    scale = found if loss.scale is None else loss.scale
+    minimum = Minimum(
+        deviance=loss.objective(problem, residual, scale),
+        scale=scale,
+        threshold=loss.threshold,
+        has_given_scale=loss.scale is not None,
+    )
+    point = end.point._replace(scale=end.point.scale / c)
+    end = end._replace(point=point, problem=replace(end.problem, ridge=problem.ridge))
+    return concluded(model, end, pull, minimum)
+
+
+def _at_last_scale(end: End, loss: Huber) -> tuple[Fit, Array, Array, Float[Array, ""]]:
+    """The fit, its residuals and their pulls, and σ: where the steps ended, or at its bound."""
     problem, at, path = end.problem, end.point, loss.path(end.problem, end.point)
     pull, within = loss.pull(problem.y, at.eta, at.scale)
     weights = problem.weigh(within.astype(pull.dtype))
@@ -291,7 +308,7 @@ def solve_huber(problem: Problem, given: Huber) -> Fit:
     scale = xp.where(
         (path.ratio < _FALLING) | (end.status != Status.OK.value), loss.least, at.scale
     )
-    share = xp.where(scale < at.scale, scale / at.scale, 1)
+    share = xp.where(scale < at.scale, quotient(scale, at.scale), 1)
     eta = _between(at.eta, path.fitted[:, 1], share)
     coef = _between(at.coef[:, None], path.model.coef[:, 1:], share)
     intercept = problem.mean(eta, path.weights) - matmul(line.x_mean, coef)
@@ -308,15 +325,7 @@ def solve_huber(problem: Problem, given: Huber) -> Fit:
         rss=xp.sum(problem.weigh(residual) * residual)[None],
         residual_norm=stop_gradient(norm(xp.sqrt(problem.rows.row_weights) * pull))[None],
     )
-    scale = scale if given.scale is None else given.scale
-    minimum = Minimum(
-        deviance=given.objective(problem, residual, scale),
-        scale=scale,
-        threshold=given.threshold,
-        has_given_scale=given.scale is not None,
-    )
-    end = end._replace(point=at._replace(scale=at.scale / c), problem=replace(problem, ridge=ridge))
-    return concluded(model, end, pull, minimum)
+    return model, residual, pull, scale
 
 
 def _read_above(value: object, argument: str, least: int, rows: Rows) -> Array:
@@ -336,6 +345,6 @@ def _why(status: Status) -> str | None:
         return None
     return (
         "Newton's method did not converge. Too few rows stay within the threshold for this "
-        "precision, or the columns are nearly dependent. Raise the threshold or the scale, centre "
-        "the columns, or add a ridge."
+        "precision, the columns are nearly dependent, or the weights underflow. Raise the "
+        "threshold or the scale, centre the columns, add a ridge, or bring the weights nearer to 1."
     )
