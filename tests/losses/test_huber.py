@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy.optimize import linprog
 
 import linreg_fn as lr
 from losses import oracles
@@ -108,6 +109,25 @@ def test_a_scale_of_a_few_roundings_gives_the_least_absolute_fit(roundings, dtyp
         least = oracles.least_absolute(design(x), y, np.ones(100))
         gap = np.abs(y - design(x) @ terms(model)).sum() - least
         assert gap <= 100 * (roundings + 4) * rounding
+
+
+@pytest.mark.parametrize("scale", [1e-4, 1e-9])
+def test_few_of_many_rows_within_the_threshold_still_decide_the_terms(scale):
+    """Their pulls must balance those of the others, and none may exceed the threshold."""
+    x, y = (a.astype(np.float32) for a in sample(20_000, 4, 1))
+    X, model = design(x), lr.fit_huber(x, y, scale=scale)
+    residual = y - X @ terms(model)
+    near = np.abs(residual) <= 1.35 * scale + 1e-5
+    others = X[~near].T @ np.sign(residual[~near])
+    assert linprog(0 * y[near], A_eq=X[near].T, b_eq=-others, bounds=(-1, 1)).success
+
+
+def test_a_minimum_may_be_flat_in_every_term():
+    """Half of each level is 0 and half is 1, so all that is beyond cσ of both is a minimum."""
+    x, y = (np.arange(20_000, dtype=np.float32) // k % 2 for k in (2, 1))
+    with pytest.warns(lr.RankWarning):
+        fitted = lr.predict(lr.fit_huber(x, y, scale=0.1), x[:4])
+    assert np.abs(fitted - 0.5).max() <= 0.5 - 0.135
 
 
 def test_the_objective_may_be_level_where_the_scale_is_zero(dtype):

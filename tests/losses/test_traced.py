@@ -111,6 +111,14 @@ def test_a_float32_gradient_survives_underflow(x64_off):
     assert_allclose(of_x[-2:], 0, atol=1e-6)
 
 
+def test_so_does_that_of_huber_in_tiny_units(x64_off):
+    """The slope is homogeneous of degree 1 in y, so by Euler's theorem it is gradient·y."""
+    x, y = (data("huber", 0)[name].astype(np.float32) for name in "xy")
+    y *= np.float32(1e-25)
+    slope, gradient = jax.value_and_grad(lambda y: lr.fit_huber(x, y).coef[0])(y)
+    assert_allclose(gradient @ y, slope, rtol=1e-4)
+
+
 def test_the_limit_of_no_scale_moves_with_the_rows_that_it_fits():
     x, y = np.array([0, 1, 2.5, 4.1, 7]), np.array([0, 9, 1.5, -7, 2])
     model = lr.fit_huber(x, y, threshold=1.01)

@@ -169,7 +169,7 @@ def _advance(
     problem: Problem, loss: Loss, sides: Array | None, rank: Array, enough: float, old: Descent
 ) -> Descent:
     """Take one step, and say whether it was the last."""
-    at, eps = old.point, epsilon(old.strain)
+    at = old.point
     to, model, weights = loss.step(problem, at)
     change, strain = problem.if_live(to.eta - at.eta), loss.strain(problem, at, to)
     root = xp.sqrt(geometry(model).weight_sum)
@@ -180,12 +180,17 @@ def _advance(
 
     # Either the model was exact, or steps that are only rounding have stopped shrinking. But a fit
     # that has lost a column to its weights says nothing of the minimum.
-    stuck = xp.all(point.eta == at.eta) & (point.scale == at.scale)
+    of_eta, of_response = _rounding(model)
+    stuck, near = xp.all(point.eta == at.eta) & (point.scale == at.scale), strain <= _QUADRATIC
+    if sides is None:  # Under Huber's loss, rounding alone may carry rows across the threshold.
+        near |= xp.maximum(decrement, _QUADRATIC * root * at.scale) <= of_eta
+        # A search that finds no descent shows that the loss is flat, unless the step is so short
+        # that the rounding of all the rows hides its slope. Then it is taken on trust.
+        blind = stuck & ~near & (root * xp.max(xp.abs(change)) <= len(change) ** 0.5 * of_eta)
+        point, stuck = when(blind, lambda _: to, point), stuck & ~blind
+        near |= stuck
     stalled = stuck | ((4 * strain > old.strain) & (2 * decrement > old.decrement))
-    noise, near = ROUNDING_EPS * eps * _summands(model), strain <= _QUADRATIC
-    if sides is None:  # Where σ itself is near the rounding of η, that alone strains any step.
-        near |= _QUADRATIC * root * at.scale <= noise
-    rounding = near & (decrement <= noise)
+    rounding = near & (decrement <= of_eta + of_response)
     converged = ((strain <= enough) | (stalled & rounding)) & (model.rank >= rank)
 
     separation = old.separation
@@ -198,11 +203,12 @@ def _advance(
     return Descent(point, status, strain, decrement, steps_left, separation)
 
 
-def _summands(model: Fit) -> Float[Array, ""]:
-    """‖z‖ + Σⱼ‖xⱼ‖·|coefⱼ|: the size of what is rounded on the way to the fitted values."""
+def _rounding(model: Fit) -> tuple[Float[Array, ""], Float[Array, ""]]:
+    """The norms of the rounding of η, from the terms that it sums, and of the working response."""
     kept = geometry(model)
     of_x = matmul(uncentred(kept.x_norm, kept.x_mean, model), xp.abs(model.coef[:, 0]))
-    return uncentred(kept.y_norm, kept.y_mean, model)[0] + of_x
+    level, unit = xp.sqrt(kept.weight_sum) * xp.abs(kept.y_mean[0]), ROUNDING_EPS * epsilon(of_x)
+    return unit * (level + of_x), unit * kept.y_norm[0]
 
 
 def shortened(to: Point, problem: Problem, loss: Loss, at: Point, sure: Array) -> Point:
