@@ -173,6 +173,12 @@ def test_effects_equal_dummies(seed, family, ways, ridge):
         assert_allclose(absorbed, expected, atol=1e-12)
 
 
+def test_a_dropped_row_counts_as_its_copies():
+    x, y, counts = np.arange(5), [0, 0, 1, 2, 1], lr.Counts([3, 4, 1, 2, 1])
+    with pytest.warns(UserWarning, match="Dropped 7 rows"):
+        assert lr.fit_glm(x, y, "poisson", groups=[0, 0, 1, 1, 1], weights=counts).n_obs == 4
+
+
 def test_a_level_with_no_finite_effect_is_dropped_again_and_again():
     x, y = sample("logistic")
     groups = np.c_[np.arange(60) % 3, np.arange(60) % 2]

@@ -197,6 +197,7 @@ def test_a_flat_minimum_is_not_estimable():
     [
         ({"threshold": 1}, "threshold must be finite and above 1, not 1.0. Up to 1"),
         ({"threshold": 0, "scale": 1}, "threshold must be finite and above 0"),
+        ({"threshold": np.inf}, r"threshold must be finite and above 1, not inf\.$"),
         ({"threshold": [2, 2]}, "must be a scalar"),
         ({"scale": 0}, "scale must be finite and above 0"),
         ({"scale": np.nan}, "scale must be finite"),

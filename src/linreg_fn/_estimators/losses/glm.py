@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from linreg_fn._data.arguments import Weights
 from linreg_fn._data.faults import Source, check_status
@@ -173,20 +173,20 @@ def pose(
     family: Family,
     *,
     intercept: bool,
-) -> tuple[Problem, Int[Array, ""]]:
+) -> tuple[Problem, Float[Array, ""]]:
     """The problem without the levels whose effect is infinite, and how many rows those have."""
     problem = problem_of(
         rows, offset, ridge, ways, family.admits(rows.y[:, 0]), intercept=intercept
     )
     rows, live = problem.rows, problem.live
     if not ways:
-        return problem, xp.zeros_like(live, np.int32, shape=())
+        return problem, xp.zeros_like(rows.y, shape=())
     kept = in_finite_levels(problem.ways, family.sides(problem), live)
     dropped = live & ~kept
     none_left = (rows.status == Status.OK.value) & ~xp.any(kept)
     status = xp.where(none_left, Status.SEPARATED.value, rows.status)  # type: ignore[arg-type]
     rows = replace(rows, weights=zero_unless(rows.row_weights, ~dropped), status=status)
-    return replace(problem, rows=rows), xp.sum(dropped, dtype=np.int32)
+    return replace(problem, rows=rows), xp.sum(zero_unless(rows.row_counts, dropped))
 
 
 def check_posed(problem: Problem, source: Source) -> None:

@@ -345,6 +345,7 @@ def _why(status: Status) -> str | None:
         return None
     return (
         "Newton's method did not converge. Too few rows stay within the threshold for this "
-        "precision, the columns are nearly dependent, or the weights underflow. Raise the "
-        "threshold or the scale, centre the columns, add a ridge, or bring the weights nearer to 1."
+        "precision, the columns are nearly dependent, or the sums are out of range. Raise the "
+        "threshold or the scale, centre the columns, add a ridge, or bring y and the weights "
+        "nearer to 1."
     )
