@@ -115,6 +115,7 @@ def test_huge_counts_draw_few_points():
     assert_allclose(points(ax)[:, 0].min(), stats.norm.ppf(1e-12))
 
 
+@pytest.mark.slow
 def test_plot_is_imported_on_first_use():
     program = (
         "import sys, linreg_fn as lr; assert 'matplotlib' not in sys.modules; lr.plot.residuals"

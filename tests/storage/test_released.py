@@ -414,12 +414,10 @@ def test_a_pickled_function_or_class_is_the_one_of_today(file):
     assert names == {name: getattr(module, name) for name in names}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "kind"),
-    [
-        ("format-1/ridge-path.pkl", "RidgePath"),
-        pytest.param("format-2/lasso-path.pkl", "LassoPath", marks=pytest.mark.slow),
-    ],
+    [("format-1/ridge-path.pkl", "RidgePath"), ("format-2/lasso-path.pkl", "LassoPath")],
 )
 def test_a_pickle_opens_in_a_process_that_has_not_imported_the_package(file, kind):
     program = "import pickle, sys; print(type(pickle.load(sys.stdin.buffer)).__name__)"
