@@ -122,6 +122,22 @@ def test_few_of_many_rows_within_the_threshold_still_decide_the_terms(scale):
     assert linprog(0 * y[near], A_eq=X[near].T, b_eq=-others, bounds=(-1, 1)).success
 
 
+@pytest.mark.parametrize(
+    ("seed", "n", "level", "scale"), [(106, 100, 50, 1e-4), (61, 2000, 1, 1e-9), (0, 100, 1, 1e-4)]
+)
+def test_the_error_bound_holds_where_rounding_decides_a_rows_side(seed, n, level, scale):
+    """In the first two, a row is 1% beyond the threshold, where the objective is nearly level."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(n, 8)).astype(np.float32)
+    y = (x[:, 0] + level + rng.standard_t(2, n)).astype(np.float32)
+    X, model = design(x), lr.fit_huber(x, y, scale=scale)
+    start = terms(lr.fit_huber(X[:, 1:], y.astype(np.float64), scale=scale))
+    exact, _ = oracles.huber_minimum(X, y, start, scale, given=True)
+    within = np.abs(y - X @ exact) <= 1.35 * scale
+    assert oracles.error_of(terms(model), exact, X[within], scale) <= float(model.error_bound)
+    assert seed or model.error_bound < 1e-3
+
+
 def test_a_minimum_may_be_flat_in_every_term():
     """Half of each level is 0 and half is 1, so all that is beyond cσ of both is a minimum."""
     x, y = (np.arange(20_000, dtype=np.float32) // k % 2 for k in (2, 1))

@@ -34,6 +34,8 @@ from linreg_fn._estimators.losses.newton import (
 )
 from linreg_fn._estimators.losses.problem import Point, Problem, problem_of
 from linreg_fn._estimators.losses.reading import read_one_output
+from linreg_fn._estimators.panel.identification import sensitivity_of
+from linreg_fn._runtime.control import when
 from linreg_fn._runtime.dispatch import intermediate
 from linreg_fn._runtime.linalg import epsilon, matmul, norm, quotient, reciprocal, root
 from linreg_fn._runtime.namespace import as_operand, stop_gradient, xp, zero_unless
@@ -103,15 +105,14 @@ class Huber:
     def pull(self, y: Array, eta: Array, scale: Array) -> tuple[Array, Bool[Array, " n"]]:
         """σψ, and which rows are within the threshold. One that is on it is, however it rounds."""
         limit, residual = self.threshold * scale, y - eta
-        within = xp.abs(residual) <= limit * (1 + lent_curvature(y)) + 2 * epsilon(y) * xp.abs(y)
-        return xp.clip(residual, -limit, limit), within
+        return xp.clip(residual, -limit, limit), xp.abs(residual) <= limit + _margin(y, limit)
 
     def objective(self, problem: Problem, residual: Array, scale: Array) -> Float[Array, ""]:
         """Σ weight·σ·(1 + H(u)), where σ·H(u) = ψ·(2·residual − σψ). At σ = 0, |ψ| is c."""
         limit = self.threshold * scale
         pull, beyond = xp.clip(residual, -limit, limit), xp.sign(residual) * self.threshold
-        within = quotient(pull, xp.where(scale > 0, scale, 1))
-        psi = xp.where(xp.abs(residual) < limit, within, beyond)
+        u = quotient(pull, xp.where(scale > 0, scale, 1))
+        psi = xp.where(xp.abs(residual) < limit, u, beyond)
         return problem.total(scale + psi * (2 * residual - pull))
 
     def working(self, problem: Problem, eta: Array, scale: Array) -> tuple[Array, Array]:
@@ -205,6 +206,11 @@ class Huber:
         return stop_gradient(xp.maximum(lent_curvature(share) * share, least))
 
 
+def _margin(y: Array, limit: Array) -> Float[Array, " n"]:
+    """So near the `limit`, rounding decides on which side a residual lies."""
+    return lent_curvature(y) * limit + 2 * epsilon(y) * xp.abs(y)
+
+
 def _rounding(problem: Problem, model: Fit, scale: Array) -> Float[Array, ""]:
     """That of a typical value at the end of a `_Path`, or if those are 0 of the least other y."""
     kept, y = geometry(model), xp.abs(problem.if_live(problem.y))
@@ -292,9 +298,32 @@ def solve_huber(problem: Problem, loss: Huber) -> Fit:
         threshold=loss.threshold,
         has_given_scale=loss.scale is not None,
     )
+    doubt = _doubt(*stop_gradient((model, end, fitted_as)))
     point = end.point._replace(scale=end.point.scale / c)
     end = end._replace(point=point, problem=replace(end.problem, ridge=problem.ridge))
-    return concluded(model, end, pull, minimum)
+    model = concluded(model, end, pull, minimum)
+    return updated(model, error_bound=model.error_bound * doubt)
+
+
+def _doubt(model: Fit, end: End, loss: Huber) -> Float[Array, ""]:
+    """By how much the terms' sensitivity grows without the rows that may lie beyond after all.
+
+    It is infinite if the others leave a term open, since the objective may then be level far on.
+    """
+    problem, at = end.problem, end.point
+    limit, size = loss.threshold * at.scale, xp.abs(problem.y - at.eta)
+    within = loss.pull(problem.y, at.eta, at.scale)[1]
+    # The last step moved no ψ by more than the root of its strain.
+    sure = size < limit - _margin(problem.y, limit) - root(end.strain) * at.scale
+
+    def without_them(_: Array) -> Array:
+        rest = problem.fit(problem.posing(problem.weigh(sure.astype(size.dtype)), size), at.scale)
+        before, after = (sensitivity_of(m, problem.scaled_ridge(at.scale)) for m in (model, rest))
+        growth = xp.max(after * reciprocal(before), initial=1)
+        return xp.where(rest.rank < model.rank, np.inf, growth)
+
+    matters = xp.any(problem.live & within & ~sure) & xp.any(problem.live & ~within)
+    return when(matters, without_them, xp.ones_like(limit))
 
 
 def _at_last_scale(end: End, loss: Huber) -> tuple[Fit, Array, Array, Float[Array, ""]]:
